@@ -1,5 +1,4 @@
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from hypothesis import assume, given, settings
@@ -9,6 +8,7 @@ from orchestrator.core.errors import Unavailable
 from orchestrator.core.facts import Card, Room
 from orchestrator.core.job import PER_GPU, PER_HOST, Host, Job, Role
 from orchestrator.core.placement import place, place_trial
+from orchestrator.core.value import replace
 
 PORTS = list(range(12222, 12322))
 NEEDS = st.sampled_from([0, 0.1, 0.25, 1 / 3, 0.5, 0.6, 1, 2, 3])

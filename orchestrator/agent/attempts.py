@@ -5,13 +5,13 @@ It is only appended to, within its first disk block, so that a full disk cannot 
 
 import os
 import re
-from dataclasses import replace
 from typing import Optional
 
 from orchestrator.agent import procs, store
 from orchestrator.core import codec
 from orchestrator.core.folders import Folders
 from orchestrator.core.report import Report, State
+from orchestrator.core.value import replace
 
 
 def _path(folders: Folders, process: str, attempt: int) -> str:

@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import field, replace
 from shlex import quote
 from typing import Dict, List
 
@@ -18,7 +17,7 @@ from orchestrator.agent.probe import Holdings
 from orchestrator.agent.session import Session
 from orchestrator.core import diagnosis
 from orchestrator.core.process import Layer
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 _SETUP_PATIENCE = 60.0
 _DIAL_PATIENCE = 3.0

@@ -8,7 +8,6 @@ import shutil
 import stat
 import time
 from contextlib import suppress
-from dataclasses import field
 from typing import Dict, List, Optional, Set
 
 from orchestrator.agent import claims, doors, procs, store
@@ -17,7 +16,7 @@ from orchestrator.agent.session import Session
 from orchestrator.agent.slurm.liveness import live_runs
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.folders import Folders
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 _RUN_ID = r"[^/.][^/]*-\d{8}-\d{6}-[0-9a-f]+"
 _OBJECT = r"[0-9a-f]{32}(\..*\.tmp)?"

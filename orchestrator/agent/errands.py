@@ -6,7 +6,6 @@ import signal
 import subprocess
 import tempfile
 import time
-from dataclasses import replace
 from typing import Optional
 
 from orchestrator.agent import kernel, procs
@@ -16,7 +15,7 @@ from orchestrator.core.job import Command, Host, Job
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.process import Process, chore, own_workdir
 from orchestrator.core.script import script
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 _GRACE = 2.0
 _PIECE = 1 << 20

@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import replace
 from typing import Callable, Dict, List, NamedTuple, Optional
 
 from orchestrator.agent import procs, tools
 from orchestrator.core.facts import Card
+from orchestrator.core.value import replace
 
 _CARDS = "--query-gpu=index,uuid,name,memory.used,memory.total,utilization.gpu,mig.mode.current"
 _USERS = "--query-compute-apps=gpu_uuid,pid,used_memory"

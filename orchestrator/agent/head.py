@@ -3,7 +3,6 @@
 import itertools
 import time
 from contextlib import suppress
-from dataclasses import field
 from typing import Callable, Dict, List, Optional, Set, Tuple
 
 from orchestrator.agent import mirror, store
@@ -14,7 +13,7 @@ from orchestrator.core.lifecycle import Order
 from orchestrator.core.plan import Plan
 from orchestrator.core.report import Vitals
 from orchestrator.core.scheduler import BINDING, Progress, Scheduler, read_journal
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 _POLL_PATIENCE = 1.5
 _DETAILED_POLL_PATIENCE = 3.0

@@ -4,14 +4,13 @@ import os
 import re
 import select
 import time
-from dataclasses import field
 from itertools import islice
 from typing import BinaryIO, Dict, Iterator, List, Optional, Tuple
 
 from orchestrator.agent import doors
 from orchestrator.agent.records import process_names
 from orchestrator.agent.session import Part, Session
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 _BLOCK = 1 << 16
 _BATCH = 1 << 22

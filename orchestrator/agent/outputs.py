@@ -3,7 +3,6 @@
 import json
 import os
 import stat
-from dataclasses import field
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Dict, Iterator, List, Optional, Tuple
@@ -14,7 +13,7 @@ from orchestrator.agent.session import Session
 from orchestrator.core import placeholders
 from orchestrator.core.plan import Plan
 from orchestrator.core.process import logdir, own_workdir
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import errno
 import os
 import socket
-from dataclasses import field
 from typing import Dict, List, Optional
 
 from orchestrator.agent import claims, code, doors, ports, procs, reservations, store
@@ -17,7 +16,7 @@ from orchestrator.core.folders import Folders
 from orchestrator.core.plan import Plan
 from orchestrator.core.process import own_workdir
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 _RUN = "the run itself"
 

@@ -3,7 +3,6 @@
 import os
 import select
 import time
-from dataclasses import field
 from typing import Dict, List, Optional
 
 from orchestrator.agent import attempts, doors, store, vitals
@@ -12,7 +11,7 @@ from orchestrator.core import messages
 from orchestrator.core.folders import Folders
 from orchestrator.core.names import TENSORBOARD, is_of_job, qualified, trial_of
 from orchestrator.core.report import Report, State, Vitals
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 JOURNAL_PIECE = 16 * 2**20
 

@@ -7,7 +7,6 @@ import os
 import socket
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Container, Dict, Hashable, Iterable, List, Optional, Set
 
 from orchestrator.agent import doors, gpus, ports, procs
@@ -15,6 +14,7 @@ from orchestrator.core.errors import Unavailable
 from orchestrator.core.facts import FIRST_PORT, Room
 from orchestrator.core.job import Job
 from orchestrator.core.slot import Slot
+from orchestrator.core.value import replace
 
 _PORT, _CARD = "orchestrator/port/", "orchestrator/gpu/"
 _READING_LASTS = 2.0

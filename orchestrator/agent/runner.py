@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Callable, Dict, List, Optional
 
 from orchestrator.agent import attempts, store
@@ -23,6 +22,7 @@ from orchestrator.core.process import Group, Process
 from orchestrator.core.report import Report, State
 from orchestrator.core.script import script
 from orchestrator.core.slot import Slot
+from orchestrator.core.value import replace
 
 _CHORE_GRACE = 2.0
 _RETRY_INTERVAL = 1.0

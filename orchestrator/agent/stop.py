@@ -9,7 +9,6 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from dataclasses import field
 from typing import Callable, Dict, List, Optional
 
 from orchestrator.agent import attempts, doors, procs, store, tmux
@@ -19,7 +18,7 @@ from orchestrator.core import messages
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.folders import Folders
 from orchestrator.core.names import is_of_job
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 _OVERTIME = 12.0  # beyond the grace: for a last flush, and for the head to give up on a host
 

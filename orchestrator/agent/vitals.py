@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Dict, Iterable, List, Mapping
 
 from orchestrator.agent import gpus, procs
@@ -12,6 +11,7 @@ from orchestrator.core.folders import Folders
 from orchestrator.core.report import Report, State, Vitals
 from orchestrator.core.slot import Slot
 from orchestrator.core.text import screen_lines
+from orchestrator.core.value import replace
 
 
 class _Cards:

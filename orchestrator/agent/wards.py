@@ -5,7 +5,6 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Callable, Dict, Iterable, List, Optional
 
 from orchestrator.agent import attempts, doors, forks, procs
@@ -14,7 +13,7 @@ from orchestrator.agent.wrapper import Charge, Wrapper
 from orchestrator.core import messages
 from orchestrator.core.folders import Folders
 from orchestrator.core.report import Report, State
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 TMUX_MARK = "tmux server"
 

@@ -8,7 +8,6 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Dict, List, Optional, Union
 
 from orchestrator.agent import attempts, doors, kernel, procs
@@ -20,7 +19,7 @@ from orchestrator.core.folders import Folders
 from orchestrator.core.job import Role
 from orchestrator.core.report import Report, State
 from orchestrator.core.script import STARTED_FD
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 _TRACEBACK = diagnosis.TRACEBACK.encode()
 _TRACEBACK_COUNTS_FOR = 10.0  # seconds: a failure began when its traceback was printed

@@ -1,7 +1,5 @@
 """Open runs that the desk knows of, and learn of others from the hosts."""
 
-from dataclasses import replace
-
 from orchestrator.agent import records
 from orchestrator.backends import index
 from orchestrator.backends.desk import Desk
@@ -10,7 +8,7 @@ from orchestrator.backends.ssh.run import SshRun
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.job import Host
 from orchestrator.core.plan import Plan
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 ELSEWHERE = "elsewhere"  # the project key of a run that belongs to no project of this desk
 

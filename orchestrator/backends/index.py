@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import field, replace
 from pathlib import Path
 
 import platformdirs
@@ -12,7 +11,7 @@ from orchestrator.agent import store
 from orchestrator.core import codec
 from orchestrator.core.job import Host
 from orchestrator.core.plan import Plan
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 
 @dataclass(frozen=True)

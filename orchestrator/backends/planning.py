@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 
 from orchestrator.backends.desk import Desk
 from orchestrator.core import script, status
@@ -14,6 +13,7 @@ from orchestrator.core.plan import Origin, Plan
 from orchestrator.core.process import Group, filled_logdir
 from orchestrator.core.report import State
 from orchestrator.core.slot import Slot
+from orchestrator.core.value import replace
 
 
 def new_plan(desk: Desk, job: Job, commit: str) -> Plan:

@@ -1,7 +1,6 @@
 """What the verbs can ask of a run, whichever backend it is on."""
 
 from abc import ABC, abstractmethod
-from dataclasses import field, replace
 from typing import Any
 
 from orchestrator.backends import index
@@ -12,7 +11,7 @@ from orchestrator.core.job import Host
 from orchestrator.core.messages import Manner
 from orchestrator.core.plan import FORMAT, Plan
 from orchestrator.core.status import RunStatus
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 
 class NoSuchRun(BadInput):

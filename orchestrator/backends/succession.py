@@ -1,7 +1,6 @@
 """A new run, and the live runs that have its name."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.run import Run
@@ -9,6 +8,7 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.facts import Facts
 from orchestrator.core.messages import Manner
 from orchestrator.core.report import State
+from orchestrator.core.value import replace
 
 
 class Succession:

@@ -1,6 +1,5 @@
 """From the flags of `deploy` and `export` to the job that they ask for."""
 
-from dataclasses import fields
 from typing import Any
 
 from orchestrator.backends.desk import Desk
@@ -12,7 +11,7 @@ from orchestrator.config.request import Request, load_request
 
 def request_of(desk: Desk, options: Options) -> Request:
     given: dict[str, Any] = {name.replace("-", "_"): value for name, value in options.flags.items()}
-    known = {f.name: given[f.name] for f in fields(JobFlags) if given.get(f.name) is not None}
+    known = {name: given[name] for name in JobFlags.__annotations__ if given.get(name) is not None}
     prompts = desk.prompts
     ask = (
         (lambda: prompts.line("Command to run:")) if isinstance(prompts, TerminalPrompts) else None

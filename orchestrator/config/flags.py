@@ -1,8 +1,6 @@
 """What the command line says about a job, as the user typed it."""
 
-from dataclasses import field
-
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 
 @dataclass(frozen=True)

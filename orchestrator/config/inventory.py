@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from orchestrator.config.ranges import fold
 from orchestrator.config.shapes import Section
 from orchestrator.core.errors import BadInput
 from orchestrator.core.job import Host
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 __all__ = ["Inventory", "fold", "load_inventory", "project_folder", "read_inventory"]
 

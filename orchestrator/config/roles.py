@@ -1,14 +1,12 @@
 """Build each role, with every default decided."""
 
-from dataclasses import replace
-
 from orchestrator.config import limits
 from orchestrator.config.counts import rows_of, stated_count
 from orchestrator.config.inventory import Inventory, fold
 from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.shapes import Section
 from orchestrator.core.job import PER_HOST, Framework, Host, Role
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 
 @dataclass(frozen=True)

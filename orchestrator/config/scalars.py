@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from orchestrator.config import limits, values
@@ -14,6 +13,7 @@ from orchestrator.core.bash import Context, contexts
 from orchestrator.core.errors import BadInput
 from orchestrator.core.job import PER_GPU, PER_HOST
 from orchestrator.core.placeholders import BUILT_IN, NAME
+from orchestrator.core.value import replace
 
 # An editor's YAML parser turns 010 and no into a number and a boolean. We keep them as text.
 _ANY_SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}

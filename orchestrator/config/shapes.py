@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import field
 from typing import Any
 
 from orchestrator.config import limits
 from orchestrator.config.document import NO_BREAK_HINT, Fault, Items, Node, Pairs, Scalar, is_null
 from orchestrator.config.problems import Place, Problems, nearest, quoted, suggest
 from orchestrator.core.errors import BadInput
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 Schema = dict[str, Any]
 

@@ -46,8 +46,8 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
     if origin is Union and len(arguments) == 2 and arguments[1] is type(None):
         inner = _decoder(arguments[0])
         return _as_is if inner is _as_is else lambda data: None if data is None else inner(data)
-    if hasattr(kind, "__dataclass_fields__"):
-        fields = {name: _decoder(field.type) for name, field in kind.__dataclass_fields__.items()}
+    if hasattr(kind, "__fields__"):
+        fields = {name: _decoder(annotation) for name, annotation in kind.__fields__.items()}
         return lambda data: kind(**{k: fields[k](v) for k, v in data.items() if k in fields})
     if isinstance(kind, type) and issubclass(kind, Enum):
         return kind

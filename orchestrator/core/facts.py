@@ -1,9 +1,8 @@
 """What a host says of itself before anything is placed on it."""
 
-from dataclasses import field
 from typing import Dict, List, Optional
 
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 FIRST_PORT = 12222
 FIRST_TENSORBOARD_PORT = 12345

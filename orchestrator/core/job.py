@@ -1,10 +1,9 @@
 """What the user describes, checked and with its defaults filled in."""
 
-from dataclasses import field
 from enum import Enum
 from typing import Dict, List, Optional, Union
 
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 Command = Union[str, List[str]]  # a bash line, or argv
 Env = Dict[str, Optional[str]]  # None unsets a variable

@@ -3,7 +3,6 @@
 Times are seconds on the head's monotonic clock.
 """
 
-from dataclasses import field, replace
 from enum import Enum
 from typing import Dict, Iterable, List, Optional, Tuple
 
@@ -13,7 +12,7 @@ from orchestrator.core.messages import Manner, Message, Start, Stop
 from orchestrator.core.names import qualified
 from orchestrator.core.report import Report, State
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 Order = Tuple[str, Message]  # a host, and what it is told
 

@@ -1,13 +1,13 @@
 """Give each process a host, cards and a port: a pure function of job, hosts and what is free."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Dict, Iterable, Iterator, List, Optional, Sequence, Set, Tuple
 
 from orchestrator.core.errors import BadInput, Unavailable
 from orchestrator.core.facts import Card, Room
 from orchestrator.core.job import PER_GPU, PER_HOST, Host, Job, Role
 from orchestrator.core.slot import Slot
+from orchestrator.core.value import replace
 
 Rooms = Dict[str, Room]
 _ROUNDING = 1e-6

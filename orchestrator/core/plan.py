@@ -1,14 +1,13 @@
 """A job, placed: the value that dry runs, exports and launches all consume."""
 
 import posixpath
-from dataclasses import field
 from typing import List, Optional
 
 from orchestrator.core.folders import Folders
 from orchestrator.core.job import Host, Job, Mode
 from orchestrator.core.names import slug, trial_name
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 FORMAT = 1
 

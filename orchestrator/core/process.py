@@ -1,7 +1,6 @@
 """All that one process gets: its command, folders and variables, with placeholders filled."""
 
 import json
-from dataclasses import field
 from functools import cached_property
 from typing import Dict, Iterable, List, Optional
 
@@ -13,7 +12,7 @@ from orchestrator.core.names import qualified, trial_name
 from orchestrator.core.placeholders import Lookup, Reference
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 
 @dataclass(frozen=True)

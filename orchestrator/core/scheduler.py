@@ -2,7 +2,6 @@
 
 import itertools
 from contextlib import suppress
-from dataclasses import field, replace
 from typing import Dict, List, Optional, Set
 
 from orchestrator.core import codec, messages, placement
@@ -12,7 +11,7 @@ from orchestrator.core.lifecycle import Order, Trial
 from orchestrator.core.names import qualified, trial_of
 from orchestrator.core.plan import Plan
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 SURVEY_INTERVAL = 3.0
 BINDING = (messages.Start, messages.Stop, messages.Release)  # stored before they are sent

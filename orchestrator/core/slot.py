@@ -1,7 +1,6 @@
-from dataclasses import field
 from typing import List
 
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from dataclasses import field, replace
 from typing import Dict, List, NamedTuple, Optional, Set
 
 from orchestrator.core import slurm_options
@@ -11,7 +10,7 @@ from orchestrator.core.job import Role
 from orchestrator.core.plan import Plan
 from orchestrator.core.slurm_group import Sketch
 from orchestrator.core.slurm_options import Options
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 KEEP, FINISH = "keep", "finish"
 

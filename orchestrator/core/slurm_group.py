@@ -1,13 +1,12 @@
 """A trial's processes under Slurm, where each one's place is known only once its job starts."""
 
-from dataclasses import field, replace
 from typing import Dict, Iterable, List, Optional, Set, cast
 
 from orchestrator.core.job import Framework, Job
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.process import Group, Process
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """From `gpus` and the `slurm` keys to the sbatch options of one allocation."""
 
 import re
-from dataclasses import replace
 from typing import Dict, List, Optional, Tuple
 
 from orchestrator.core.errors import BadInput
 from orchestrator.core.job import PER_GPU, Role
+from orchestrator.core.value import replace
 
 Options = Dict[str, str]  # by long name; one that takes no value has ""
 

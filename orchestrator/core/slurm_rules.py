@@ -3,7 +3,6 @@
 A Slurm run has no head. Any job, and any desk, applies these rules to the same files.
 """
 
-from dataclasses import field, replace
 from typing import List, Optional
 
 from orchestrator.core.diagnosis import followed_a_peer
@@ -13,7 +12,7 @@ from orchestrator.core.plan import Plan
 from orchestrator.core.report import Report, State
 from orchestrator.core.slurm_group import Seat, Sketch, unseated
 from orchestrator.core.slurm_queue import Ending, Queued, last_words
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 NEVER_STARTED = "never started"
 VANISHED = "left Slurm's queue before it started"

@@ -1,6 +1,9 @@
-"""A run as `status` shows it. The field names are those of `--json`."""
+"""A run as `status` shows it. The field names are those of `--json`.
 
-from dataclasses import field, replace
+The API returns these, so they are standard dataclasses. No host imports them.
+"""
+
+from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from orchestrator.core import diagnosis
@@ -9,7 +12,7 @@ from orchestrator.core.plan import Plan
 from orchestrator.core.process import Group
 from orchestrator.core.report import Report, State, Vitals
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import replace
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,59 @@
-"""`dataclass`, at a sixth of the cost at import.
+"""`dataclass`, `field` and `replace`, at next to no cost at import.
 
-The standard one compiles six methods for a frozen class. With our hundred classes that was a
-third of the start of every command, on the desk and again on each host. Here only `__init__` is
-compiled and the rest are shared. That a frozen class is never assigned to is left to mypy.
+The standard ones import `inspect` and compile methods for each class: with our hundred classes,
+a quarter of an agent's start. Here all classes share their methods. That a frozen class is never
+assigned to is left to mypy, and fields are not inherited.
 """
 
-import dataclasses
 from typing import TYPE_CHECKING
 
-__all__ = ["dataclass"]
+__all__ = ["dataclass", "field", "replace"]
 
 if TYPE_CHECKING:
-    from dataclasses import dataclass
+    from dataclasses import dataclass, field, replace
 else:
+
+    class field:
+        def __init__(self, *, default_factory):
+            self.make = default_factory
 
     def dataclass(cls=None, *, frozen=False):
         def make(cls):
-            cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from the signature, slowly
+            cls.__init__ = _initialiser(cls)
             cls.__eq__, cls.__repr__, cls.__hash__ = _equals, _shown, _hash if frozen else None
-            return dataclasses.dataclass(cls, eq=False, repr=False)
+            return cls
 
         return make(cls) if cls else make
 
+    def replace(value, /, **changes):
+        return type(value)(**{**_fields(value), **changes})
+
+    def _initialiser(cls):
+        names = cls.__fields__ = getattr(cls, "__annotations__", {})
+        cls.__match_args__ = tuple(names)
+        defaults = {name: vars(cls).get(name) for name in names}
+        required = {name for name in names if name not in vars(cls)}
+        made = [(name, each.make) for name, each in defaults.items() if isinstance(each, field)]
+        check = vars(cls).get("__post_init__")
+
+        def initialise(self, /, *positional, **named):
+            given = dict(zip(names, positional), **named)
+            values = {**defaults, **given}
+            is_each_once = len(given) == len(positional) + len(named)
+            if not (is_each_once and len(values) == len(names) and given.keys() >= required):
+                raise TypeError(f"{cls.__name__} takes {', '.join(names)}, not {', '.join(given)}")
+            for name, make in made:
+                if name not in given:
+                    values[name] = make()
+            self.__dict__ = values
+            if check:
+                check(self)
+
+        return initialise
+
 
 def _fields(value: object) -> "dict[str, object]":
-    return {name: getattr(value, name) for name in vars(type(value))["__dataclass_fields__"]}
+    return {name: getattr(value, name) for name in vars(type(value))["__match_args__"]}
 
 
 def _equals(value: object, other: object) -> bool:

@@ -1,7 +1,6 @@
 """Delete the folders of ended runs. A run goes only once every host of it has agreed."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import field, replace
 from typing import TypeVar
 
 from orchestrator.agent import cleaning
@@ -14,7 +13,7 @@ from orchestrator.backends.remote import Remote
 from orchestrator.config.ranges import fold
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.report import State
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 from orchestrator.ops.find import named
 from orchestrator.ops.runs import every_host, list_runs, merged
 

@@ -5,7 +5,6 @@ import re
 import shlex
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from orchestrator.agent import checkup, probe, usage
 from orchestrator.backends import planning
@@ -18,7 +17,7 @@ from orchestrator.core import addresses
 from orchestrator.core.errors import OrchestratorError, Unavailable
 from orchestrator.core.facts import FIRST_LINK_PORT, FIRST_PORT, Facts
 from orchestrator.core.job import Command, Host
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 from orchestrator.ops import desk_board, findings
 from orchestrator.ops.exec import setting
 from orchestrator.ops.findings import Finding, Level

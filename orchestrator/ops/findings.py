@@ -1,14 +1,13 @@
 """What `doctor` makes of what one host has said."""
 
 from collections.abc import Iterator
-from dataclasses import field
 from enum import Enum
 
 from orchestrator.agent.checkup import Basics, Trial
 from orchestrator.core.facts import Facts
 from orchestrator.core.job import Framework, Job, Mode
 from orchestrator.core.text import duration, size
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 _LITTLE_DISK = 10**9
 _NO_DISK = 10**7

@@ -1,13 +1,12 @@
 """See how busy the hosts are."""
 
 from collections.abc import Iterator
-from dataclasses import field
 
 from orchestrator.agent import usage
 from orchestrator.backends.desk import Desk
 from orchestrator.core.facts import Card
 from orchestrator.core.job import Host
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 from orchestrator.ops.waves import in_waves
 
 

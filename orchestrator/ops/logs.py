@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from orchestrator.agent import logs
 from orchestrator.agent.logs import Piece, Query
@@ -14,6 +13,7 @@ from orchestrator.backends.run import Run
 from orchestrator.core.errors import BadInput, Unreachable
 from orchestrator.core.job import Host
 from orchestrator.core.names import TENSORBOARD
+from orchestrator.core.value import replace
 from orchestrator.ops.find import Target
 
 LINES_EACH = 20

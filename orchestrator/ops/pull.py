@@ -7,7 +7,6 @@ import shutil
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import field
 from pathlib import Path
 
 from orchestrator.agent import outputs
@@ -17,7 +16,7 @@ from orchestrator.backends.run import Run
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.job import Host
 from orchestrator.core.text import size
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 from orchestrator.ops import landing
 from orchestrator.ops.landing import Arrival
 from orchestrator.ops.waves import in_waves

@@ -1,7 +1,6 @@
 """Every run of this user, as the hosts know them."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 
 from orchestrator.agent import usage
 from orchestrator.backends import index
@@ -11,7 +10,7 @@ from orchestrator.backends.fleet import in_background, result_of
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.job import Host
 from orchestrator.core.report import State
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 from orchestrator.ops.find import state_of
 from orchestrator.ops.waves import in_waves
 

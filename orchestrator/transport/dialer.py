@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import field
 from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.job import Host
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 from orchestrator.transport import local, tunnel
 from orchestrator.transport.failures import Dropped, NeedsOpenssh
 from orchestrator.transport.gateway import Gateway

@@ -1,7 +1,6 @@
 """The real scheduler, with hosts and a network that a test drives step by step."""
 
 from collections import deque
-from dataclasses import replace
 
 from orchestrator.core import codec, messages, placement, scheduler
 from orchestrator.core.facts import Room
@@ -9,6 +8,7 @@ from orchestrator.core.job import Host
 from orchestrator.core.names import trial_of
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.report import Report, State
+from orchestrator.core.value import replace
 
 HOSTS = ("a", "b")
 

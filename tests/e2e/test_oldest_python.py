@@ -6,13 +6,13 @@ from tests.support.pythons import CHECKOUT
 
 # A request's arguments are decoded by their annotations, so these must be real objects there.
 IMPORT_ALL = """\
-import dataclasses, importlib, pathlib, sys, typing
+import importlib, pathlib, sys, typing
 sys.path.insert(0, ".")
 for layer in "agent", "core":
     for path in pathlib.Path("orchestrator", layer).rglob("*.py"):
         module = importlib.import_module(".".join(path.with_suffix("").parts))
         for value in list(vars(module).values()):
-            if dataclasses.is_dataclass(value) and isinstance(value, type):
+            if hasattr(value, "__fields__") and isinstance(value, type):
                 typing.get_type_hints(value)
         print(path)
 """

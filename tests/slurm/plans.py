@@ -1,13 +1,12 @@
 """Plans for a login node, made from hosts.yaml with no cluster."""
 
-from dataclasses import replace
-
 import yaml
 
 from orchestrator.config.flags import JobFlags
 from orchestrator.config.request import load_request
 from orchestrator.core import slurm_options
 from orchestrator.core.plan import Plan, Site
+from orchestrator.core.value import replace
 
 
 def request_of(folder, job, **host):

@@ -1,7 +1,5 @@
 """Slurm's output, and what is concluded from it. These need no cluster."""
 
-from dataclasses import replace
-
 import pytest
 
 from orchestrator.core import slurm_queue
@@ -11,6 +9,7 @@ from orchestrator.core.slot import Slot
 from orchestrator.core.slurm_group import Seat
 from orchestrator.core.slurm_queue import Queued
 from orchestrator.core.slurm_rules import Evidence, Order, next_order, verdict
+from orchestrator.core.value import replace
 from tests.slurm.plans import plan_of
 
 SEAT = Seat(Slot("w-0", "worker", 0, "n1", 12222), "127.0.0.1", "lo", 0, 0)

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import time
-from dataclasses import replace
 from typing import Optional
 
 from orchestrator.agent import attempts, doors, forks, procs, shell, store
@@ -19,6 +18,7 @@ from orchestrator.core.process import Process
 from orchestrator.core.report import Report, State
 from orchestrator.core.script import script
 from orchestrator.core.slurm_rules import Order
+from orchestrator.core.value import replace
 
 # Slurm sends these to every process of a step, and they are meant for the user's.
 PASSING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import field, replace
 from typing import Dict, List, Optional, Tuple
 
 from orchestrator.agent import store, vitals
@@ -18,7 +17,7 @@ from orchestrator.core.report import Report, State, Vitals
 from orchestrator.core.slurm_group import Seat
 from orchestrator.core.slurm_queue import Queued
 from orchestrator.core.slurm_rules import Evidence, Order
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 _LISTING_LASTS = 10.0
 _TO_OBEY = 8.0  # seconds beyond the grace, after which Slurm is asked to end a job

@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from dataclasses import replace
 from typing import Any, Callable, Dict, Optional
 
 from orchestrator.agent import attempts, kernel, stop
@@ -24,6 +23,7 @@ from orchestrator.core.names import qualified
 from orchestrator.core.report import Report, State
 from orchestrator.core.slurm_batches import Element
 from orchestrator.core.slurm_rules import NEVER_STARTED, Order
+from orchestrator.core.value import replace
 
 _POLL = 0.5
 _REGROUP = "regroup"

@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import field, replace
 from typing import Dict, List, Optional
 
 from orchestrator.agent import store
@@ -15,7 +14,7 @@ from orchestrator.core.plan import Plan
 from orchestrator.core.slurm_batches import Batch
 from orchestrator.core.slurm_group import Seat
 from orchestrator.core.slurm_rules import Order
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 _SUBMITTING_LASTS = 300  # seconds without news, after which whoever was submitting is gone
 _TAIL = 16_000

@@ -3,7 +3,6 @@
 import os
 import socket
 from contextlib import suppress
-from dataclasses import replace
 from typing import List, Tuple
 
 from orchestrator.agent import kernel, ports
@@ -15,6 +14,7 @@ from orchestrator.core.job import Host
 from orchestrator.core.plan import Plan
 from orchestrator.core.slot import Slot
 from orchestrator.core.slurm_group import with_cards
+from orchestrator.core.value import replace
 
 
 def node_name() -> str:

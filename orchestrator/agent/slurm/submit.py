@@ -4,7 +4,6 @@ import os
 import shutil
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Dict, List, Optional
 
 from orchestrator.agent import store
@@ -21,7 +20,7 @@ from orchestrator.core.facts import Facts, Room
 from orchestrator.core.names import slug
 from orchestrator.core.plan import Plan
 from orchestrator.core.slurm_batches import Batch
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 _UNDO_PATIENCE = 45
 

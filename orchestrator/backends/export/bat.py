@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from hashlib import sha256
 
 from orchestrator.backends.export import cmd
@@ -16,6 +15,7 @@ from orchestrator.core.errors import BadInput
 from orchestrator.core.job import Role
 from orchestrator.core.process import Process
 from orchestrator.core.slot import Slot
+from orchestrator.core.value import replace
 
 _VARIABLES = {
     "home": cmd.variable("USERPROFILE"),

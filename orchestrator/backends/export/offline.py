@@ -1,7 +1,6 @@
 """Place a job from what its files say alone, and refuse what only the hosts could tell."""
 
 import ipaddress
-from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.backends import planning
@@ -15,6 +14,7 @@ from orchestrator.core.errors import BadInput, Unavailable
 from orchestrator.core.facts import FIRST_PORT, Card, Room
 from orchestrator.core.job import PER_GPU, Host, Job, Role
 from orchestrator.core.plan import Plan, Site
+from orchestrator.core.value import replace
 from orchestrator.transport.route import resolve
 
 _LIST_CARDS = "List each host's cards in hosts.yaml (`gpus: [0, 1]`), or name them with --cards."

@@ -5,14 +5,13 @@ format then turns them into its own variables.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.core.errors import BadInput
 from orchestrator.core.plan import Plan
 from orchestrator.core.process import Group, Process
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 # Lone surrogates, which no file or argument decodes to. Deep, so that `..` leaves a trace.
 _USER, _OURS = "\ud800", "\ud801"

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 
 from orchestrator.agent import prepare
 from orchestrator.agent.slurm import submit
@@ -27,6 +26,7 @@ from orchestrator.core.process import own_workdir
 from orchestrator.core.slurm_batches import Batch
 from orchestrator.core.slurm_group import Sketch
 from orchestrator.core.status import RunStatus
+from orchestrator.core.value import replace
 
 
 class SlurmDeploy:

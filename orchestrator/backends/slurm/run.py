@@ -1,7 +1,6 @@
 """A run under Slurm."""
 
 import time
-from dataclasses import replace
 
 from orchestrator.agent import prepare
 from orchestrator.agent.slurm import control, submit
@@ -19,6 +18,7 @@ from orchestrator.core.report import State
 from orchestrator.core.slurm_group import unseated
 from orchestrator.core.slurm_rules import Order
 from orchestrator.core.status import RunStatus
+from orchestrator.core.value import replace
 
 
 class SlurmRun(Run):

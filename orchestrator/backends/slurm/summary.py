@@ -1,6 +1,6 @@
 """From a survey of a Slurm run to its status."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 from orchestrator.agent.slurm.control import Sighting, Survey
 from orchestrator.core import slurm_group, slurm_rules
@@ -12,7 +12,7 @@ from orchestrator.core.plan import Plan
 from orchestrator.core.report import State
 from orchestrator.core.slurm_queue import Ending
 from orchestrator.core.status import Failure, ProcessStatus, RunStatus, TrialStatus
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import replace
 
 _GOING = (State.RUNNING, State.UNREACHABLE, State.PENDING)
 _ADVICE = {

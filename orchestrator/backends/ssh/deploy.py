@@ -3,7 +3,6 @@
 import random
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from orchestrator.agent import launch, prepare, probe
 from orchestrator.backends import index, planning
@@ -23,6 +22,7 @@ from orchestrator.core import codec, scheduler
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.facts import Facts
 from orchestrator.core.status import RunStatus
+from orchestrator.core.value import replace
 
 _TRIES = 8  # to reserve, against others who deploy at the same instant
 

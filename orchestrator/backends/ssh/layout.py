@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import suppress
-from dataclasses import field, replace
 
 from orchestrator.agent.prepare import Needs
 from orchestrator.core import addresses, placement
@@ -13,7 +12,7 @@ from orchestrator.core.job import Host, Job, Mode
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.process import Group, own_workdir
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field, replace
 
 _MOST_PREVIEWED = 64
 

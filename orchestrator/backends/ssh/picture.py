@@ -1,7 +1,6 @@
 """Gather what the hosts know of a run: from the head, then from any host it cannot speak for."""
 
 from contextlib import suppress
-from dataclasses import field
 
 from orchestrator.agent import records
 from orchestrator.backends.remote import Remote
@@ -12,7 +11,7 @@ from orchestrator.core.lifecycle import Trial
 from orchestrator.core.plan import Plan
 from orchestrator.core.scheduler import Progress
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Go on with an interrupted run, or start an ended one again."""
 
-from dataclasses import replace
-
 from orchestrator.agent import launch, prepare, probe, records
 from orchestrator.backends.fleet import each, folded, gather
 from orchestrator.backends.run import Run
@@ -17,6 +15,7 @@ from orchestrator.core.job import Host
 from orchestrator.core.plan import Plan
 from orchestrator.core.report import State
 from orchestrator.core.scheduler import Progress, Turn
+from orchestrator.core.value import replace
 
 _Start = tuple[Plan, dict[str, prepare.Needs], dict[str, Progress]]
 
