@@ -172,8 +172,10 @@ class Dialer:
             raise Unreachable(f"{error.message} (as {login}: {outcomes})", error.hint) from None
 
     def _by_fabric(self, route: Route, via: Gateway | None, argv: list[str]) -> Pipe:
-        """Dials first, so that the server's greeting is on its way while Paramiko is imported."""
+        """Paramiko is imported while the host is dialled, and its greeting is on its way."""
         with ExitStack() as cleanup:
+            if self._fabric is None:
+                cleanup.callback(spawn(self._load_fabric).join)
             early = None if via else cleanup.enter_context(dialled(route))
             pipe = self._load_fabric().open_pipe(route, via, argv, early)
             cleanup.pop_all()

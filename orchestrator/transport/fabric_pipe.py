@@ -28,6 +28,7 @@ from orchestrator.transport.threads import Tail, Watchdog
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks
 
 _BROKEN = (paramiko.SSHException, EOFError, OSError)
+_LOGIN_GRACE = 120  # as long as sshd waits, so that it is our watchdog that gives up first
 _PACKET = 32000  # Paramiko copies the whole remainder for each packet that it sends
 
 
@@ -73,6 +74,7 @@ class Fabric:
     def __init__(self, questions: Questions | None) -> None:
         self._questions = questions
         self._keyring = Keyring(questions)
+        self._crowd: set[Watchdog] = set()
 
     def open_pipe(
         self, route: Route, via: Gateway | None, argv: list[str], early: socket.socket | None
@@ -100,7 +102,7 @@ class Fabric:
         early: socket.socket | None,
     ) -> ChannelPipe:
         identities = self._keyring.identities(route)
-        watchdog = Watchdog(route.timeout)
+        watchdog = Watchdog(route.timeout, self._crowd)
         login = Login(route, identities, watchdog, can_ask=self._questions is not None)
         with ExitStack() as cleanup:
             sock, forwarder = forwarded(route, via) if via else (early or dialled(route), None)
@@ -115,6 +117,8 @@ class Fabric:
                     await_greeting(route, sock, via, forwarder)
                     connection.open()
                     channel = _start(connection.transport, route, argv)
+                if watchdog.fired:  # just as the last reply came
+                    raise EOFError
             except (*_BROKEN, NeedsOpenssh, Dropped) as error:
                 if watchdog.fired:
                     raise silent(route.endpoint, route.timeout) from None
@@ -145,6 +149,7 @@ class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
 def _connection(route: Route, sock: socket.socket, known: KnownHosts, login: Login) -> Any:
     def transport_factory(sock: socket.socket, **_: object) -> paramiko.Transport:
         transport = paramiko.Transport(sock)
+        transport.banner_timeout = transport.handshake_timeout = route.timeout + _LOGIN_GRACE
         sock.settimeout(1)  # Paramiko would wake ten times a second for each idle host
         _choose_algorithms(transport.get_security_options(), route, known)
         return transport
@@ -158,7 +163,6 @@ def _connection(route: Route, sock: socket.socket, known: KnownHosts, login: Log
             "transport_factory": transport_factory,
             "auth_strategy": login,
             "compress": route["compression"] == "yes",
-            "banner_timeout": route.timeout + 1,
         },
     )
     connection.client.set_missing_host_key_policy(_HostKeyCheck(route, known))

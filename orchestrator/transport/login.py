@@ -17,7 +17,7 @@ from orchestrator.transport.route import Route
 from orchestrator.transport.threads import Watchdog
 
 # RFC 4252 and 4253
-_SERVICE_REQUEST, _SERVICE_ACCEPT = 5, 6
+_IGNORE, _SERVICE_REQUEST, _SERVICE_ACCEPT = 2, 5, 6
 _REQUEST, _FAILURE, _SUCCESS, _BANNER, _KEY_OK = 50, 51, 52, 53, 60
 
 
@@ -41,6 +41,7 @@ class Login:
 
     def authenticate(self, transport: Any) -> None:
         self._transport = transport
+        self._watchdog.progress()
         transport.auth_handler = self
         # These two and the first key share a round trip.
         self._send(_message(_SERVICE_REQUEST).add_string("ssh-userauth"))
@@ -64,6 +65,10 @@ class Login:
         if kind == _SUCCESS:  # in the transport's thread, before it reads the next packet
             self._accepted = True
             self._transport._auth_trigger()
+        # sshd holds its next reply until this one is acknowledged, which TCP puts off by 40 ms.
+        # With compression, which begins as the login succeeds, a packet sent now may be misread.
+        if kind == _SERVICE_ACCEPT and self._route["compression"] != "yes":
+            self._transport._send_message(_message(_IGNORE).add_string(""))
         if kind != _BANNER:
             self._replies.put((kind, message))
 

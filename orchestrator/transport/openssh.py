@@ -34,7 +34,6 @@ _OURS = {
     "sessiontype": "default",
     "stdinnull": "no",
 }
-_CROWD = 16
 _DROPPED = re.compile(r"(kex|ssh)_exchange_identification: .*(closed|reset)", re.IGNORECASE)
 
 
@@ -44,7 +43,8 @@ class Openssh:
         self._lock = threading.Lock()
         self._folder = ""
         self._numbers = itertools.count()
-        self._connecting: dict[ClientPipe, Watchdog] = {}
+        self._connecting: set[ClientPipe] = set()
+        self._crowd: set[Watchdog] = set()
         self._closed = False
 
     def open_pipe(self, route: Route, via: Gateway | None, argv: list[str]) -> ClientPipe:
@@ -70,7 +70,7 @@ class Openssh:
         return Gateway(route, path, self._connect(route, via, argv, marker))
 
     def terminal(self, route: Route, via: Gateway | None, argv: list[str]) -> int:
-        with self._environment(route, Watchdog(route.timeout)) as env:
+        with self._environment(route, Watchdog(route.timeout, self._crowd)) as env:
             ssh = self._ssh(route, via, ["-t", f"-oConnectTimeout={route.timeout}"])
             return subprocess.call([*ssh, f"exec {command_line(argv)}"], env=env)
 
@@ -96,11 +96,11 @@ class Openssh:
     def _connect(
         self, route: Route, via: Gateway | None, argv: list[str], marker: str
     ) -> ClientPipe:
-        watchdog = Watchdog(route.timeout)
-        with self._environment(route, watchdog) as env, self._starting(argv, env, watchdog) as pipe:
+        watchdog = Watchdog(route.timeout, self._crowd)
+        with self._environment(route, watchdog) as env, self._starting(argv, env) as pipe:
             with watchdog.guarding(pipe.close):
                 if pipe.skip_past(f"{marker}\n".encode()):
-                    self._excuse_crowd()
+                    watchdog.progress()
                     return pipe
             said = pipe.errors()
             pipe.close()
@@ -108,26 +108,17 @@ class Openssh:
             raise silent(route.endpoint, watchdog.seconds)
         raise (via and via.refusal(route, said)) or _explained(route, said)
 
-    def _excuse_crowd(self) -> None:
-        """While many logins share our CPU and some finish, the rest are slow but not silent."""
-        with self._lock:
-            if len(self._connecting) > _CROWD:
-                for watchdog in self._connecting.values():
-                    watchdog.progress()
-
     @contextmanager
-    def _starting(
-        self, argv: list[str], env: dict[str, str], watchdog: Watchdog
-    ) -> Iterator[ClientPipe]:
+    def _starting(self, argv: list[str], env: dict[str, str]) -> Iterator[ClientPipe]:
         with self._lock:
             self._check_open()
             pipe = ClientPipe(argv, env)
-            self._connecting[pipe] = watchdog
+            self._connecting.add(pipe)
         try:
             yield pipe
         finally:
             with self._lock:
-                del self._connecting[pipe]
+                self._connecting.remove(pipe)
 
     @contextmanager
     def _environment(self, route: Route, watchdog: Watchdog) -> Iterator[dict[str, str]]:

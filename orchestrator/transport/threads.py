@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 TAIL_BYTES = 8192
+_CROWD = 16
 
 
 def spawn(work: Callable[..., object], *args: object) -> threading.Thread:
@@ -33,15 +34,19 @@ class Tail:
 
 
 class Watchdog:
-    """Calls `abort` when `seconds` pass without progress."""
+    """Calls `abort` when `seconds` pass without progress.
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+    While many of a `crowd` share our CPU and some make progress, the rest are slow but not silent.
+    """
+
+    def __init__(self, seconds: float, crowd: set["Watchdog"]) -> None:
+        self.seconds, self._crowd = seconds, crowd
         self.fired = self._paused = False
-        self.progress()
+        self._limit = time.monotonic() + seconds
 
     def progress(self) -> None:
-        self._limit = time.monotonic() + self.seconds
+        for each in {self, *self._crowd.copy()} if len(self._crowd) > _CROWD else [self]:
+            each._limit = time.monotonic() + each.seconds
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -63,7 +68,9 @@ class Watchdog:
                     return abort()
 
         spawn(watch)
+        self._crowd.add(self)
         try:
             yield
         finally:
+            self._crowd.discard(self)
             done.set()
