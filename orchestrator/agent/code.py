@@ -9,6 +9,7 @@ import time
 import zlib
 from contextlib import suppress
 from hashlib import sha256
+from io import FileIO
 from typing import Dict, List, Optional
 
 from orchestrator.agent import store
@@ -130,8 +131,9 @@ def _place(source: str, target: str, kind: str) -> str:
         return name_of(text)
     digest, mode = sha256(), 0o777 if kind == PROGRAM else 0o666
     created = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    with open(created, "wb") as out, open(source, "rb", buffering=0) as file:
-        while block := file.read(1 << 18):
+    with FileIO(created, "w") as out, FileIO(source) as file:  # buffers cost more than small files
+        while block := file.read(1 << 16):
             digest.update(block)
-            out.write(block)
+            while block:
+                block = block[out.write(block) :]
     return digest.hexdigest()

@@ -22,6 +22,8 @@ def context(key_file: str, server: bool) -> ssl.SSLContext:
     tls.verify_mode = ssl.CERT_REQUIRED
     tls.load_cert_chain(key_file)
     tls.load_verify_locations(key_file)
+    if server:
+        tls.num_tickets = 0  # no session is ever resumed
     return tls
 
 

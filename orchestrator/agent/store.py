@@ -74,7 +74,7 @@ def sync_folder(path: str) -> None:
 
 def read(path: str) -> Optional[bytes]:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None

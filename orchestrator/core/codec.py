@@ -47,8 +47,21 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
         inner = _decoder(arguments[0])
         return _as_is if inner is _as_is else lambda data: None if data is None else inner(data)
     if hasattr(kind, "__fields__"):
-        fields = {name: _decoder(annotation) for name, annotation in kind.__fields__.items()}
-        return lambda data: kind(**{k: fields[k](v) for k, v in data.items() if k in fields})
+        return _record_decoder(kind)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return kind
     return _as_is
+
+
+def _record_decoder(kind: Any) -> Callable[[Any], Any]:
+    decoders = {name: _decoder(annotation) for name, annotation in kind.__fields__.items()}
+    nested = [(name, decoder) for name, decoder in decoders.items() if decoder is not _as_is]
+
+    def decode_record(data: Any) -> Any:
+        known = {name: value for name, value in data.items() if name in decoders}
+        for name, decoder in nested:
+            if name in known:
+                known[name] = decoder(known[name])
+        return kind(**known)
+
+    return decode_record

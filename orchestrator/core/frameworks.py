@@ -24,7 +24,8 @@ def variables(
         config = {"cluster": tasks, "task": {"type": slot.role, "index": slot.index}}
         defaults = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if _shares_a_card(slots, slot) else {}
         return Variables({"TF_CONFIG": json.dumps(config)}, defaults)
-    ranks = [each for each in slots if plan.job.role(each.role).collective]
+    collective = {role.name for role in plan.job.roles if role.collective}
+    ranks = [each for each in slots if each.role in collective]
     if framework is Framework.TORCH and slot in ranks:
         return _torch(plan, ranks, slot, attempt)
     if framework is Framework.JAX and slot in ranks:

@@ -56,6 +56,14 @@ class Group:
             if all(slot.port for slot in slots)
         }
 
+    @cached_property
+    def _cluster_json(self) -> str:
+        return json.dumps(self.cluster)
+
+    @cached_property
+    def _peers(self) -> List[str]:
+        return list(dict.fromkeys(self.sites[s.host].address for s in self.slots if s.port))
+
     def values(self, slot: Slot) -> Dict[str, str]:
         """What sets this process apart: its trial's values, and its own."""
         own = self.plan.job.role(slot.role).values_of(slot.index, len(self.by_role[slot.role]))
@@ -95,7 +103,7 @@ class Group:
         fixed = {
             **{f"ORCH_{name.upper()}": values[name] for name in _EXPORTED},
             "ORCH_RESTARTS": str(attempt),
-            "ORCH_CLUSTER": json.dumps(self.cluster),
+            "ORCH_CLUSTER": self._cluster_json,
             "CUDA_VISIBLE_DEVICES": values["gpus"],
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             **{k: v for k, v in overridable.items() if not any(k in x.env for x in layers)},
@@ -106,7 +114,6 @@ class Group:
             assignments, command = placeholders.fill_bash(command, lookup, job.args)
         else:
             command = placeholders.fill_argv(command, lookup, job.args)
-        peers = list(dict.fromkeys(self.sites[s.host].address for s in self.slots if s.port))
         done_file = role.done_file and site.expand(
             placeholders.fill(role.done_file, lookup), folder
         )
@@ -119,7 +126,7 @@ class Group:
             values["logdir"],
             fixed,
             added.defaults,
-            peers,
+            self._peers,
             _imports(plan, site),
             done_file,
         )

@@ -19,13 +19,14 @@ _orch_status=$?; trap - ERR; ((_orch_status == 0)) || exit $_orch_status"""
 def script(process: Process) -> str:
     fixed = [f"  export {name}={quote(value)}" for name, value in process.fixed.items()]
     path = quote(":".join(process.imports))
+    layers = [line for layer in process.layers for line in _layer(layer)]
     lines = [
         "#!/usr/bin/env bash",
         f"_orch_started=${{{STARTED_FD}-}} _orch_depth=${{#BASH_SOURCE[@]}}; unset {STARTED_FD}",
         *(["_orch_variables() {", *fixed, "}", "_orch_variables"] if fixed else []),
         f"builtin cd -- {quote(process.workdir)} || exit",
-        *(line for layer in process.layers for line in _layer(layer)),
-        *(["_orch_variables"] if fixed else []),
+        *layers,
+        *(["_orch_variables"] if fixed and layers else []),
         *(f'export {k}="${{{k}-{v}}}"' for k, v in process.defaults.items()),
         *(_no_proxy(process.peers) if process.peers else []),
         *([f'export PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}"'] if process.imports else []),
