@@ -9,7 +9,7 @@ import socket
 import struct
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Dict, Iterable, List, NamedTuple, Optional
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional
 
 from orchestrator.core import frames, messages
 from orchestrator.core.errors import OrchestratorError
@@ -95,16 +95,23 @@ def ask(
     connection = knock(folders, SUPERVISOR).get(SUPERVISOR)
     if connection is None:
         return None
+    with connection:
+        answer = next(answers(connection, request, timeout), None)
+    if isinstance(answer, messages.Refused):
+        raise OrchestratorError(answer.message, answer.hint)
+    return answer
+
+
+def answers(
+    connection: socket.socket, request: messages.Message, timeout: float
+) -> Iterator[messages.Message]:
+    """Until the other end closes, or is silent for the connection's timeout."""
     unpacker = frames.Unpacker()
-    with connection, suppress(OSError):
+    with suppress(OSError):
         connection.settimeout(timeout)
         connection.sendall(request.packed())
         while data := connection.recv(1 << 20):
-            for answer in map(messages.parse, unpacker.feed(data)):
-                if isinstance(answer, messages.Refused):
-                    raise OrchestratorError(answer.message, answer.hint)
-                return answer
-    return None
+            yield from map(messages.parse, unpacker.feed(data))
 
 
 def _prefix(folders: Folders) -> str:

@@ -17,6 +17,8 @@ from orchestrator.core.value import dataclass, field
 
 _POLL_PATIENCE = 1.5
 _DETAILED_POLL_PATIENCE = 3.0
+_POLL_PATIENCE_PER_HOST = 0.015
+_LONGEST_POLL = 4.5  # the agent that asks waits five seconds
 _SAVE_INTERVAL = 1.0
 _ADVANCE_INTERVAL = 0.4  # for timers, such as a retry's
 
@@ -37,6 +39,8 @@ class Head:
         self.scheduler, self.progress, self._finish = Scheduler(plan, progress), progress, finish
         self.peers: Dict[str, Peer] = {}
         self.is_committed = False
+        self.cleared: Dict[str, List[str]] = {}
+        self._leaving: Dict[Peer, List[str]] = {}
         self._hosts: Dict[Peer, str] = {}
         self._farewell: Optional[messages.Message] = None
         self._commit: Optional[Tuple[Peer, Set[str], float]] = None
@@ -54,8 +58,10 @@ class Head:
         host = self._hosts.get(peer)
         if isinstance(message, messages.Hello):
             self._greet(peer, message.host)
-        elif host is None or isinstance(message, messages.Bye):
+        elif host is None:
             peer.close()
+        elif isinstance(message, messages.Bye):
+            self._see_off(peer, message)
         elif isinstance(message, messages.Finish):
             self._finish(message)
         elif isinstance(message, (messages.Offer, messages.Chunk)):
@@ -73,6 +79,8 @@ class Head:
         host = self._hosts.pop(peer, None)
         if host is not None:
             del self.peers[host]
+            if peer in self._leaving:
+                self.cleared[host] = self._leaving.pop(peer)
             self.scheduler.unlink(host)
             self._has_news = True
 
@@ -85,6 +93,7 @@ class Head:
         elif isinstance(request, messages.Poll):
             serial = next(self._serials)
             patience = _DETAILED_POLL_PATIENCE if request.detail else _POLL_PATIENCE
+            patience = min(patience + _POLL_PATIENCE_PER_HOST * len(self.peers), _LONGEST_POLL)
             self._censuses[serial] = _Census(agent, now + patience)
             self.broadcast(messages.Poll(request.detail, serial))
         elif isinstance(request, messages.Steer):
@@ -153,6 +162,12 @@ class Head:
             self._orders += self.scheduler.link(host)
         if self._farewell:
             peer.send(self._farewell)
+
+    def _see_off(self, peer: Peer, bye: messages.Bye) -> None:
+        if bye.killed is None:
+            return peer.close()
+        self._leaving[peer] = bye.killed
+        peer.send(messages.Bye())  # its end of the link then closes only as it exits
 
     def _try_commit(self, agent: Peer, hosts: Set[str], deadline: float, now: float) -> None:
         absent = sorted(hosts.difference(self.peers))

@@ -3,10 +3,12 @@
 import ctypes
 import resource
 import socket
+from contextlib import suppress
 from typing import Dict, List, Tuple
 
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 _IS_UP = 1
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
@@ -21,10 +23,19 @@ class _Address(ctypes.Structure):
 
 def adopt_orphans(name: str) -> None:
     """Become the parent of any descendant that detaches, and show in `top` under this name."""
-    prctl = ctypes.CDLL(None, use_errno=True).prctl
-    if prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
+    if _LIBC.prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
-    prctl(_SET_NAME, name.encode(), 0, 0, 0)
+    _LIBC.prctl(_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def set_session_niceness(niceness: int) -> bool:
+    """Most kernels share the CPU out among sessions first, and `nice` counts only within one.
+
+    It may be set back without root. False if it is refused, as it is within 0.1 s of another.
+    """
+    with suppress(OSError), open("/proc/self/autogroup", "wb", buffering=0) as session:
+        return bool(session.write(b"%d" % niceness))
+    return False
 
 
 def raise_file_limit() -> None:
@@ -38,9 +49,8 @@ def restore_file_limit() -> None:
 
 
 def interfaces() -> Dict[str, List[str]]:
-    libc = ctypes.CDLL(None, use_errno=True)
     first = ctypes.c_void_p()
-    if libc.getifaddrs(ctypes.byref(first)):
+    if _LIBC.getifaddrs(ctypes.byref(first)):
         raise OSError(ctypes.get_errno(), "cannot list the network interfaces")
     spans: Dict[int, Tuple[int, int]] = {socket.AF_INET: (4, 4), socket.AF_INET6: (8, 16)}
     found: Dict[str, List[str]] = {}
@@ -54,5 +64,5 @@ def interfaces() -> Dict[str, List[str]]:
             name = entry.name.decode().partition(":")[0]
             found.setdefault(name, []).append(socket.inet_ntop(family, packed))
         pointer = entry.next
-    libc.freeifaddrs(first)
+    _LIBC.freeifaddrs(first)
     return found

@@ -56,16 +56,18 @@ def warm_up(session: Session, is_head: bool, is_linked: bool) -> None:
 
 
 def launch(session: Session, orders: Orders) -> None:
-    """Start the supervisor of the run that `prepare.reserve` was last given."""
+    """Start the supervisor of the run that `prepare.reserve` has reserved for."""
     from orchestrator.agent.supervisor import Handover, Supervisor  # which a desk never needs
 
     draft, login = session.part(Draft), session.part(Shell).login()
     plan, folders = draft.plan, draft.folders
     reservations = session.part(Holdings).reservations
     replaced = {path: store.read(path) for path in (folders.plan, folders.killed)}
-    store.save(folders.plan, plan)
     standalone.write(plan, session.host)
-    if not draft.is_ours_to_remove:
+    if draft.is_ours_to_remove:
+        store.write(folders.plan, draft.plan_text, durable=True)
+    else:
+        store.save(folders.plan, plan)
         store.remove(folders.killed)
         save_functions(folders, login)
     if orders.link_key:

@@ -43,9 +43,11 @@ def can_bind(port: int, lingering: bool) -> bool:
     return True
 
 
-def free_from(first: int, count: int, reserved: Container[int]) -> List[int]:
-    free = (p for p in range(first, _EPHEMERAL) if p not in reserved and can_bind(p, False))
-    return list(islice(free, count))
+def free_from(first: int, count: int, reserved: Container[int], untried: int = 0) -> List[int]:
+    """`count` ports that can be bound, and then `untried` more that only are not reserved."""
+    unreserved = (port for port in range(first, _EPHEMERAL) if port not in reserved)
+    free = (port for port in unreserved if can_bind(port, False))
+    return [*islice(free, count), *islice(unreserved, untried)]
 
 
 def listening() -> Dict[int, int]:

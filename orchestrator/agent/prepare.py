@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import zlib
 from typing import Dict, List, Optional
 
 from orchestrator.agent import claims, code, doors, ports, procs, reservations, store
@@ -10,6 +11,7 @@ from orchestrator.agent.login import Shell
 from orchestrator.agent.probe import Holdings
 from orchestrator.agent.session import Part, Session
 from orchestrator.agent.shell import save_functions
+from orchestrator.core import codec
 from orchestrator.core.errors import OrchestratorError, Unavailable
 from orchestrator.core.facts import FIRST_LINK_PORT
 from orchestrator.core.folders import Folders
@@ -42,6 +44,7 @@ class Draft(Part):
     """A run that has not been handed to a supervisor yet."""
 
     plan: Plan
+    plan_text: bytes
     is_ours_to_remove = False
     link_port: Optional[socket.socket] = None
 
@@ -56,12 +59,22 @@ class Draft(Part):
             store.discard(self.folders)
 
 
-def prepare(
-    session: Session, plan: Plan, needs: Needs, parts: List[str], files: Dict[str, bytes]
-) -> Prepared:
+def packed(plan: Plan) -> bytes:
+    """Made once for all hosts, since a plan grows with their number."""
+    return zlib.compress(codec.dumps(plan), 1)
+
+
+def take_plan(session: Session, plan: bytes) -> None:
+    """The `packed` plan that the next steps work on."""
+    draft = session.part(Draft)
+    draft.plan_text = zlib.decompress(plan)
+    draft.plan = codec.loads(Plan, draft.plan_text)
+
+
+def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, bytes]) -> Prepared:
     """Make the run's folder, with `files` in it, and its copy of the project."""
     draft = session.part(Draft)
-    draft.plan = plan
+    plan = draft.plan
     site = plan.site(session.host)
     ports.evictable(session, needs.fixed_ports, needs.free_ports, needs.leaving)
     has_copy = own_workdir(plan.job, site) is None
@@ -87,10 +100,10 @@ def prepare(
     return Prepared(missing, login.warning)
 
 
-def reserve(session: Session, plan: Plan, needs: Needs) -> int:
+def reserve(session: Session, needs: Needs) -> int:
     """Take this host's part of the plan. Returns the port of the link, on a head that needs one."""
     draft, held = session.part(Draft), session.part(Holdings).reservations
-    draft.plan = plan
+    plan = draft.plan
     if plan.resumes:
         claims.for_resume(session, plan.run)
         if procs.marked(f"{draft.folders.own}/by-hand|"):

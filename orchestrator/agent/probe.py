@@ -13,6 +13,7 @@ from orchestrator.core.names import slug
 from orchestrator.core.plan import Plan
 
 _SPARE_PORTS = 64
+_TRIED_IN_HASTE = 32
 
 
 class Holdings(Part):
@@ -29,7 +30,8 @@ def ports_wanted(job: Job) -> int:
     return _SPARE_PORTS + size * min(job.trial_count, job.parallel or _SPARE_PORTS)
 
 
-def look(session: Session, job: Job, will_start: bool) -> Facts:
+def look(session: Session, job: Job, will_start: bool, in_haste: bool = False) -> Facts:
+    """`in_haste`, only the first ports are tried: a host is seldom given more of a large job."""
     if will_start:
         session.part(Shell)
         kernel.raise_file_limit()
@@ -37,8 +39,9 @@ def look(session: Session, job: Job, will_start: bool) -> Facts:
     came_from, _, arrived_on, _ = (os.environ.get("SSH_CONNECTION", "").split() or [""] * 4)[:4]
     fixed = [range(r.port, r.port + ports_wanted(job)) for r in job.roles if r.port]
     avoided = reservations.reserved_ports().union(*fixed)
+    tried = _TRIED_IN_HASTE if in_haste else ports_wanted(job)
     return Facts(
-        room=reservations.room(job, ports_wanted(job)),
+        room=reservations.room(job, tried, ports_wanted(job) - tried),
         home=os.path.expanduser("~"),
         root=session.root,
         arrived_on=arrived_on.replace("::ffff:", ""),

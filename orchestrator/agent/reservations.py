@@ -18,6 +18,7 @@ from orchestrator.core.value import replace
 
 _PORT, _CARD = "orchestrator/port/", "orchestrator/gpu/"
 _READING_LASTS = 2.0
+_ASKERS_WAIT = 5.0  # they have their answer as they connect, and only fill a queue of 128
 
 
 def names_of(slot: Slot) -> List[str]:
@@ -47,8 +48,9 @@ class Reservations:
         self._wanted: Dict[Hashable, Set[str]] = {}
         self._reading = gpus.Reading([])
         self._read_at = float("-inf")
+        self._dismissed_at = time.monotonic()
 
-    def room(self, job: Job, port_count: int, taken: Iterable[int] = ()) -> Room:
+    def room(self, job: Job, ports_tried: int, untried: int, taken: Iterable[int] = ()) -> Room:
         """What is free, or ours."""
         others = set(doors.bound_names()) - set(self.sockets)
         wants_gpus = any(role.gpus != 0 for role in job.roles)
@@ -61,7 +63,7 @@ class Reservations:
             elif name in self.sockets:
                 card = replace(card, busy="")
             cards.append(card)
-        free = ports.free_from(FIRST_PORT, port_count, self.reserved_ports())
+        free = ports.free_from(FIRST_PORT, ports_tried, self.reserved_ports(), untried)
         machine = f"{procs.boot_id()}/{os.stat('/proc/self/ns/net').st_ino}"
         cpus = len(os.sched_getaffinity(0))
         return Room(machine, cpus, cards, reading.error, free, list(taken))
@@ -113,6 +115,9 @@ class Reservations:
         self._close_unwanted()
 
     def dismiss_askers(self) -> None:
+        if time.monotonic() < self._dismissed_at + _ASKERS_WAIT:
+            return
+        self._dismissed_at = time.monotonic()
         for reservation in self.sockets.values():
             with suppress(OSError):
                 while True:

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from itertools import islice
 from typing import Callable, Dict, List, Optional
 
 from orchestrator.agent import attempts, store
@@ -26,6 +27,7 @@ from orchestrator.core.value import replace
 
 _CHORE_GRACE = 2.0
 _RETRY_INTERVAL = 1.0
+_FORKS_AT_ONCE = 16  # each takes six more descriptors meanwhile
 
 
 class Runner:
@@ -106,13 +108,14 @@ class Runner:
             self._start_due()
 
     def _assign(self, order: messages.Assign) -> None:
-        own = [slot for slot in order.slots if slot.host == self.host]
-        self.groups[order.trial] = Group(self.plan, order.trial, order.slots)
+        slots = order.slots or self.plan.slots
+        own = [slot for slot in slots if slot.host == self.host]
+        self.groups[order.trial] = Group(self.plan, order.trial, slots)
         self.slots.update({qualified(order.trial, slot.name): slot for slot in own})
         try:
             self._hold(order.trial, own, order.fresh)
             os.makedirs(self.folders.process(qualified(order.trial, "")), exist_ok=True)
-            store.save(self.folders.slots(order.trial), order.slots, durable=False)
+            store.save(self.folders.slots(order.trial), order.slots or own, durable=False)
         except Unavailable as error:
             fixed = [slot.port for slot in own if self.job.role(slot.role).port]
             why = f"{self.host}: {error.message}"
@@ -135,7 +138,7 @@ class Runner:
         self._endings = {name: end for name, end in self._endings.items() if name in self.slots}
 
     def _room(self, taken: List[int]) -> Room:
-        return self.reservations.room(self.job, ports_wanted(self.job), taken)
+        return self.reservations.room(self.job, ports_wanted(self.job), 0, taken)
 
     def _repeat(self, name: str, attempt: int) -> bool:
         """If this attempt was ever begun here, say again how it stands."""
@@ -170,15 +173,16 @@ class Runner:
         in_tmux = self.plan.site(self.host).mode is Mode.TMUX
         titles = [self._title(charge.report.process) for charge in charges if in_tmux]
         windows = iter(self.tmux.open_windows(titles) if titles else [])
-        for charge in charges:
-            name, window = charge.report.process, next(windows, None)
-            held = names_of(self.slots[name]) if name in self.slots else []
-            sockets = self.reservations.sockets
-            keep = [sockets[each].fileno() for each in held if each in sockets]
-            try:
-                self.wards.start(replace(charge, window=window), keep)
-            except OSError as error:
-                self._fail(charge.report, error)
+        waiting = ((replace(c, window=next(windows, None)), self._held_for(c)) for c in charges)
+        while batch := list(islice(waiting, _FORKS_AT_ONCE)):
+            for report, error in self.wards.start(batch):
+                self._fail(report, error)
+
+    def _held_for(self, charge: Charge) -> List[int]:
+        slot, sockets = self.slots.get(charge.report.process), self.reservations.sockets
+        return (
+            [sockets[name].fileno() for name in names_of(slot) if name in sockets] if slot else []
+        )
 
     def _charge(self, name: str) -> Optional[Charge]:
         """Claim the attempt and write its script. None if it cannot start, for now or for good."""
@@ -203,7 +207,9 @@ class Runner:
         del self._due[name]
         env = self._environment(name)
         if slot is None:
-            return Charge(report, env, _CHORE_GRACE, is_logged=name == TENSORBOARD)
+            if name == TENSORBOARD:  # it has nothing to save
+                return Charge(report, env, grace=0, gives_way=True)
+            return Charge(report, env, _CHORE_GRACE, is_logged=False)
         role = self.job.role(slot.role)
         return Charge(report, env, self.job.grace, role, slot.port, process.done_file)
 

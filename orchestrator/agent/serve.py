@@ -13,7 +13,8 @@ from orchestrator.core import codec, frames
 from orchestrator.core.errors import OrchestratorError
 
 BEAT = frames.pack(None)
-BEAT_INTERVAL = 2.0
+BEATS = 5  # in the time that the desk waits for one
+_MORE_PATIENT = 1.5  # than the desk
 
 
 class DeskGone(BaseException):
@@ -24,7 +25,7 @@ class Channel:
     """Stdin and stdout. A timer keeps both ends informed while a request is being worked on."""
 
     def __init__(self, patience: float) -> None:
-        self.patience = patience
+        self.patience, self.interval = patience * _MORE_PATIENT, patience / BEATS
         self.unpacker = frames.Unpacker()
         self.requests: Deque[Any] = deque()
         self.heard = time.monotonic()
@@ -33,7 +34,7 @@ class Channel:
     def receive(self) -> Any:
         self.reading = True
         while not self.requests:
-            self._read(BEAT_INTERVAL)
+            self._read(self.interval)
         self.reading = False
         return self.requests.popleft()
 
@@ -67,7 +68,7 @@ class Channel:
 def serve(root: str, host: str, patience: float) -> None:
     session, channel = Session(root, host), Channel(patience)
     signal.signal(signal.SIGALRM, channel.on_timer)
-    signal.setitimer(signal.ITIMER_REAL, BEAT_INTERVAL, BEAT_INTERVAL)
+    signal.setitimer(signal.ITIMER_REAL, channel.interval, channel.interval)
     try:
         while True:
             channel.send(frames.pack(_answer(session, *channel.receive())))

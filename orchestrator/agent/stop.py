@@ -9,7 +9,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from typing import Callable, Dict, List, Optional
+from typing import Callable, Dict, List, Optional, Tuple
 
 from orchestrator.agent import attempts, doors, procs, store, tmux
 from orchestrator.agent.records import post_of, process_names
@@ -27,37 +27,46 @@ _OVERTIME = 12.0  # beyond the grace: for a last flush, and for the head to give
 class Stopped:
     processes: List[str]  # that were running
     survivors: List[str]
-    just_ended: List[str] = field(default_factory=list)  # by a kill that came over the link
+    overtaken: List[str] = field(default_factory=list)  # ended by an earlier word to kill,
+    overtaken_ago: float = 0  # which came this long ago, perhaps over the link
+    cleared: Dict[str, List[str]] = field(default_factory=dict)  # on a head: see messages.Cleared
 
 
 def kill_run(session: Session, run: str, manner: messages.Manner, grace: float) -> Stopped:
     folders = session.folders(run)
     live = doors.knock(folders)
     running = [name for name in live if is_of_job(name)]
-    overtaken = _just_killed(folders)
+    overtaken, ago = _killed_before(folders)
     deadline = time.monotonic() + grace
-    if not doors.ask(folders, messages.Finish(True, manner), 3):
+    door = live.get(doors.SUPERVISOR)
+    cleared: Dict[str, List[str]] = {}
+    answers = doors.answers(door, messages.Finish(True, manner), 3) if door else iter(())
+    if door and (first := next(answers, None)):
+        door.settimeout(grace + _OVERTIME)
+        for answer in (first, *answers):
+            cleared = answer.hosts if isinstance(answer, messages.Cleared) else cleared
+        _await_exit(live, deadline + _OVERTIME)
+    else:
         if live or procs.marked(folders.mark()):
             with suppress(OSError):
                 store.mark_killed(folders, manner.state)
         _stop_wrappers(live, manner, interrupted=True)
         _await_exit({name: live[name] for name in live if name != doors.SUPERVISOR}, deadline + 3)
         _await_exit(live, time.monotonic() + _OVERTIME)  # the supervisor may only be busy
-    else:
-        _await_exit(live, deadline + _OVERTIME)
     survivors = _sweep(lambda: _remains(folders, None), manner, deadline)
     if not survivors:
         tmux.remove_folder(post_of(folders).tmux)
-    return Stopped(running, survivors, [name for name in overtaken if name not in running])
+    return Stopped(running, survivors, [n for n in overtaken if n not in running], ago, cleared)
 
 
-def _just_killed(folders: Folders) -> List[str]:
+def _killed_before(folders: Folders) -> Tuple[List[str], float]:
     with suppress(OSError):
         since = os.path.getmtime(folders.killed)
-        names = process_names(folders.process("")) if time.time() - since < _OVERTIME else []
-        reports = filter(None, (attempts.latest(folders, n) for n in names if is_of_job(n)))
-        return [r.process for r in reports if r.interrupted and (r.ended_at or 0) >= since]
-    return []
+        names = filter(is_of_job, process_names(folders.process("")))
+        reports = filter(None, (attempts.latest(folders, name) for name in names))
+        ended = [r.process for r in reports if r.interrupted and (r.ended_at or 0) >= since]
+        return ended, time.time() - since
+    return [], 0
 
 
 def kill_processes(

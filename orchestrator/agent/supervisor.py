@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from typing import Dict, Optional
+from typing import Dict, List, Optional
 
 from orchestrator.agent import chores, doors, kernel, mirror, procs, shell, store, vitals
 from orchestrator.agent.login import Login
@@ -25,6 +25,7 @@ from orchestrator.core.report import State
 from orchestrator.core.value import dataclass
 
 _TICK = 0.5
+_IDLE_TICK = 1.0
 _IN_DOUBT = 60.0  # how long to wait for the head's word once the desk has gone
 _HEADLESS = 30.0  # how long to stay, with nothing to run, after the head's supervisor has gone
 _LAST_FLUSH = 4.0
@@ -57,6 +58,8 @@ class Supervisor:
         self.loop = Loop()
         self.is_going = False
         self.finish: Optional[messages.Finish] = None
+        self.killed: Optional[List[str]] = None  # what was running when a kill came
+        self.killers: List[Peer] = []
         self.desk_left_at: Optional[float] = None
         self.post = post_of(self.folders)
         self.uplink = Uplink(self.loop, handover, self._on_order, self._begin_finish)
@@ -97,7 +100,9 @@ class Supervisor:
         self.events.tick(now)
         self.handover.reservations.dismiss_askers()
         self._keep_post()
-        self.loop.turn(0.02 if self.runner.wards.has_fresh_remains else _TICK)
+        is_idle = self.uplink.is_up and not self.head
+        tick = _IDLE_TICK if is_idle else _TICK
+        self.loop.turn(0.02 if self.runner.wards.has_fresh_remains else tick)
 
     def _gives_up(self) -> bool:
         now, uplink = time.monotonic(), self.uplink
@@ -163,6 +168,7 @@ class Supervisor:
 
     def _on_request(self, agent: Peer, request: messages.Message) -> None:
         if isinstance(request, messages.Finish):
+            self.killers.append(agent)
             self._begin_finish(request)
         elif isinstance(request, messages.Show):
             if request.process in self.runner.wards.live:
@@ -175,6 +181,7 @@ class Supervisor:
         elif self.head:
             return self.head.on_request(agent, request)
         agent.send(messages.Beat())
+        agent.flush()  # ahead of what a head now has to tell every host
 
     def _on_desk_gone(self) -> None:
         self.loop.forget(self.handover.desk)
@@ -188,6 +195,8 @@ class Supervisor:
         if self.finish == finish or (self.finish and not finish.killed):
             return
         self.finish = finish
+        if finish.killed and self.killed is None:
+            self.killed = self.runner.working
         if self.head:
             self.head.dismiss(farewell)
         elif finish.killed:
@@ -226,7 +235,8 @@ class Supervisor:
         _reap()
 
     def _take_leave(self) -> None:
-        self.uplink.say_goodbye()
+        can_vouch = self.killed is not None and not self.head and not self._finds_remains()
+        self.uplink.say_goodbye(messages.Bye(self.killed if can_vouch else None))
         while self.uplink.is_awaited:
             self._turn()
         is_committed = self.head.is_committed if self.head else self.is_going
@@ -239,6 +249,16 @@ class Supervisor:
         elif not is_committed:
             for path, content in self.handover.replaced.items():
                 store.write(path, content, durable=True)
+        for agent in self.killers:
+            agent.send(messages.Cleared(self.head.cleared if self.head else {}))
+            agent.flush()
+
+    def _finds_remains(self) -> bool:
+        return bool(
+            self.runner.wards.live
+            or procs.own_descendants([os.getpid()])
+            or procs.marked(self.folders.mark())
+        )
 
     def _environment(self, name: str) -> Dict[str, str]:
         handover = self.handover

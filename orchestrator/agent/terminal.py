@@ -9,8 +9,8 @@ import os
 import struct
 import termios
 import tty
-from contextlib import suppress
-from typing import Callable, Optional
+from contextlib import ExitStack, suppress
+from typing import Callable, List, Optional
 
 from orchestrator.agent import store
 from orchestrator.agent.loop import Loop
@@ -24,10 +24,15 @@ _CTRL_C = b"\x03"
 class Log:
     """Waits out a full disk in memory, and then says how much it had to drop."""
 
-    def __init__(self, path: str) -> None:
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    def __init__(self, path: str, opened: ExitStack) -> None:
+        self.fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        opened.callback(os.close, self.fd)
         self._unwritten = bytearray()
         self._dropped = 0
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._unwritten or self._dropped)
 
     def write(self, data: bytes = b"") -> None:
         if self._dropped or len(self._unwritten) > _MOST_UNWRITTEN:
@@ -36,9 +41,9 @@ class Log:
             self._unwritten += data
         with suppress(OSError):
             while self._unwritten:
-                del self._unwritten[: os.write(self._fd, self._unwritten)]
+                del self._unwritten[: os.write(self.fd, self._unwritten)]
             if self._dropped:
-                os.write(self._fd, b"\n[%d bytes dropped: the disk was full]\n" % self._dropped)
+                os.write(self.fd, b"\n[%d bytes dropped: the disk was full]\n" % self._dropped)
                 self._dropped = 0
 
 
@@ -60,8 +65,6 @@ class Terminal:
         self._tether_path = ""
         self._size = struct.pack("4H", 50, 160, 0, 0)
         self._master, self.device = os.openpty()
-        # The wrapper leads the session: if the command did, its exit would hang up its children.
-        fcntl.ioctl(self.device, termios.TIOCSCTTY, 0)
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, self._size)
         mode = termios.tcgetattr(self.device)
         mode[tty.IFLAG] &= ~termios.IXON
@@ -71,6 +74,15 @@ class Terminal:
         termios.tcsetattr(self.device, termios.TCSANOW, mode)
         os.set_blocking(self._master, False)
         loop.watch(self._master, self.drain)
+
+    @property
+    def descriptors(self) -> List[int]:
+        both_ends = [self._master, self.device]
+        return both_ends + [fd for fd in (self._window, self._tether) if fd is not None]
+
+    def take_control(self) -> None:
+        """The wrapper leads the session: the command's exit would hang up its children."""
+        fcntl.ioctl(self.device, termios.TIOCSCTTY, 0)
 
     def show_in(self, window: Window) -> None:
         self.close_window()
@@ -89,6 +101,11 @@ class Terminal:
             store.remove(self._tether_path)
             os.close(self._tether)
         self._window = self._tether = None
+
+    @property
+    def needs_ticks(self) -> bool:
+        """Even while silent: a full-screen program redraws at once in a resized window."""
+        return self._log is None or self._log.is_behind
 
     def tick(self) -> None:
         if self._log:

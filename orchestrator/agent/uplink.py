@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Callable, Optional
 
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.core import codec, messages
+from orchestrator.core.patience import patience
 
 if TYPE_CHECKING:
     from orchestrator.agent.head import Head
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from orchestrator.agent.supervisor import Handover
 
 _BEAT_INTERVAL = 2.0
-_SILENCE = 10.0
 
 
 class Uplink:
@@ -34,7 +34,7 @@ class Uplink:
         self._dialer: Optional[Dialer] = None
         self._listener: Optional[Listener] = None
         self._beat_at = self._refused_since = 0.0
-        self._is_leaving = self.has_linked = False
+        self._is_leaving = self._is_seen_off = self.has_linked = False
         self.head: Optional[Head] = None
         if self._plan.head_of(self._host) == self._host:
             self._lead(handover, finish)
@@ -47,7 +47,7 @@ class Uplink:
 
     @property
     def is_awaited(self) -> bool:
-        return bool(self.head.peers) if self.head else self.is_up
+        return bool(self.head.peers) if self.head else self.is_up and not self._is_seen_off
 
     def refused_for(self, now: float) -> float:
         """For how long the head's host has answered, but not as this run's head."""
@@ -65,9 +65,9 @@ class Uplink:
         elif request.failed_too:
             self.head.requeue_failed()
 
-    def say_goodbye(self) -> None:
+    def say_goodbye(self, bye: messages.Bye) -> None:
         self._is_leaving = True
-        self.send(messages.Bye())
+        self.send(bye)
 
     def tick(self, now: float) -> None:
         if self.head:
@@ -81,7 +81,7 @@ class Uplink:
             peers = self.head.peers.items() if self.head else [("", self._peer)]
             for peer in [peer for host, peer in peers if peer and host != self._host]:
                 peer.send(messages.Beat())
-                if now - peer.heard > _SILENCE and not peer.has_input():
+                if now - peer.heard > patience(len(self._plan.sites)) and not peer.has_input():
                     peer.close()
 
     def _lead(self, handover: "Handover", finish: Callable[[messages.Finish], None]) -> None:
@@ -127,4 +127,7 @@ class Uplink:
 
     def _on_message(self, peer: Peer, message: messages.Message) -> None:
         self.has_linked, self._refused_since = True, 0
-        self._on_order(message)
+        if isinstance(message, messages.Bye):
+            self._is_seen_off = True
+        else:
+            self._on_order(message)

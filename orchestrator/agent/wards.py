@@ -4,10 +4,10 @@ import os
 import signal
 import socket
 import time
-from contextlib import suppress
-from typing import Callable, Dict, Iterable, List, Optional
+from contextlib import ExitStack, suppress
+from typing import Callable, Dict, List, Optional, Tuple
 
-from orchestrator.agent import attempts, doors, forks, procs
+from orchestrator.agent import attempts, doors, procs
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.wrapper import Charge, Wrapper
 from orchestrator.core import messages
@@ -36,14 +36,27 @@ class Wards:
             if name != doors.SUPERVISOR and report:
                 self.live[name] = Ward(report, self._peer(name, connection), is_adopted=True)
 
-    def start(self, charge: Charge, keep: Iterable[int]) -> None:
-        name, folders = charge.report.process, self._folders
-        with doors.open_door(folders, name) as door:
-            connection = socket.socket(socket.AF_UNIX)
-            connection.connect(door.getsockname())
-            kept = [door.fileno(), *keep]
-            pid = forks.fork(lambda: Wrapper(folders, charge, door).run(), kept, folders.crash_log)
-        self.live[name] = Ward(charge.report, self._peer(name, connection), False, pid)
+    def start(self, charges: List[Tuple[Charge, List[int]]]) -> List[Tuple[Report, OSError]]:
+        """Each comes with the descriptors that its wrapper keeps. Returns those that failed.
+
+        The forks follow each other closely, since each page written between two is copied anew.
+        """
+        failed, made, forked = [], [], []
+        with ExitStack() as opened:
+            for charge, keep in charges:
+                try:
+                    made.append((Wrapper(self._folders, charge, opened), keep))
+                except OSError as error:
+                    failed.append((charge.report, error))
+            for wrapper, keep in made:
+                try:
+                    forked.append((wrapper, wrapper.start(keep, detach=False)))
+                except OSError as error:
+                    failed.append((wrapper.report, error))
+        for wrapper, pid in forked:
+            name = wrapper.report.process
+            self.live[name] = Ward(wrapper.report, self._peer(name, wrapper.line), False, pid)
+        return failed
 
     def bury(self, report: Report) -> None:
         """For an attempt whose wrapper went while no supervisor was watching."""

@@ -7,10 +7,10 @@ import os
 import signal
 import socket
 import time
-from contextlib import suppress
-from typing import Any, Dict, List, Optional, Union
+from contextlib import ExitStack, suppress
+from typing import Any, Dict, Iterable, List, Optional, Union
 
-from orchestrator.agent import attempts, doors, kernel, procs
+from orchestrator.agent import attempts, doors, forks, kernel, procs
 from orchestrator.agent.cues import FileCue, LogCue, PortCue
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.terminal import Log, Terminal
@@ -23,6 +23,8 @@ from orchestrator.core.value import dataclass, replace
 
 _TRACEBACK = diagnosis.TRACEBACK.encode()
 _TRACEBACK_COUNTS_FOR = 10.0  # seconds: a failure began when its traceback was printed
+_OOM_INTERVAL = 10.0  # between readings of the kernel's count, of which four are kept
+_GIVES_WAY_FOR = 10.0
 _MAY_BE_IGNORED = [
     signal.Signals[f"SIG{name}"] for name in ("INT", "QUIT", "HUP", "PIPE", "XFSZ", "TTOU")
 ]
@@ -37,14 +39,19 @@ class Charge:
     port: int = 0
     done_file: Optional[str] = None
     is_logged: bool = True
+    gives_way: bool = False  # to the job, while that starts
     window: Optional[messages.Window] = None
 
 
 class Wrapper:
-    def __init__(self, folders: Folders, charge: Charge, door: socket.socket) -> None:
+    """Made before the fork, since a fork pays for every page of memory that it touches."""
+
+    IDLE = 10.0  # seconds asleep when nothing is due
+
+    def __init__(self, folders: Folders, charge: Charge, opened: ExitStack) -> None:
+        """`opened` closes the maker's copies of what is the wrapper's. `line` leads to it."""
         self.folders, self.charge, self.report = folders, charge, charge.report
         self.loop = Loop()
-        self.peers: List[Peer] = []
         self.stop: Optional[messages.Stop] = None
         self.status: Optional[int] = None
         self.has_children, self.was_terminated, self.is_culprit = True, False, False
@@ -61,27 +68,36 @@ class Wrapper:
         elif charge.done_file:
             self.done = FileCue(charge.done_file)
         self.began = time.monotonic()
-        os.setsid()
-        kernel.adopt_orphans(f"orch:{self.report.process}")
-        door.listen(128)  # from now on, those who connect learn this pid and not the supervisor's
-        self.loop.watch(door.fileno(), lambda: self._admit(door))
-        self.loop.on_signals({signal.SIGCHLD: self._reap, signal.SIGTERM: self._on_term})
-        log = Log(folders.log(self.report.process)) if charge.is_logged else None
+        self.is_giving_way = False
+        self.door = opened.enter_context(doors.open_door(folders, self.report.process))
+        self.loop.watch(self.door.fileno(), self._admit)
+        self.line, end = socket.socketpair()
+        self.peers: List[Peer] = []
+        self._take_on(opened.enter_context(end))
+        log = Log(folders.log(self.report.process), opened) if charge.is_logged else None
         self.terminal = Terminal(self.loop, log, self._on_output, self._on_ctrl_c)
         if charge.window:
             self.terminal.show_in(charge.window)
+        for fd in self.terminal.descriptors:
+            opened.callback(os.close, fd)
+        self._own = [self.door.fileno(), end.fileno(), *self.terminal.descriptors]
+        self._own += [log.fd] if log else []
+
+    def start(self, keep: Iterable[int], detach: bool) -> int:
+        return forks.fork(self.run, [*self._own, *keep], self.folders.crash_log, detach)
 
     def run(self) -> None:
+        os.setsid()
+        kernel.adopt_orphans(f"orch:{self.report.process}")
+        self.is_giving_way = self.charge.gives_way and kernel.set_session_niceness(19)
+        self.door.listen(128)  # from now on, those who connect learn this pid and not the maker's
+        self.loop.on_signals({signal.SIGCHLD: self._reap, signal.SIGTERM: self._on_term})
         try:
             self._spawn()
         except OSError as error:
             return self._publish(state=State.FAILED, reason=f"could not start: {error}")
         while self.has_children:
-            # What KILL has not ended within seconds is stuck, and not worth watching closely.
-            polling = self.kill_at < float("inf") and time.monotonic() < self.kill_at + 3
-            polling |= self.done is not None and not self.stop and self.done.needs_a_look
-            polling |= self.ready is not None and not self.report.ready
-            self.loop.turn(0.05 if polling else 1)
+            self.loop.turn(self._pause())
             self._tick(time.monotonic())
         while self.terminal.drain():
             pass
@@ -90,10 +106,21 @@ class Wrapper:
         self.terminal.close_window()
         self._publish(**self._ending())
 
+    def _pause(self) -> float:
+        is_ending, is_ready = self.kill_at < float("inf"), self.report.ready
+        # What KILL has not ended within seconds is stuck, and not worth watching closely.
+        polling = is_ending and time.monotonic() < self.kill_at + 3
+        polling |= self.done is not None and not self.stop and self.done.needs_a_look
+        if polling or (self.ready and not is_ready):
+            return 0.05
+        is_settled = is_ready and not (is_ending or self.is_giving_way or self.terminal.needs_ticks)
+        return self.IDLE if is_settled else 1
+
     def _spawn(self) -> None:
         started, tell = os.pipe()
         os.set_inheritable(tell, True)
-        device = self.terminal.device
+        self.terminal.take_control()
+        device = os.dup(self.terminal.device)  # to a number within the user's limit
         keyboard = device if self.charge.window else os.open(os.devnull, os.O_RDONLY)
         kernel.restore_file_limit()
         pid = os.posix_spawnp(
@@ -121,13 +148,16 @@ class Wrapper:
             self._publish(started=True, ready=self.ready is None)
 
     def _tick(self, now: float) -> None:
+        if self.is_giving_way and (self.stop or now > self.began + _GIVES_WAY_FOR):
+            self.is_giving_way = not kernel.set_session_niceness(0)
         if now >= self.kill_at:
             procs.send(procs.descendants([os.getpid()]), signal.SIGKILL)
         if now - self.ticked < 0.04:
             return
         if int(now) != int(self.ticked):
             self.terminal.tick()
-            self.oom_kills = [*self.oom_kills[-30:], procs.out_of_memory_kills()]
+        if self.ticked and now // _OOM_INTERVAL != self.ticked // _OOM_INTERVAL:
+            self.oom_kills = [*self.oom_kills[-3:], procs.out_of_memory_kills()]
         self.ticked = now
         role = self.charge.role
         if role is None or self.stop or self.status is not None:
@@ -223,11 +253,14 @@ class Wrapper:
         peer.send(messages.Reported(self.report, time.time()))
         peer.flush()
 
-    def _admit(self, door: socket.socket) -> None:
-        connection = doors.admit(door)
+    def _admit(self) -> None:
+        connection = doors.admit(self.door)
         if connection:
-            self.peers.append(Peer(self.loop, connection, self._on_message, self.peers.remove))
-            self._tell(self.peers[-1])
+            self._tell(self._take_on(connection))
+
+    def _take_on(self, connection: socket.socket) -> Peer:
+        self.peers.append(Peer(self.loop, connection, self._on_message, self.peers.remove))
+        return self.peers[-1]
 
     def _on_message(self, peer: Peer, message: messages.Message) -> None:
         if isinstance(message, messages.Stop):

@@ -11,14 +11,12 @@ from orchestrator.backends.remote import Remote
 from orchestrator.config.ranges import fold
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.job import Host
+from orchestrator.core.patience import patience
 from orchestrator.core.value import dataclass
 from orchestrator.transport.dialer import Dialer
 from orchestrator.transport.pipe import Prompts
 
 T = TypeVar("T")
-
-_PATIENCE = 10.0
-_PATIENCE_PER_HOST = 0.15  # the desk, and any machine that hosts share, gets busier with each
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,9 @@ class Fleet:
                 if not remote or remote.failure
             ]
             pipes = self.dialer.open_all(new, bundle.command) if new else {}
-            patience = _PATIENCE + _PATIENCE_PER_HOST * max(0, len(hosts) - 16)
             for host in new:
                 self._remotes[_key(host)] = Remote(
-                    host, pipes[host.name], self._may_write, patience
+                    host, pipes[host.name], self._may_write, patience(len(hosts))
                 )
             return [self._remotes[_key(host)] for host in hosts]
 

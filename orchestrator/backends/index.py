@@ -31,6 +31,7 @@ class Entry:
     has_ended: bool = False
     kill_is_owed: bool = False  # a host was away when the run was killed
     is_slurm: bool = False
+    is_linked: bool = False
 
     @classmethod
     def of(cls, plan: Plan, project: str, hosts: list[Host]) -> "Entry":
@@ -38,7 +39,7 @@ class Entry:
         roles = [role.name for role in job.roles]
         basics = (plan.run, job.name, project, plan.origin.created)
         entry = cls(*basics, hosts, roles, job.is_sweep, job.grace, places, plan.resumes)
-        return replace(entry, is_slurm=plan.sites[0].host.slurm is not None)
+        return replace(entry, is_slurm=plan.sites[0].host.slurm is not None, is_linked=job.link)
 
 
 def entries(project: str = "*") -> Iterator[Entry]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from orchestrator.agent import boot
-from orchestrator.agent.serve import BEAT, BEAT_INTERVAL
+from orchestrator.agent.serve import BEAT, BEATS
 from orchestrator.agent.session import Session
 from orchestrator.backends import bundle
 from orchestrator.core import codec, errors, frames
@@ -29,7 +29,7 @@ class Remote:
 
     def __init__(self, host: Host, pipe: Future[Pipe], may_write: bool, patience: float) -> None:
         self.host, self._connecting, self._patience = host, pipe, patience
-        self._first_line = bundle.first_line(host, may_write, patience * 1.5)
+        self._first_line = bundle.first_line(host, may_write, patience)
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._awaited: deque[Future[Any]] = deque()
         self._lock = threading.Lock()
@@ -57,11 +57,18 @@ class Remote:
                 self._outbox.put(frame)
         return lambda: cast(T, self._result(answer, function.__annotations__["return"]))
 
+    def await_login(self) -> None:
+        """Whether it succeeds or not."""
+        while not wait([self._connecting], timeout=0.5).done:
+            pass
+
     def close(self) -> None:
         self._fail(self._lost("the connection was closed"))
 
     def _result(self, answer: Future[Any], kind: object) -> object:
-        while not wait([answer], timeout=0.5).done:
+        # Short for Ctrl-C, which only the main thread gets; there may be another for every host.
+        is_main = threading.current_thread() is threading.main_thread()
+        while not wait([answer], timeout=0.5 if is_main else self._patience / 20).done:
             if self._heard and time.monotonic() - self._heard > self._patience:
                 self._fail(self._lost(f"no answer for {self._patience:.0f} s"))
         reply = answer.result()
@@ -117,7 +124,7 @@ class Remote:
         with suppress(OSError):  # the reader sees it too
             while not self.failure:
                 try:
-                    frame = self._outbox.get(timeout=BEAT_INTERVAL)
+                    frame = self._outbox.get(timeout=self._patience / BEATS)
                 except queue.Empty:
                     frame = BEAT
                 pipe.send(frame)

@@ -1,6 +1,7 @@
 """What the verbs can ask of a run, whichever backend it is on."""
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any
 
 from orchestrator.backends import index
@@ -77,6 +78,7 @@ class Run(ABC):
     def attach_command(self, process: str) -> tuple[Host, list[str]]: ...
 
 
+@lru_cache(maxsize=4)  # every host has the same one, and it grows with their number
 def read_plan(text: bytes | None) -> Plan | None:
     """None if it is missing or damaged."""
     try:

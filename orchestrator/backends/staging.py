@@ -1,5 +1,6 @@
 """Get a host ready for a run: its folder, its copy of the project, and `install`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.agent import code, install, prepare
@@ -42,12 +43,19 @@ def python_hooks(job: Job) -> dict[str, bytes]:
     return {path: Path(__file__).with_name(name).read_bytes() for path, name in sources.items()}
 
 
+def send_plan(remotes: Iterable[Remote], plan: Plan) -> None:
+    """Comes before `stage` and `prepare.reserve`. A failure shows in the next call."""
+    packed = prepare.packed(plan)
+    for remote in remotes:
+        remote.send(prepare.take_plan, packed)
+
+
 def stage(desk: Desk, remote: Remote, plan: Plan, needs: prepare.Needs, cargo: Cargo) -> None:
     name, listener, job = remote.host.name, desk.listener, plan.job
     parts = cargo.snapshot.parts if cargo.snapshot else []
     files = {"git.diff": cargo.diff} if cargo.diff and name == plan.head else {}
     files.update(python_hooks(job))
-    prepared = remote.call(prepare.prepare, plan, needs, parts, files)
+    prepared = remote.call(prepare.prepare, needs, parts, files)
     site = plan.site(name)
     listener.detail(f"{name}: {site.address}, {site.mode.value}, {plan.folders(name).own}")
     if prepared.warning:

@@ -61,7 +61,7 @@ class Assign(Message):
     """Reserve your part of these slots."""
 
     trial: Optional[int]
-    slots: List[Slot]
+    slots: List[Slot]  # empty: those of the plan
     serial: int  # of this placement: a trial that met a clash is placed again
     fresh: bool  # nothing has run on them yet
 
@@ -118,7 +118,9 @@ class Hello(Message):
 
 @dataclass
 class Bye(Message):
-    """Nothing of the run is left here. The head answers by hanging up."""
+    """This supervisor is done. The head hangs up, or says Bye too if it wants to see the exit."""
+
+    killed: Optional[List[str]] = None  # what a kill ended, if nothing else of the run is left
 
 
 @dataclass
@@ -238,6 +240,13 @@ class Census(Message):
     progress: bytes  # a scheduler.Progress, which agents pass on without reading
     heard: List[str]
     vitals: Dict[str, Vitals]
+
+
+@dataclass
+class Cleared(Message):
+    """A head's last word to an agent that killed the run: `Bye.killed` of the hosts that left."""
+
+    hosts: Dict[str, List[str]]
 
 
 _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}

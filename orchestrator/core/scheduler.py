@@ -167,7 +167,9 @@ class Scheduler:
         return next((trial for trial in self.progress.trials if trial.serial == serial), None)
 
     def _assign(self, trial: Trial) -> messages.Assign:
-        return messages.Assign(trial.number, trial.slots, trial.serial, trial.is_untouched)
+        is_known = self.plan.slots and not self.plan.resumes  # hosts have this very plan
+        slots = [] if is_known else trial.slots
+        return messages.Assign(trial.number, slots, trial.serial, trial.is_untouched)
 
     def _is_stranded(self, trial: Trial) -> bool:
         """Nothing of it runs, and a host that it waits for is away: another may do."""

@@ -84,7 +84,9 @@ class Cluster:
             self.tell(host, messages.Surveyed(room(host)))
         elif isinstance(order, messages.Assign):
             prefix = "" if order.trial is None else f"t{order.trial}/"
-            self.slots.update({prefix + s.name: s for s in order.slots if s.host == host})
+            self.slots.update(
+                {prefix + s.name: s for s in order.slots or self.plan.slots if s.host == host}
+            )
             self.tell(host, messages.Held(order.serial))
         elif isinstance(order, (messages.Start, messages.Stop)):
             key = order.process, order.attempt

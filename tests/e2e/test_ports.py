@@ -82,3 +82,18 @@ def test_free_ports_asks_and_kills_only_the_users_own_listeners(lab):
     assert {own, theirs, client} & pids(host) == {theirs, client}
     assert spared in pids(elsewhere)
     assert "free" in desk.orch(*words).stdout
+
+
+def test_a_taken_port_far_down_the_list_is_avoided_by_deploy_and_resume(lab):
+    """A deploy first tries only some ports, and meets this one as it reserves."""
+    desk = lab(1)
+
+    def ports(*command):
+        return {process["port"] for process in desk.json(*command)["processes"]}
+
+    desk.inventory(job(workers=36, mode="nohup"))
+    listen(desk.hosts["gpu1"], 12255, "other")
+    assert ports("deploy") == set(range(12222, 12259)) - {12255}
+    desk.orch("kill")
+    listen(desk.hosts["gpu1"], 12257, "other")
+    assert ports("resume") == set(range(12222, 12260)) - {12255, 12257}

@@ -2,16 +2,15 @@
 
 import os
 import signal
-import socket
 import time
+from contextlib import ExitStack
 from typing import Optional
 
-from orchestrator.agent import attempts, doors, forks, procs, shell, store
+from orchestrator.agent import attempts, procs, shell, store
 from orchestrator.agent.login import Login
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.wrapper import Charge, Wrapper
 from orchestrator.core import messages
-from orchestrator.core.folders import Folders
 from orchestrator.core.job import Role
 from orchestrator.core.plan import Plan
 from orchestrator.core.process import Process
@@ -26,6 +25,13 @@ _NOW = messages.Manner(grace=0, signal="SIGKILL")
 
 
 class _StepWrapper(Wrapper):
+    IDLE = 1.0
+
+    def run(self) -> None:
+        for number in PASSING_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        super().run()
+
     def _tick(self, now: float) -> None:
         """Some ways in which Slurm tracks processes miss us, and we must not outlive the job."""
         if not self.peers and now > self.began + 1:
@@ -50,13 +56,10 @@ class Attempt:
         attempts.claim(folders, report)
         env = shell.environment(folders, plan.sites[0], Login(dict(os.environ), b""), {}, name)
         charge = Charge(report, env, plan.job.grace, role, port, process.done_file)
-        with doors.open_door(folders, name) as door:
-            connection = socket.socket(socket.AF_UNIX)
-            connection.connect(door.getsockname())
-            self._pid = forks.fork(
-                lambda: _wrap(folders, charge, door), [door.fileno()], folders.crash_log
-            )
-        self._peer = Peer(loop, connection, self._on_message, self._on_close)
+        with ExitStack() as opened:
+            wrapper = _StepWrapper(folders, charge, opened)
+            self._pid = wrapper.start([], detach=True)
+        self._peer = Peer(loop, wrapper.line, self._on_message, self._on_close)
 
     @property
     def has_ended(self) -> bool:
@@ -82,9 +85,3 @@ class Attempt:
             procs.send(procs.descendants([os.getpid()]), signal.SIGKILL)
             self.report = replace(self.report, state=State.LOST)
             attempts.record(self.folders, self.report)
-
-
-def _wrap(folders: Folders, charge: Charge, door: socket.socket) -> None:
-    for number in PASSING_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    _StepWrapper(folders, charge, door).run()

@@ -12,7 +12,7 @@ from orchestrator.backends.run import Run
 from orchestrator.backends.slurm import checks, submission
 from orchestrator.backends.slurm.run import SlurmRun
 from orchestrator.backends.ssh.start import all_or_nothing
-from orchestrator.backends.staging import Cargo, stage
+from orchestrator.backends.staging import Cargo, send_plan, stage
 from orchestrator.backends.succession import Succession
 from orchestrator.config.request import Request
 from orchestrator.core import script, slurm_batches, slurm_options
@@ -67,8 +67,9 @@ class SlurmDeploy:
         needs = prepare.Needs([], _workdirs(plan))
         run = SlurmRun(self.desk, index.Entry.of(plan, self.desk.project_key, [self.host]), plan)
         with all_or_nothing([remote], plan.run):
+            send_plan([remote], plan)
             stage(self.desk, remote, plan, needs, self.cargo)
-            remote.call(prepare.reserve, plan, needs)
+            remote.call(prepare.reserve, needs)
             self._look()  # again, now that no other deploy can take the name
             if self.succession.predecessors:
                 remote.call(submit.rehearse, plan, batches)

@@ -8,6 +8,7 @@ from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Killed, NoSuchRun, Run, read_plan
 from orchestrator.backends.slurm import checks, submission, summary
 from orchestrator.backends.ssh.start import all_or_nothing
+from orchestrator.backends.staging import send_plan
 from orchestrator.core import slurm_batches
 from orchestrator.core.errors import BadInput, OrchestratorError, Unreachable
 from orchestrator.core.job import Host
@@ -72,7 +73,8 @@ class SlurmRun(Run):
         remote, run = self._remote, self.entry.run
         old, _ = self._survey()
         with all_or_nothing([remote], run):
-            remote.call(prepare.reserve, replace(old, resumes=old.resumes + 1), prepare.Needs([]))
+            send_plan([remote], replace(old, resumes=old.resumes + 1))
+            remote.call(prepare.reserve, prepare.Needs([]))
             old, survey = self._survey()  # again, now that nobody else can resume it
             if survey.error:
                 hint = "Nothing starts again until Slurm has said what it still runs."

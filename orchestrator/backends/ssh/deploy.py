@@ -7,14 +7,14 @@ from collections.abc import Callable
 from orchestrator.agent import launch, prepare, probe
 from orchestrator.backends import index, planning
 from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import each, gather, in_background
+from orchestrator.backends.fleet import each, gather
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Run
 from orchestrator.backends.ssh import start
 from orchestrator.backends.ssh.layout import Layout, lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.run import SshRun
-from orchestrator.backends.staging import Cargo, stage
+from orchestrator.backends.staging import Cargo, send_plan, stage
 from orchestrator.backends.succession import Succession
 from orchestrator.config.ranges import fold
 from orchestrator.config.request import Request
@@ -36,6 +36,7 @@ class SshDeploy:
         self.remotes = {r.host.name: r for r in desk.fleet.reach(request.hosts)}
         self.is_linked = len(self.remotes) > 1 and request.job.link
         self.staged: set[str] = set()
+        self.link_key = ""
 
     def preview(self) -> RunStatus:
         facts = self._probe()
@@ -44,7 +45,6 @@ class SshDeploy:
         return planning.preview(layout.plan, layout.first)
 
     def start(self, on_commit: Callable[[Run], None]) -> Run:
-        key = in_background(new_link_key) if self.is_linked else None
         with start.all_or_nothing(list(self.remotes.values()), self.blank.run):
             layout, link_port = self._reserve()
             plan = layout.plan
@@ -58,15 +58,13 @@ class SshDeploy:
             for name, remote in remotes.items():
                 progress = scheduler.begin(plan, name) if plan.head_of(name) == name else None
                 notes = codec.dumps(progress)
-                orders = launch.Orders(
-                    self.cargo.secrets, key.result() if key else "", link_port, notes
-                )
+                orders = launch.Orders(self.cargo.secrets, self.link_key, link_port, notes)
                 launched[name] = remote.send(launch.launch, orders)
             await_start = start.commit(self.desk, plan, remotes, launched)
         run.note(is_committed=True)
         for name in self.remotes.keys() - remotes.keys():
             self.remotes[name].close()
-        await_start()
+        run.camera.asked_ahead = await_start()
         return run
 
     def _reserve(self) -> tuple[Layout, int]:
@@ -82,6 +80,7 @@ class SshDeploy:
                 if attempt == 1 or attempt >= _TRIES:
                     raise
             else:
+                send_plan([self.remotes[site.host.name] for site in layout.plan.sites], layout.plan)
                 asked = self._ask_to_reserve(layout) if self._can_reserve_at_once() else None
                 self._stage(layout)
                 if self.succession.end_predecessors():
@@ -101,9 +100,16 @@ class SshDeploy:
         if is_first:
             listener.step(f"Probing {fold(self.remotes)}")
         starts = not self.desk.dry
-        looks = {name: r.send(probe.look, job, starts) for name, r in self.remotes.items()}
+        in_haste = starts and is_first  # a port that is taken after all shows as it is reserved
+        looks = {
+            name: r.send(probe.look, job, starts, in_haste) for name, r in self.remotes.items()
+        }
         for position, remote in enumerate(self.remotes.values() if starts and is_first else []):
             remote.send(launch.warm_up, position == 0, self.is_linked)
+        if starts and is_first and self.is_linked:
+            # Any sooner, its imports would hold up the logins.
+            next(iter(self.remotes.values())).await_login()
+            self.link_key = new_link_key()
         facts = gather(looks).all()
         warned: dict[str, list[str]] = {}
         for name, own in facts.items():
@@ -136,5 +142,5 @@ class SshDeploy:
     def _ask_to_reserve(self, layout: Layout) -> dict[str, Callable[[], int]]:
         names = [site.host.name for site in layout.plan.sites]
         return {
-            n: self.remotes[n].send(prepare.reserve, layout.plan, layout.needs(n)) for n in names
+            name: self.remotes[name].send(prepare.reserve, layout.needs(name)) for name in names
         }

@@ -1,5 +1,6 @@
 """Gather what the hosts know of a run: from the head, then from any host it cannot speak for."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.agent import records
@@ -12,6 +13,8 @@ from orchestrator.core.plan import Plan
 from orchestrator.core.scheduler import Progress
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import dataclass, field
+
+AskedAhead = dict[str, Callable[[], records.Overview]]  # by host
 
 
 @dataclass
@@ -66,6 +69,7 @@ class Camera:
         self._run = run
         self._finished: dict[int, Trial] = {}
         self._journal_read = 0
+        self.asked_ahead: AskedAhead = {}  # for the next `take`
 
     def take(self, detail: bool, everyone: bool = False) -> Picture:
         run = self._run
@@ -91,7 +95,8 @@ class Camera:
 
         def ask(remote: Remote) -> None:
             name = remote.host.name
-            overview = remote.call(records.overview, run.entry.run, detail)
+            asked = self.asked_ahead.pop(name, None)
+            overview = asked() if asked else remote.call(records.overview, run.entry.run, detail)
             is_head = name == run.entry.hosts[0].name
             if not (overview.exists or run.entry.made_here):  # it may be another machine or user
                 raise Unreachable(f"{name}: it has no record of this run")

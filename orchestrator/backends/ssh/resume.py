@@ -8,6 +8,7 @@ from orchestrator.backends.ssh.layout import lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.picture import Picture
 from orchestrator.backends.ssh.summary import Summary
+from orchestrator.backends.staging import send_plan
 from orchestrator.core import codec, scheduler
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.facts import Facts
@@ -36,8 +37,9 @@ def resume(run: Run, picture: Picture, args: list[str], failed_too: bool) -> Pla
             plan, needs, progress = _anew(plan, picture, hosts, facts)
         else:
             plan, needs, progress = _revived(plan, picture, facts)
+        send_plan(bare, plan)
         ports = gather(
-            {r.host.name: r.send(prepare.reserve, plan, needs[r.host.name]) for r in bare}
+            {r.host.name: r.send(prepare.reserve, needs[r.host.name]) for r in bare}
         ).all()
         # The old key, where the head still has it, also lets back in a host that is away now.
         link = remotes[plan.head].call(records.link_of, plan.run)

@@ -9,6 +9,7 @@ from orchestrator.backends.desk import Desk
 from orchestrator.backends.fleet import Answers
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Killed, Run
+from orchestrator.backends.ssh.killing import kill_everywhere
 from orchestrator.backends.ssh.picture import Camera, Picture
 from orchestrator.backends.ssh.summary import Summary
 from orchestrator.core.errors import BadInput, OrchestratorError, Unavailable, Unreachable
@@ -48,12 +49,10 @@ class SshRun(Run):
         run = self.entry.run
         grace = self.entry.grace if manner.grace is None else manner.grace
         if names is None:
-            was_open = not self.entry.has_ended
+            is_first = not (self.entry.has_ended or self.entry.kill_is_owed)
             self.note(kill_is_owed=True)
-            answers = self.desk.fleet.ask(
-                self.entry.hosts, lambda r: r.call(stop.kill_run, run, manner, grace)
-            )
-            killed = self._killed(answers, was_open)
+            answers = kill_everywhere(self.desk.fleet, self.entry, manner, grace, is_first)
+            killed = self._killed(answers)
             self.note(kill_is_owed=bool(killed.unreachable), has_ended=killed.is_complete)
             return killed
         hosts = self._hosts_of(names)
@@ -128,12 +127,11 @@ class SshRun(Run):
         self.kill(None, Manner())
         return True
 
-    def _killed(self, answers: Answers[stop.Stopped], was_open: bool = False) -> Killed:
+    def _killed(self, answers: Answers[stop.Stopped]) -> Killed:
         results = answers.results
-        overtaken = [n for result in results.values() for n in result.just_ended if was_open]
         return Killed(
             self.entry.run,
-            [name for result in results.values() for name in result.processes] + overtaken,
+            [name for result in results.values() for name in result.processes],
             {host: result.survivors for host, result in results.items() if result.survivors},
             {host: error.message for host, error in answers.errors.items()},
         )

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from orchestrator.agent import launch, stop
+from orchestrator.agent import launch, records, stop
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.fleet import each, gather
 from orchestrator.backends.remote import Remote
+from orchestrator.backends.ssh.picture import AskedAhead
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.messages import Manner
 from orchestrator.core.plan import Plan
@@ -31,7 +32,7 @@ def commit(
     plan: Plan,
     remotes: Mapping[str, Remote],
     launched: Mapping[str, Callable[[], None]],
-) -> Callable[[], None]:
+) -> Callable[[], AskedAhead]:
     """Takes the launches that are on their way. Returns what waits for the processes to start.
 
     The commit need not wait for them, since the head makes it only once every host has linked.
@@ -45,6 +46,7 @@ def commit(
         hosts = [name for name in remotes if plan.head_of(name) == head.host.name]
         commits[head.host.name] = head.send(launch.commit, plan.run, hosts, patience)
         starts[head.host.name] = head.send(launch.await_start, plan.run, _QUIET_WAIT)
+    overview = remotes[plan.head].send(records.overview, plan.run, False)
     launches = gather(launched)
     committed = gather(commits)
     for error in committed.errors.values():
@@ -65,12 +67,15 @@ def commit(
             "a process there, set that host's `address` or `interface`."
         )
 
-    def await_start() -> None:
+    def await_start() -> AskedAhead:
         for head in heads:
             with suppress(Unreachable):  # it shows in the status
                 if not starts[head.host.name]():
                     desk.listener.step("Waiting for processes to be ready")
                     while not head.call(launch.await_start, plan.run, _QUIET_WAIT):
                         pass
+                elif len(heads) == 1:
+                    return {plan.head: overview}
+        return {}
 
     return await_start
