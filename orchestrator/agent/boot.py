@@ -66,7 +66,7 @@ def fetched() -> "dict[str, bytes]":
 
 def boot(root: str, host: str, version: str, may_write: bool, patience: float) -> None:
     gc.set_threshold(50_000)  # imports make many objects, and no garbage
-    # Nothing here has threads, and what `threading` does after a fork would double its cost.
+    # What forks here has no threads, and the hook of `threading` would double a fork's cost.
     os.register_at_fork = lambda **hooks: None
     root = os.path.abspath(os.path.expanduser(root))
     path = f"{root}/agent/{version}.{sys.implementation.cache_tag}"

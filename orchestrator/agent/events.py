@@ -1,4 +1,4 @@
-"""Find TensorBoard's event files under a folder, cheaply enough to do it twice a second."""
+"""Find TensorBoard's event files under a folder, cheaply enough to do it every second."""
 
 import os
 import time

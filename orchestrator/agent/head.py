@@ -39,7 +39,8 @@ class Head:
         self.scheduler, self.progress, self._finish = Scheduler(plan, progress), progress, finish
         self.peers: Dict[str, Peer] = {}
         self.is_committed = False
-        self.cleared: Dict[str, List[str]] = {}
+        self.killers: List[Peer] = []  # agents
+        self._cleared: Dict[str, List[str]] = {}
         self._leaving: Dict[Peer, List[str]] = {}
         self._hosts: Dict[Peer, str] = {}
         self._farewell: Optional[messages.Message] = None
@@ -80,7 +81,7 @@ class Head:
         if host is not None:
             del self.peers[host]
             if peer in self._leaving:
-                self.cleared[host] = self._leaving.pop(peer)
+                self._cleared[host] = self._leaving.pop(peer)
             self.scheduler.unlink(host)
             self._has_news = True
 
@@ -117,6 +118,15 @@ class Head:
         if isinstance(farewell, messages.Finish) and not self.progress.ended:
             self.progress.killed = self._has_news = True
         self.broadcast(farewell)
+
+    def give_up_on(self, peer: Peer) -> None:
+        self._leaving.pop(peer, None)  # it was not seen to exit
+        peer.close()
+
+    def tell_killers(self) -> None:
+        for agent in self.killers:
+            agent.send(messages.Cleared(self._cleared))
+            agent.flush()
 
     def tick(self, now: float) -> None:
         if self._commit:

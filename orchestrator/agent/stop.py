@@ -9,7 +9,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from typing import Callable, Dict, List, Optional, Tuple
+from typing import Callable, Dict, List, Optional
 
 from orchestrator.agent import attempts, doors, procs, store, tmux
 from orchestrator.agent.records import post_of, process_names
@@ -36,15 +36,15 @@ def kill_run(session: Session, run: str, manner: messages.Manner, grace: float) 
     folders = session.folders(run)
     live = doors.knock(folders)
     running = [name for name in live if is_of_job(name)]
-    overtaken, ago = _killed_before(folders)
+    killed_at = _killed_at(folders)
+    ago = time.time() - (killed_at or 0)
     deadline = time.monotonic() + grace
     door = live.get(doors.SUPERVISOR)
     cleared: Dict[str, List[str]] = {}
     answers = doors.answers(door, messages.Finish(True, manner), 3) if door else iter(())
-    if door and (first := next(answers, None)):
+    if door and next(answers, None):
         door.settimeout(grace + _OVERTIME)
-        for answer in (first, *answers):
-            cleared = answer.hosts if isinstance(answer, messages.Cleared) else cleared
+        cleared = next((each.hosts for each in answers if isinstance(each, messages.Cleared)), {})
         _await_exit(live, deadline + _OVERTIME)
     else:
         if live or procs.marked(folders.mark()):
@@ -56,17 +56,22 @@ def kill_run(session: Session, run: str, manner: messages.Manner, grace: float) 
     survivors = _sweep(lambda: _remains(folders, None), manner, deadline)
     if not survivors:
         tmux.remove_folder(post_of(folders).tmux)
-    return Stopped(running, survivors, [n for n in overtaken if n not in running], ago, cleared)
+    overtaken = set(_interrupted_since(folders, killed_at) if killed_at else []).difference(running)
+    return Stopped(running, survivors, sorted(overtaken), ago, cleared)
 
 
-def _killed_before(folders: Folders) -> Tuple[List[str], float]:
+def _killed_at(folders: Folders) -> Optional[float]:
     with suppress(OSError):
-        since = os.path.getmtime(folders.killed)
+        return os.path.getmtime(folders.killed)
+    return None
+
+
+def _interrupted_since(folders: Folders, since: float) -> List[str]:
+    with suppress(OSError):
         names = filter(is_of_job, process_names(folders.process("")))
         reports = filter(None, (attempts.latest(folders, name) for name in names))
-        ended = [r.process for r in reports if r.interrupted and (r.ended_at or 0) >= since]
-        return ended, time.time() - since
-    return [], 0
+        return [r.process for r in reports if r.interrupted and (r.ended_at or 0) >= since]
+    return []
 
 
 def kill_processes(

@@ -59,7 +59,6 @@ class Supervisor:
         self.is_going = False
         self.finish: Optional[messages.Finish] = None
         self.killed: Optional[List[str]] = None  # what was running when a kill came
-        self.killers: List[Peer] = []
         self.desk_left_at: Optional[float] = None
         self.post = post_of(self.folders)
         self.uplink = Uplink(self.loop, handover, self._on_order, self._begin_finish)
@@ -168,7 +167,8 @@ class Supervisor:
 
     def _on_request(self, agent: Peer, request: messages.Message) -> None:
         if isinstance(request, messages.Finish):
-            self.killers.append(agent)
+            if self.head:
+                self.head.killers.append(agent)
             self._begin_finish(request)
         elif isinstance(request, messages.Show):
             if request.process in self.runner.wards.live:
@@ -195,6 +195,7 @@ class Supervisor:
         if self.finish == finish or (self.finish and not finish.killed):
             return
         self.finish = finish
+        self.uplink.hurry()
         if finish.killed and self.killed is None:
             self.killed = self.runner.working
         if self.head:
@@ -249,13 +250,12 @@ class Supervisor:
         elif not is_committed:
             for path, content in self.handover.replaced.items():
                 store.write(path, content, durable=True)
-        for agent in self.killers:
-            agent.send(messages.Cleared(self.head.cleared if self.head else {}))
-            agent.flush()
+        if self.head:
+            self.head.tell_killers()
 
     def _finds_remains(self) -> bool:
         return bool(
-            self.runner.wards.live
+            doors.knock(self.folders).keys() - {doors.SUPERVISOR}
             or procs.own_descendants([os.getpid()])
             or procs.marked(self.folders.mark())
         )

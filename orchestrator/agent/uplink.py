@@ -34,6 +34,7 @@ class Uplink:
         self._dialer: Optional[Dialer] = None
         self._listener: Optional[Listener] = None
         self._beat_at = self._refused_since = 0.0
+        self._patience = patience(len(self._plan.sites))
         self._is_leaving = self._is_seen_off = self.has_linked = False
         self.head: Optional[Head] = None
         if self._plan.head_of(self._host) == self._host:
@@ -65,6 +66,10 @@ class Uplink:
         elif request.failed_too:
             self.head.requeue_failed()
 
+    def hurry(self) -> None:
+        """A kill gives a supervisor only so long, however many hosts the run has."""
+        self._patience = patience(1)
+
     def say_goodbye(self, bye: messages.Bye) -> None:
         self._is_leaving = True
         self.send(bye)
@@ -79,10 +84,11 @@ class Uplink:
         if now - self._beat_at >= _BEAT_INTERVAL:
             self._beat_at = now
             peers = self.head.peers.items() if self.head else [("", self._peer)]
+            drop = self.head.give_up_on if self.head else Peer.close
             for peer in [peer for host, peer in peers if peer and host != self._host]:
                 peer.send(messages.Beat())
-                if now - peer.heard > patience(len(self._plan.sites)) and not peer.has_input():
-                    peer.close()
+                if now - peer.heard > self._patience and not peer.has_input():
+                    drop(peer)
 
     def _lead(self, handover: "Handover", finish: Callable[[messages.Finish], None]) -> None:
         from orchestrator.agent.head import Head

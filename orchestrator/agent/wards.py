@@ -36,17 +36,18 @@ class Wards:
             if name != doors.SUPERVISOR and report:
                 self.live[name] = Ward(report, self._peer(name, connection), is_adopted=True)
 
-    def start(self, charges: List[Tuple[Charge, List[int]]]) -> List[Tuple[Report, OSError]]:
+    def start(self, charges: List[Tuple[Charge, List[int]]]) -> List[Tuple[Report, Exception]]:
         """Each comes with the descriptors that its wrapper keeps. Returns those that failed.
 
         The forks follow each other closely, since each page written between two is copied anew.
         """
-        failed, made, forked = [], [], []
+        failed: List[Tuple[Report, Exception]] = []
+        made, forked = [], []
         with ExitStack() as opened:
             for charge, keep in charges:
                 try:
                     made.append((Wrapper(self._folders, charge, opened), keep))
-                except OSError as error:
+                except Exception as error:  # such as a pattern that this Python does not know
                     failed.append((charge.report, error))
             for wrapper, keep in made:
                 try:

@@ -71,20 +71,24 @@ class Wrapper:
         self.is_giving_way = False
         self.door = opened.enter_context(doors.open_door(folders, self.report.process))
         self.loop.watch(self.door.fileno(), self._admit)
-        self.line, end = socket.socketpair()
-        self.peers: List[Peer] = []
-        self._take_on(opened.enter_context(end))
         log = Log(folders.log(self.report.process), opened) if charge.is_logged else None
         self.terminal = Terminal(self.loop, log, self._on_output, self._on_ctrl_c)
         if charge.window:
             self.terminal.show_in(charge.window)
         for fd in self.terminal.descriptors:
             opened.callback(os.close, fd)
+        self.line, end = socket.socketpair()
+        self.peers: List[Peer] = []
+        self._take_on(opened.enter_context(end))
         self._own = [self.door.fileno(), end.fileno(), *self.terminal.descriptors]
         self._own += [log.fd] if log else []
 
     def start(self, keep: Iterable[int], detach: bool) -> int:
-        return forks.fork(self.run, [*self._own, *keep], self.folders.crash_log, detach)
+        try:
+            return forks.fork(self.run, [*self._own, *keep], self.folders.crash_log, detach)
+        except OSError:
+            self.line.close()
+            raise
 
     def run(self) -> None:
         os.setsid()

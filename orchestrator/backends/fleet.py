@@ -38,7 +38,7 @@ class Fleet:
         self._remotes: dict[tuple[object, ...], Remote] = {}
         self._lock = threading.Lock()
 
-    def reach(self, hosts: Sequence[Host]) -> list[Remote]:
+    def reach(self, hosts: Sequence[Host], others_to_come: int = 0) -> list[Remote]:
         """Returns at once. A host whose connection has failed is dialled again."""
         with self._lock:
             known = [self._remotes.get(_key(host)) for host in hosts]
@@ -50,7 +50,7 @@ class Fleet:
             pipes = self.dialer.open_all(new, bundle.command) if new else {}
             for host in new:
                 self._remotes[_key(host)] = Remote(
-                    host, pipes[host.name], self._may_write, patience(len(hosts))
+                    host, pipes[host.name], self._may_write, patience(len(hosts) + others_to_come)
                 )
             return [self._remotes[_key(host)] for host in hosts]
 

@@ -56,3 +56,16 @@ def test_processes_that_outlast_the_heads_start_are_each_named_once(desk):
     desk.orch("deploy")
     until(lambda: desk.orch("logs").stdout.count("up") == 2)
     assert killed(desk) == ["w-0", "w-1"]
+
+
+def test_a_wrapper_that_its_supervisor_does_not_know_is_not_vouched_for(desk):
+    other = desk.hosts["gpu2"]
+    desk.inventory(job("exec env -i /bin/sleep 600"))
+    run = desk.json("deploy")
+    (supervisor,) = [p for p in other.processes() if p.name == "orch:supervisor"]
+    supervisor.kill()
+    until(lambda: supervisor not in other.processes())
+    (folder_of(other, run) / "hosts/gpu2/processes/w-1/attempt-0.jsonl").unlink()
+    desk.orch("resume")
+    assert killed(desk) == ["w-0", "w-1"]
+    assert "sleep" not in [process.name for process in other.processes()]

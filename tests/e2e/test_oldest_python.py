@@ -1,5 +1,9 @@
 """The agent under Python 3.8. `pytest --python38` runs every test's agents under it."""
 
+import sys
+
+import pytest
+
 from tests.e2e.jobs import await_end, await_log, job
 from tests.support.hosts import finish
 from tests.support.pythons import CHECKOUT
@@ -33,3 +37,11 @@ def test_run_on_two_linked_hosts(desk, python38):
     assert desk.orch("logs", "w-1").stdout == "on gpu2\n"
     desk.orch("kill")
     await_end(desk)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the desk would refuse the pattern")
+def test_a_pattern_too_new_for_the_host_fails_its_process_with_the_reason(local_desk, python38):
+    roles = {"worker": {"count": 1, "ready": {"log": r"step \d++"}}}
+    local_desk.inventory(job(roles=roles), hosts={"gpu1": {"python": str(python38)}})
+    failure = local_desk.json("deploy", check=1)["failure"]
+    assert failure["ending"].startswith("could not start: multiple repeat")

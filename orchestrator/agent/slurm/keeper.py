@@ -100,7 +100,7 @@ class Keeper:
             return self._end(report, state=state, reason=NEVER_STARTED, interrupted=interrupted)
         try:
             attempt = self.attempt = None if trouble else self._start(report)
-        except (OSError, OrchestratorError) as error:
+        except Exception as error:  # such as a pattern that this Python does not know
             attempt, trouble = None, str(error)
         if attempt is None:
             reason = f"could not start: {trouble}"

@@ -18,29 +18,34 @@ _CLOCK_SLACK = 10.0  # a file server's clock dates the mark of a kill
 
 
 def kill_everywhere(
-    fleet: Fleet, entry: Entry, manner: Manner, grace: float, is_first: bool
+    fleet: Fleet, entry: Entry, manner: Manner, grace: float
 ) -> Answers[stop.Stopped]:
     """A host needs no login if its supervisor found nothing left, and the head saw it exit."""
+    began = time.monotonic()
 
     def kill_on(remote: Remote) -> stop.Stopped:
         stopped = remote.call(stop.kill_run, entry.run, manner, grace)
-        is_our_doing = is_first and stopped.overtaken_ago < time.monotonic() - began + _CLOCK_SLACK
-        return replace(stopped, processes=stopped.processes + stopped.overtaken * is_our_doing)
+        if entry.has_ended or stopped.overtaken_ago > time.monotonic() - began + _CLOCK_SLACK:
+            return stopped
+        return replace(stopped, processes=stopped.processes + stopped.overtaken)
 
-    began = time.monotonic()
     head, *others = entry.hosts
-    asked = {head.name: in_background(kill_on, fleet.one(head))}
+    asked = {head.name: in_background(kill_on, *fleet.reach([head], others_to_come=len(others)))}
+
+    def has_answered(name: str) -> bool:
+        return name in asked and asked[name].done() and not asked[name].exception()
 
     def cleared() -> dict[str, list[str]]:
-        answer = asked[head.name]
-        return answer.result().cleared if answer.done() and not answer.exception() else {}
+        return asked[head.name].result().cleared if has_answered(head.name) else {}
 
-    if is_first and entry.is_linked and others:
+    if others and entry.is_linked and not (entry.has_ended or entry.kill_is_owed):
         wait(asked.values(), timeout=_HEAD_START + _HEAD_START_PER_HOST * len(others))
     for remote in fleet.reach([host for host in others if host.name not in cleared()]):
         asked[remote.host.name] = in_background(kill_on, remote)
 
     def outcome(name: str) -> stop.Stopped:
-        return stop.Stopped(cleared()[name], []) if name in cleared() else result_of(asked[name])
+        if name in cleared() and not has_answered(name):
+            return stop.Stopped(cleared()[name], [])
+        return result_of(asked[name])
 
     return gather({host.name: partial(outcome, host.name) for host in entry.hosts})

@@ -14,7 +14,7 @@ from orchestrator.core.scheduler import Progress
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import dataclass, field
 
-AskedAhead = dict[str, Callable[[], records.Overview]]  # by host
+AskedAhead = Callable[[], records.Overview] | None
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Camera:
         self._run = run
         self._finished: dict[int, Trial] = {}
         self._journal_read = 0
-        self.asked_ahead: AskedAhead = {}  # for the next `take`
+        self.asked_ahead: AskedAhead = None  # of the head, for the next `take`
 
     def take(self, detail: bool, everyone: bool = False) -> Picture:
         run = self._run
@@ -95,7 +95,7 @@ class Camera:
 
         def ask(remote: Remote) -> None:
             name = remote.host.name
-            asked = self.asked_ahead.pop(name, None)
+            asked, self.asked_ahead = self.asked_ahead, None
             overview = asked() if asked else remote.call(records.overview, run.entry.run, detail)
             is_head = name == run.entry.hosts[0].name
             if not (overview.exists or run.entry.made_here):  # it may be another machine or user

@@ -2,11 +2,11 @@
 
 from orchestrator.agent import launch, prepare, probe, records
 from orchestrator.backends.fleet import each, folded, gather
-from orchestrator.backends.run import Run
 from orchestrator.backends.ssh import start
 from orchestrator.backends.ssh.layout import lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.picture import Picture
+from orchestrator.backends.ssh.run import SshRun
 from orchestrator.backends.ssh.summary import Summary
 from orchestrator.backends.staging import send_plan
 from orchestrator.core import codec, scheduler
@@ -21,7 +21,7 @@ from orchestrator.core.value import replace
 _Start = tuple[Plan, dict[str, prepare.Needs], dict[str, Progress]]
 
 
-def resume(run: Run, picture: Picture, args: list[str], failed_too: bool) -> Plan:
+def resume(run: SshRun, picture: Picture, args: list[str], failed_too: bool) -> Plan:
     old, desk = picture.plan, run.desk
     state = Summary(picture).status().state
     _check(picture, state, args, failed_too)
@@ -56,7 +56,7 @@ def resume(run: Run, picture: Picture, args: list[str], failed_too: bool) -> Pla
                 launched[name] = remote.send(launch.revive, plan, orders)
         gather(launched).all()  # a live head would commit at once, whatever became of the others
         await_start = start.commit(desk, plan, remotes, launched)
-    await_start()
+    run.camera.asked_ahead = await_start()
     return plan
 
 

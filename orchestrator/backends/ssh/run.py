@@ -49,9 +49,9 @@ class SshRun(Run):
         run = self.entry.run
         grace = self.entry.grace if manner.grace is None else manner.grace
         if names is None:
-            is_first = not (self.entry.has_ended or self.entry.kill_is_owed)
+            before = self.entry
             self.note(kill_is_owed=True)
-            answers = kill_everywhere(self.desk.fleet, self.entry, manner, grace, is_first)
+            answers = kill_everywhere(self.desk.fleet, before, manner, grace)
             killed = self._killed(answers)
             self.note(kill_is_owed=bool(killed.unreachable), has_ended=killed.is_complete)
             return killed

@@ -33,9 +33,10 @@ def commit(
     remotes: Mapping[str, Remote],
     launched: Mapping[str, Callable[[], None]],
 ) -> Callable[[], AskedAhead]:
-    """Takes the launches that are on their way. Returns what waits for the processes to start.
+    """Takes the launches that are on their way. Returns what waits for the processes to start,
+    and then gives the head's overview if that could be had in the same round trip.
 
-    The commit need not wait for them, since the head makes it only once every host has linked.
+    The commit need not wait for the launches: the head makes it only once every host has linked.
     """
     heads = [remote for name, remote in remotes.items() if plan.head_of(name) == name]
     patience = _LINK_PATIENCE + _LINK_PATIENCE_PER_HOST * len(remotes)
@@ -46,7 +47,7 @@ def commit(
         hosts = [name for name in remotes if plan.head_of(name) == head.host.name]
         commits[head.host.name] = head.send(launch.commit, plan.run, hosts, patience)
         starts[head.host.name] = head.send(launch.await_start, plan.run, _QUIET_WAIT)
-    overview = remotes[plan.head].send(records.overview, plan.run, False)
+    overview = heads[0].send(records.overview, plan.run, False) if len(heads) == 1 else None
     launches = gather(launched)
     committed = gather(commits)
     for error in committed.errors.values():
@@ -74,8 +75,8 @@ def commit(
                     desk.listener.step("Waiting for processes to be ready")
                     while not head.call(launch.await_start, plan.run, _QUIET_WAIT):
                         pass
-                elif len(heads) == 1:
-                    return {plan.head: overview}
-        return {}
+                elif overview:
+                    return overview
+        return None
 
     return await_start
