@@ -1,7 +1,9 @@
 """How a run goes on, and how it ends, with no desk to help it."""
 
+import shutil
 import signal
 
+from tests.e2e.jobs import folder_of
 from tests.support.wait import until
 
 FOREVER = "exec sleep 600"
@@ -217,3 +219,19 @@ def test_a_resume_that_fails_changes_nothing(lab):
     desk.hosts["gpu2"].free_disk()
     desk.orch("resume", "--args", "more", "--follow")
     assert desk.orch("logs", "w-0").stdout == "\nmore\n"
+
+
+def test_a_deploy_whose_head_went_down_before_the_commit_never_started(desk):
+    """The head is left with the plan alone, and the other host has undone its part."""
+    desk.inventory(job({"worker": {"count": 2, "command": FOREVER}}))
+    run = desk.json("deploy")
+    desk.orch("kill")
+    head, other = (folder_of(host, run) for host in desk.hosts.values())
+    shutil.rmtree(other)
+    shutil.rmtree(head / "hosts/gpu1/processes")
+    for name in "progress.json", "killed":
+        (head / "hosts/gpu1" / name).unlink()
+    for verb in "status", "resume":
+        assert "never started" in desk.orch(verb, check=2).stderr
+    desk.orch("clean", "--yes")
+    assert not head.exists()

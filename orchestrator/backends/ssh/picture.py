@@ -127,7 +127,7 @@ class Camera:
     def _develop(self) -> Picture | None:
         plans = filter(None, (read_plan(each.plan) for each in self._overviews.values()))
         plan = max(plans, key=lambda plan: plan.resumes, default=None) or self._run.known_plan
-        if plan is None or self._is_gone():
+        if plan is None or self._is_gone() or self._was_undone():
             return None
         progress = {}
         for name, overview in self._overviews.items():
@@ -144,13 +144,24 @@ class Camera:
             a.reports for a in self._attempts.values()
         )
 
+    def _was_undone(self) -> bool:
+        """No head made the commit, and a host has dropped its part, so it cannot be resumed."""
+        seen = self._overviews.values()
+        return (
+            len(self._attempts) == len(self._run.entry.hosts)
+            and any(each.plan is None for each in seen)
+            and not any(each.is_live or each.progress is not None for each in seen)
+            and not any(attempts.reports for attempts in self._attempts.values())
+        )
+
     def _why_no_plan(self) -> OrchestratorError:
         run, head = self._run.entry.run, self._run.entry.hosts[0].name
         if self._is_gone():
             return NoSuchRun(f"{head} has no record of {run}", "See `inv runs`.")
         if self._errors:
             return next(iter(self._errors.values()))
-        if not any(each.plan is not None or each.progress for each in self._overviews.values()):
+        seen = self._overviews.values()
+        if self._was_undone() or not any(each.plan is not None or each.progress for each in seen):
             return NoSuchRun(f"{run} never started", "Deploy it again.")
         return OrchestratorError(
             f"no host has a readable run.json for {run}; the files are kept as they are",
