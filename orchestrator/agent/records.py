@@ -3,11 +3,12 @@
 import os
 import select
 import time
+import zlib
 from typing import Dict, List, Optional
 
 from orchestrator.agent import attempts, doors, store, vitals
 from orchestrator.agent.session import Session
-from orchestrator.core import messages
+from orchestrator.core import codec, frames, messages
 from orchestrator.core.folders import Folders
 from orchestrator.core.names import TENSORBOARD, is_of_job, qualified, trial_of
 from orchestrator.core.report import Report, State, Vitals
@@ -68,8 +69,17 @@ def post_of(folders: Folders) -> Post:
     return store.load(Post, folders.supervisor) or Post()
 
 
-def overview(session: Session, run: str, detail: bool) -> Overview:
-    folders = session.folders(run)
+def overview(session: Session, run: str, detail: bool) -> bytes:
+    """For `read_overview`. Deflated: on a new connection, each doubling costs a round trip."""
+    return zlib.compress(frames.pack(_overview(session.folders(run), detail)), 1)
+
+
+def read_overview(packed: bytes) -> Overview:
+    found: Overview = codec.decode(Overview, *frames.Unpacker().feed(zlib.decompress(packed)))
+    return found
+
+
+def _overview(folders: Folders, detail: bool) -> Overview:
     answer = doors.ask(folders, messages.Poll(detail))
     census = answer if isinstance(answer, messages.Census) else None
     live = doors.knock(folders)

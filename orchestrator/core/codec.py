@@ -58,10 +58,15 @@ def _record_decoder(kind: Any) -> Callable[[Any], Any]:
     nested = [(name, decoder) for name, decoder in decoders.items() if decoder is not _as_is]
 
     def decode_record(data: Any) -> Any:
-        known = {name: value for name, value in data.items() if name in decoders}
+        is_whole = data.keys() == decoders.keys()
+        known = dict(data) if is_whole else {k: v for k, v in data.items() if k in decoders}
         for name, decoder in nested:
             if name in known:
                 known[name] = decoder(known[name])
-        return kind(**known)
+        if not is_whole:
+            return kind(**known)
+        record = object.__new__(kind)  # a plan has thousands, and every host reads it
+        record.__dict__ = known
+        return record
 
     return decode_record

@@ -14,7 +14,7 @@ from orchestrator.core.scheduler import Progress
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import dataclass, field
 
-AskedAhead = Callable[[], records.Overview] | None
+AskedAhead = Callable[[], bytes] | None
 
 
 @dataclass
@@ -96,7 +96,8 @@ class Camera:
         def ask(remote: Remote) -> None:
             name = remote.host.name
             asked, self.asked_ahead = self.asked_ahead, None
-            overview = asked() if asked else remote.call(records.overview, run.entry.run, detail)
+            packed = asked() if asked else remote.call(records.overview, run.entry.run, detail)
+            overview = records.read_overview(packed)
             is_head = name == run.entry.hosts[0].name
             if not (overview.exists or run.entry.made_here):  # it may be another machine or user
                 raise Unreachable(f"{name}: it has no record of this run")
