@@ -1,8 +1,7 @@
 """What all the benchmarks share: the lab, the job, the clock and the table."""
 
-import os
 import random
-import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -12,12 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from tests.support.desk import ORCH
 from tests.support.lab import Lab
 from tests.support.wait import until
 
 PER_HOST = 8
 IDLE = "sleep 600"
 PATIENCE = 600
+# A process starts with its parent's peak, so the parent must be smaller than we are.
+_PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,5 @@ def pdsh(desk: Lab, command: str, fanout: int = 64) -> None:
 
 def peak_memory(desk: Lab, *words: str) -> float:
     """Of `orch` with these words, in MB."""
-    command = desk.spawn(*words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(command.pid, 0)
-    assert status == 0, words
-    return usage.ru_maxrss * 1024 / 1e6
+    measured = desk.run(sys.executable, "-ISc", _PEAK_MEMORY, *ORCH, *words, timeout=PATIENCE)
+    return int(measured.stdout) * 1024 / 1e6

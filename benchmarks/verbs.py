@@ -2,9 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 
 from benchmarks.common import (
     IDLE,
+    PATIENCE,
     PER_HOST,
     Clock,
     Row,
@@ -33,12 +36,21 @@ def measure() -> Iterator[Row]:
         yield clocks[16].ratio("`deploy`, 16 hosts", "deploy", peer)
     yield clocks[16].ratio("`status`, 16 hosts", "status", "pdsh `tmux ls`", at_most=0.6)
     yield clocks[16].ratio("`logs w-3`, 16 hosts", "logs", "pdsh `tmux ls`", at_most=0.6)
-    for verb, at_most in (("status", 1.5), ("logs", 1.1)):
-        many, few = clocks[64][verb], clocks[2][verb]
-        yield Row(
-            f"`{verb}`, 64 hosts against 2", f"{many:.2f} s; {few:.2f} s", many / few, "x", at_most
-        )
     yield clocks[16].ratio("`kill`, 16 hosts", "kill", "pdsh `tmux kill-server`", at_most=1.0)
+    yield from _many_against_few()
+
+
+def _many_against_few() -> Iterator[Row]:
+    clocks = {("status",): Clock(), ("logs", "w-3"): Clock()}
+    with lab(2) as few, lab(64) as many:
+        for desk in few, many:
+            desk.inventory(idle_job(len(desk.hosts)))
+            desk.inv("deploy", timeout=PATIENCE)
+        for _, (words, clock), desk in product(range(11), clocks.items(), (few, many)):
+            await_calm()
+            clock.time(f"{len(desk.hosts)} hosts", partial(desk.inv, *words))
+    for (words, clock), at_most in zip(clocks.items(), (1.5, 1.1), strict=True):
+        yield clock.ratio(f"`{' '.join(words)}`, 64 hosts", "64 hosts", "2 hosts", at_most)
 
 
 def _in_turn(hosts: int, rounds: int) -> Clock:
