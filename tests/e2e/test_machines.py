@@ -35,7 +35,8 @@ def test_shared_home_has_one_copy_of_code_and_curves_and_a_record_for_each_host(
     run = folder_of(head, status)
     assert [log_of(desk, status, f"w-{n}") for n in range(3)] == ["gpu1\n", "gpu2\n", "gpu3\n"]
     assert sorted(path.name for path in run.iterdir()) == ["code", "hosts", "logdir"]
-    assert re.findall(r"copy to .*: (.*)", done.stderr) == ["400 kB"]
+    (copied,) = re.findall(r"copy to .*: (.*)", done.stderr)
+    assert copied in ("400 kB", "401 kB")  # hosts.yaml is longer under --python38
     mirrored = sorted(tree(run / "hosts/gpu1/mirror").values())
     assert mirrored == [name.rjust(30).encode() for name in desk.hosts]
 
