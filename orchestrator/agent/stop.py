@@ -53,7 +53,7 @@ def kill_run(session: Session, run: str, manner: messages.Manner, grace: float) 
         _stop_wrappers(live, manner, interrupted=True)
         _await_exit({name: live[name] for name in live if name != doors.SUPERVISOR}, deadline + 3)
         _await_exit(live, time.monotonic() + _OVERTIME)  # the supervisor may only be busy
-    survivors = _sweep(lambda: _remains(folders, None), manner, deadline)
+    survivors = _sweep(lambda: remains(folders, None), manner, deadline)
     if not survivors:
         tmux.remove_folder(post_of(folders).tmux)
     overtaken = set(_interrupted_since(folders, killed_at) if killed_at else []).difference(running)
@@ -84,7 +84,7 @@ def kill_processes(
     _stop_wrappers(live, manner, interrupted=False)
     _await_exit(live, deadline + 3)
     here = [name for name in process_names(folders.process("")) if _is_among(name, names)]
-    return _sweep(lambda: _remains(folders, here), manner, deadline)
+    return _sweep(lambda: remains(folders, here), manner, deadline)
 
 
 def running(session: Session, run: str, names: List[str]) -> List[str]:
@@ -153,7 +153,7 @@ def _await_exit(live: Dict[str, socket.socket], deadline: float) -> None:
                     break
 
 
-def _remains(folders: Folders, names: Optional[List[str]]) -> List[procs.Proc]:
+def remains(folders: Folders, names: Optional[List[str]]) -> List[procs.Proc]:
     live = {n: door for n, door in doors.knock(folders).items() if names is None or n in names}
     owners = _owners(live)
     marks = [folders.mark()] if names is None else map(folders.mark, names)

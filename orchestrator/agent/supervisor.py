@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from orchestrator.agent import chores, doors, kernel, mirror, procs, shell, store, vitals
+from orchestrator.agent import chores, doors, kernel, mirror, procs, shell, stop, store, vitals
 from orchestrator.agent.login import Login
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.records import Post, post_of
@@ -254,11 +254,7 @@ class Supervisor:
             self.head.tell_killers()
 
     def _finds_remains(self) -> bool:
-        return bool(
-            doors.knock(self.folders).keys() - {doors.SUPERVISOR}
-            or procs.own_descendants([os.getpid()])
-            or procs.marked(self.folders.mark())
-        )
+        return any(proc.pid != os.getpid() for proc in stop.remains(self.folders, None))
 
     def _environment(self, name: str) -> Dict[str, str]:
         handover = self.handover

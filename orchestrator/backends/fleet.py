@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -15,6 +15,7 @@ from orchestrator.core.patience import patience
 from orchestrator.core.value import dataclass
 from orchestrator.transport.dialer import Dialer
 from orchestrator.transport.pipe import Prompts
+from orchestrator.transport.threads import await_done
 
 T = TypeVar("T")
 
@@ -98,9 +99,7 @@ def in_background(work: Callable[..., T], *args: object) -> Future[T]:
 
 
 def result_of(future: Future[T]) -> T:
-    """In slices, because a wait without a timeout can miss Ctrl-C."""
-    while not wait([future], timeout=0.5).done:
-        pass
+    await_done(future)
     return future.result()
 
 

@@ -17,6 +17,7 @@ from orchestrator.core import codec, errors, frames
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.job import Host
 from orchestrator.transport.pipe import Pipe
+from orchestrator.transport.threads import await_done
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,8 +60,7 @@ class Remote:
 
     def await_login(self) -> None:
         """Whether it succeeds or not."""
-        while not wait([self._connecting], timeout=0.5).done:
-            pass
+        await_done(self._connecting)
 
     def close(self) -> None:
         self._fail(self._lost("the connection was closed"))

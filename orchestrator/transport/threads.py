@@ -3,7 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from typing import Any
 
 TAIL_BYTES = 8192
 _CROWD = 16
@@ -13,6 +15,12 @@ def spawn(work: Callable[..., object], *args: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=args, daemon=True)
     thread.start()
     return thread
+
+
+def await_done(future: Future[Any]) -> None:
+    """In slices, because a wait without a timeout can miss Ctrl-C."""
+    while not wait([future], timeout=0.5).done:
+        pass
 
 
 class Tail:
