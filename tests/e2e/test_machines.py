@@ -29,14 +29,14 @@ def test_shared_home_has_one_copy_of_code_and_curves_and_a_record_for_each_host(
     for number in range(200):
         desk.write(f"src/{number}.py", f"{number:2000}")
     mirror_only = {"tensorboard": {}, "setup": "PATH=/usr/bin:/bin"}
-    desk.inventory(job(f"echo {{host}}; {EVENTS}; {GATHER}", workers=3, **mirror_only))
+    sync = {"exclude": ["hosts.yaml"]}  # its size varies with --python38
+    desk.inventory(job(f"echo {{host}}; {EVENTS}; {GATHER}", workers=3, sync=sync, **mirror_only))
     done = desk.orch("deploy", "--follow", "--json")
     status = json.loads(done.stdout)
     run = folder_of(head, status)
     assert [log_of(desk, status, f"w-{n}") for n in range(3)] == ["gpu1\n", "gpu2\n", "gpu3\n"]
     assert sorted(path.name for path in run.iterdir()) == ["code", "hosts", "logdir"]
-    (copied,) = re.findall(r"copy to .*: (.*)", done.stderr)
-    assert copied in ("400 kB", "401 kB")  # hosts.yaml is longer under --python38
+    assert re.findall(r"copy to .*: (.*)", done.stderr) == ["400 kB"]
     mirrored = sorted(tree(run / "hosts/gpu1/mirror").values())
     assert mirrored == [name.rjust(30).encode() for name in desk.hosts]
 
