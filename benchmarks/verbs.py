@@ -75,12 +75,13 @@ def _in_turn(hosts: int, rounds: int) -> Clock:
         desk.inv("kill")
         for _ in range(rounds):
             step("deploy", lambda: desk.inv("deploy"), leaves=1)
-            step("status", lambda: desk.inv("status"), leaves=1)
-            step("logs", lambda: desk.inv("logs", "w-3"), leaves=1)
+            if hosts == 16:
+                step("status", lambda: desk.inv("status"), leaves=1)
+                step("logs", lambda: desk.inv("logs", "w-3"), leaves=1)
             step("kill", lambda: desk.inv("kill"), leaves=0)
             for name, start in starters.items():
                 step(name, start, leaves=1)
-                if name == "pdsh":
+                if name == "pdsh" and hosts == 16:
                     step("pdsh `tmux ls`", lambda: pdsh(desk, "tmux ls"), leaves=1)
                 step("pdsh `tmux kill-server`", lambda: pdsh(desk, "tmux kill-server"), leaves=0)
     return clock
