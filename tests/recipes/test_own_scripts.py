@@ -1,4 +1,4 @@
-"""cmd.sh and kill.sh in a run's folder."""
+"""cmd.sh and kill.sh in a run's folder. In a lab, where no other test takes a port they reuse."""
 
 import shutil
 import signal
@@ -21,11 +21,13 @@ while :; do sleep 0.1 || :; done 2>/dev/null
 """
 
 
-def scripts(desk, status, host):
-    return folder_of(desk.hosts[host], status) / "hosts" / host
+def scripts(host, status):
+    """Their folder, from the host's home."""
+    return (folder_of(host, status) / "hosts" / host.name).relative_to(host.home)
 
 
-def test_they_end_and_start_a_run_without_the_agent(desk):
+def test_they_end_and_start_a_run_without_the_agent(lab):
+    desk = lab(2)
     for host in desk.hosts.values():
         host.write(".bashrc", "export PLACE=rc\ngreet() { export GREETING=hello; }\n")
     first, second = desk.hosts.values()
@@ -36,7 +38,7 @@ def test_they_end_and_start_a_run_without_the_agent(desk):
     status = desk.json("deploy", env={"TOKEN": "secret"})
     for name in ("w-0", "w-1"):
         await_log(desk, status, name, "hello from rc with 6")
-    one, two = scripts(desk, status, "gpu1"), scripts(desk, status, "gpu2")
+    one, two = scripts(first, status), scripts(second, status)
     bystander = first.start("sleep 600")
     for host in (first, second):
         shutil.rmtree(host.home / ".orchestrator/agent")
@@ -52,11 +54,12 @@ def test_they_end_and_start_a_run_without_the_agent(desk):
     assert "TOKEN" in first.run(f"{one}/cmd.sh", check=1).stderr
     waiting = desk.spawn(f"TOKEN=abc {two}/cmd.sh", program=["ssh", "gpu2"])
     assert "Waiting for ps-0" in waiting.stdout.readline()
+    log = first.home / one / "by-hand/w-0.log"
     for turn in (1, 2):
         first.run(f"TOKEN=abc {one}/cmd.sh")
-        until(lambda n=turn: (one / "by-hand/w-0.log").read_text().count("from rc with 3") == n)
+        until(lambda n=turn: log.read_text().count("from rc with 3") == n)
         assert waiting.wait(30) == 0
-        until(lambda: "hello from rc with 3" in (two / "by-hand/w-1.log").read_text())
+        until(lambda: "hello from rc with 3" in (second.home / two / "by-hand/w-1.log").read_text())
         assert "running already" in first.run(f"TOKEN=x {one}/cmd.sh", check=1).stderr
         first.run(f"{one}/kill.sh")
         assert [process.pid for process in first.processes()] == [bystander]
@@ -67,27 +70,28 @@ def test_they_end_and_start_a_run_without_the_agent(desk):
     assert log_of(desk, status, "w-0") == before
 
 
-def test_kill_needs_no_supervisor_and_cmd_starts_one_trial(local_desk):
-    desk = local_desk
+def test_kill_needs_no_supervisor_and_cmd_starts_one_trial(lab):
+    desk = lab(1)
+    host = desk.hosts["gpu1"]
     roles = {"ps": {"command": "python ps.py", "ready": "port"}, "worker": {"after": "ps"}}
     desk.write("ps.py", PS)
     command = (
         ": </dev/tcp/{ps_address}/{ps_port} && echo seed {seed}; (env -i sleep 600 &); sleep 600"
     )
     desk.inventory(job(command, roles=roles, matrix={"seed": [4, 5]}, parallel=2))
-    status = desk.json("deploy", "--hosts", "gpu1")
+    status = desk.json("deploy")
     await_log(desk, status, "t1/w-0", "seed 5")
-    folder = scripts(desk, status, "gpu1")
+    folder = scripts(host, status)
     (supervisor,) = (process for process in desk.processes() if process.name == "orch:supervisor")
     supervisor.kill(signal.SIGKILL)
     until(lambda: supervisor not in desk.processes())
-    desk.run(folder / "kill.sh")
+    host.run(f"{folder}/kill.sh")
     await_end(desk)
     assert desk.status(check=None)["state"] == "killed"
 
-    assert "TRIAL" in desk.run(folder / "cmd.sh", check=1).stderr
-    desk.run(folder / "cmd.sh", "t1")
-    until(lambda: "seed 5" in (folder / "by-hand/t1/w-0.log").read_text())
-    assert not (folder / "by-hand/t0").exists()
-    desk.run(folder / "kill.sh")
+    assert "TRIAL" in host.run(f"{folder}/cmd.sh", check=1).stderr
+    host.run(f"{folder}/cmd.sh t1")
+    until(lambda: "seed 5" in (host.home / folder / "by-hand/t1/w-0.log").read_text())
+    assert not (host.home / folder / "by-hand/t0").exists()
+    host.run(f"{folder}/kill.sh")
     assert not desk.processes()
