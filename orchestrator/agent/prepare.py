@@ -104,17 +104,14 @@ def reserve(session: Session, needs: Needs) -> int:
     """Take this host's part of the plan. Returns the port of the link, on a head that needs one."""
     draft, held = session.part(Draft), session.part(Holdings).reservations
     plan = draft.plan
-    if plan.resumes:
-        claims.for_resume(session, plan.run)
-        if procs.marked(f"{draft.folders.own}/by-hand|"):
-            message = "what the run's cmd.sh started is still running"
-            raise OrchestratorError(message, f"End it with {draft.folders.own}/kill.sh there.")
     name = f"orchestrator/name/{doors.digest(repr((session.root, session.host, plan.job.name)))}"
     if not held.take(_RUN, name):
         holder = reservations.holder(name)
         if holder is None or holder.uid == os.getuid():
             message = f"another run named {plan.job.name} is starting or running"
             raise Unavailable(message, "Use another --name, or add --replace.")
+    if plan.resumes:  # with the name held, no other resume can come between
+        _check_resumable(session, plan, draft.folders)
     board = plan.tensorboard_port if session.host == plan.head else None
     if board and not held.take(_RUN, reservations.port_name(board)):
         raise Unavailable(
@@ -124,6 +121,17 @@ def reserve(session: Session, needs: Needs) -> int:
     ports.evict(session, ports.evictable(session, needs.fixed_ports, needs.free_ports, []))
     held.hold(None, plan.job, needs.slots, fresh=True)
     return _open_link_port(session, plan)
+
+
+def _check_resumable(session: Session, plan: Plan, folders: Folders) -> None:
+    claims.for_resume(session, plan.run)
+    if procs.marked(f"{folders.own}/by-hand|"):
+        message = "what the run's cmd.sh started is still running"
+        raise OrchestratorError(message, f"End it with {folders.own}/kill.sh there.")
+    stored = store.load(Plan, folders.plan) if session.host == plan.head else None
+    if stored and stored.resumes >= plan.resumes:
+        message = f"another command has just resumed {plan.run}"
+        raise OrchestratorError(message, f"See `inv status {plan.run}`.")
 
 
 def _open_link_port(session: Session, plan: Plan) -> int:

@@ -1,5 +1,7 @@
 """Deploys on hosts with simulated cards."""
 
+import json
+
 from tests.support.wait import until
 
 # Notes its cards in the host's home, then waits for a file there.
@@ -154,3 +156,27 @@ def test_a_sweep_moves_to_the_cards_that_are_free_as_each_trial_starts(desk):
     until(lambda: desk.process("t0/w-0")["state"] == "succeeded")
     gpu1.gpus.free(2)
     assert cards_seen(gpu1, "a-t3w-0") == "2"
+
+
+def test_a_resume_places_again_when_its_card_is_taken_meanwhile(local_desk):
+    desk = local_desk
+    desk.gpus.install(2)
+    write_job(desk, worker={"count": 1})
+    run = desk.json("deploy", "--hosts", "gpu1", *named("a"))["run"]
+    desk.orch("kill")
+    with desk.gpus.held_up(lambda: desk.spawn("resume", run, "--json")) as resuming:
+        assert seats(desk.json("deploy", "--hosts", "gpu1", *named("b"))) == [("gpu1", 0)]
+    out, err = resuming.communicate(timeout=60)
+    assert resuming.returncode == 0, err
+    assert seats(json.loads(out)) == [("gpu1", 1)]
+
+
+def test_a_resume_that_another_overtakes_starts_nothing(local_desk):
+    desk = local_desk
+    desk.gpus.install(1)
+    write_job(desk, worker={"count": 1}, command="echo attempt $ORCH_RESTARTS")
+    desk.orch("deploy", "--hosts", "gpu1", "--follow")
+    with desk.gpus.held_up(lambda: desk.spawn("resume")) as slower:
+        desk.orch("resume", "--follow")
+    assert "has just resumed" in slower.communicate(timeout=60)[1]
+    assert desk.orch("logs", "w-0").stdout.splitlines() == ["attempt 0", "attempt 1"]

@@ -1,9 +1,12 @@
 """Simulated GPUs for a test host."""
 
+import contextlib
 import json
 import shutil
 import uuid
 from pathlib import Path
+
+from tests.support.wait import until
 
 PROGRAM = Path(__file__).with_name("nvidia_smi.py")
 
@@ -58,6 +61,15 @@ class Gpus:
 
     def hang(self):
         self._write("", "", hang=True)
+
+    @contextlib.contextmanager
+    def held_up(self, start):
+        """Keep the command that `start` spawns waiting for its first reading, and no other."""
+        self._program.with_suffix(".pause").touch()
+        command, paused = start(), self._program.with_suffix(".paused")
+        until(paused.exists, 60)
+        yield command
+        paused.unlink()
 
     def _show_cards(self):
         self._write(self._cards, list(self._holders.values()))

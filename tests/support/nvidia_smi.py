@@ -1,7 +1,9 @@
 #!/usr/bin/env -S python3 -IS
 """A simulated nvidia-smi: answers CSV queries from the nvidia-smi.json beside it."""
 
+import contextlib
 import json
+import os
 import sys
 import time
 
@@ -11,6 +13,10 @@ def main():
         state = json.load(file)
     if state["hang"]:
         time.sleep(600)
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(f"{__file__}.pause", f"{__file__}.paused")
+        while os.path.exists(f"{__file__}.paused"):
+            time.sleep(0.05)
     options = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
     style = options.pop("--format", None)
     if style != "csv,noheader,nounits" or len(options) != 1 or not options.keys() <= state.keys():
