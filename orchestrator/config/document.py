@@ -152,11 +152,12 @@ class _Builder:
             node = Scalar(place, event.value, plain=not event.style and not event.tag)
         else:
             self._count(place, 1, 0)
-            children = []
+            starts, children = [], []
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
+                starts.append(child)
                 children.append(self._node(child, depth + 1))
             is_list = isinstance(event, yaml.SequenceStartEvent)
-            node = Items(place, children) if is_list else _pairs(place, children)
+            node = Items(place, children) if is_list else _pairs(place, children, starts)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             node = Fault(place, f"YAML reads {quoted(event.tag)} as a tag", f"{_QUOTE}.")
         if event.anchor:
@@ -183,12 +184,19 @@ class _Builder:
             )
 
 
-def _pairs(place: Place, children: list[Node]) -> Pairs:
+def _pairs(place: Place, children: list[Node], events: list[Any]) -> Pairs:
+    """`events` has the first event of each child."""
     pairs = Pairs(place)
     own: dict[str, Place] = {}
-    for key, value in zip(children[::2], children[1::2], strict=True):
+    for at in range(0, len(children), 2):
+        key, value = children[at : at + 2]
         if not isinstance(key, Scalar):
             pairs.faults.append(Fault(key.place, "a key must be text", f"{_QUOTE}."))
+        elif at and _is_cut_by_comma(*events[at - 1 : at + 2]):
+            message = f"a comma ends the value before {quoted(key.text)}"
+            pairs.faults.append(Fault(key.place, message, f"{_QUOTE}, or give this key a value."))
+        elif key.text.startswith("x-") and _is_anchored_mapping(events[at + 1]):
+            pass  # among hosts or roles it would count as one
         elif key.plain and key.text == "<<":
             _merge(pairs, value)
         elif key.text in own:
@@ -198,6 +206,19 @@ def _pairs(place: Place, children: list[Node]) -> Pairs:
             pairs.values[key.text] = value
             pairs.places[key.text] = own[key.text] = key.place
     return pairs
+
+
+def _is_cut_by_comma(before: Any, key: Any, value: Any) -> bool:
+    """As in `{tasks: cola,mrpc}`."""
+    if not all(isinstance(e, yaml.ScalarEvent) and not e.style for e in (before, key, value)):
+        return False
+    end, start = before.end_mark, key.start_mark
+    is_adjacent = (end.line, end.column + 1) == (start.line, start.column)
+    return bool(is_adjacent and before.value and not value.value)
+
+
+def _is_anchored_mapping(event: Any) -> bool:
+    return isinstance(event, yaml.MappingStartEvent) and bool(event.anchor)
 
 
 def _merge(pairs: Pairs, value: Node) -> None:

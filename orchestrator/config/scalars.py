@@ -1,12 +1,13 @@
 """The kinds of single value that keys take."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from orchestrator.config import limits, values
-from orchestrator.config.document import Items, Node, Scalar, is_null
+from orchestrator.config.document import NO_BREAK_HINT, Items, Node, Scalar, is_null
 from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.shapes import ListOf, Schema, Shape, Value
 from orchestrator.core.bash import Context, contexts
@@ -81,16 +82,28 @@ def _gpus(text: str) -> float:
 
 
 def _command(text: str) -> str:
-    """Bash would run the lines above a stray option without it, and fail only afterwards."""
+    """Refuses the slips with which the program would run without some of its options."""
     if not text.strip():
         raise ValueError(text)
-    stray = re.search(r"(?<!\\)\n[ \t]*(--?\w\S*)", text)
-    # In an array or a `case`, a line may start with an option.
-    if stray and ")" not in text and contexts(text)[stray.start(1)] is Context.PLAIN:
+
+    def unquoted(pattern: str) -> str:
+        found = list(re.finditer(pattern, text))
+        quoting = contexts(text) if found else []
+        return next((each[1] for each in found if quoting[each.start(1)] is Context.PLAIN), "")
+
+    may_start_with_option = re.search(r"=\(|\[\[|\bcase\b", text)
+    if not may_start_with_option and (stray := unquoted(r"(?<!\\)\n[ \t]*(--?\w\S*)")):
         raise BadInput(
-            f"a line of the command starts with {quoted(stray[1])}, which bash would run by itself",
+            f"a line of the command starts with {quoted(stray)}, which bash would run by itself",
             "After >-, indent all lines equally; after |, end the line above with a backslash.",
         )
+    if joined := unquoted(r"(?:(?<=\s)\\ |(?<!\\)\\ (?=--?\w))(\S+)"):
+        raise BadInput(
+            f"a backslash makes the space before {quoted(joined)} part of that word",
+            "YAML has joined the lines already: drop the backslashes, or write `command: |`.",
+        )
+    if unquoted("(\xa0)"):
+        raise BadInput("the command has a no-break space outside quotes", NO_BREAK_HINT)
     return text
 
 
@@ -119,10 +132,11 @@ def _variable(text: str) -> str:
 
 
 def _secret(text: str) -> str:
-    if not re.fullmatch(_VARIABLE, text):  # it may be the secret itself, so it is not shown
+    is_a_value = text not in os.environ and text in os.environ.values()
+    if is_a_value or not re.fullmatch(_VARIABLE, text):  # it may be the secret, so it is not shown
         raise BadInput(
             "a secret must be the name of a variable, without a value",
-            "Export the variable in your shell, and give only its name.",
+            "Export the variable in your shell, and give only its name, with no $.",
         )
     return _variable(text)
 

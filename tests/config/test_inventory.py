@@ -145,3 +145,17 @@ def test_the_project_is_the_nearest_marked_folder_but_not_home(project, marker):
     assert project_folder(start) == start
     (project.folder / marker).touch()
     assert project_folder(start) == project.folder
+
+
+def test_an_anchor_among_hosts_or_roles_is_not_one_of_them(project):
+    request = project.load("""
+        hosts:
+          x-common: &common {slots: 2}
+          a: {<<: *common}
+          x-ray: {}
+        job:
+          command: x
+          roles: {x-base: &base {restarts: 2}, worker: {<<: *base}}
+    """)
+    assert [(host.name, host.slots) for host in request.hosts] == [("a", 2), ("x-ray", None)]
+    assert [(role.name, role.restarts) for role in request.job.roles] == [("worker", 2)]

@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 
 import pytest
@@ -83,6 +84,11 @@ def test_all_problems_come_at_once_with_their_lines(project):
         ("roles: {a: {port: 65535, count: 2}}", "pass the last one"),
         ("roles: {a: {hosts: z}}", "unknown host 'z'"),
         ("roles:\n  a:\n    command: >-\n      x\n        --lr 1", "starts with '--lr'"),
+        ("roles:\n  a:\n    command: |\n      x $(nproc)\n      --lr 1", "starts with '--lr'"),
+        ("roles:\n  a:\n    command: x \\\n      --lr 1", "drop the backslashes"),
+        ("roles:\n  a:\n    command: >\n      x\\\n      --lr 1", "drop the backslashes"),
+        ("roles:\n  a:\n    command: x --lr\xa01", "no-break space"),
+        ("env: {TAGS: base,large}", "a comma ends the value before 'large'"),
         ("{framework: torch, roles: {a: , b: }}", "ranks of torch"),
     ],
 )
@@ -121,6 +127,26 @@ def test_a_secret_typed_with_its_value_is_not_repeated(project):
     refusal = project.refusal(project.job, "command: x", secret=["TOKEN=hunter2"])
     assert refusal.startswith("--secret:")
     assert "hunter2" not in refusal
+
+
+def test_a_secret_that_the_shell_has_expanded_is_not_repeated(project, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_hunter2")
+    refusal = project.refusal(project.job, "command: x", secret=["hf_hunter2"])
+    assert "with no $" in refusal and "hunter2" not in refusal
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "x \\\n  --lr 1",
+        "options=(\n  --lr 1\n)\nx",
+        "[[ -f $(x) &&\n  -f b ]] && x",
+        "cut -d \\  -f 1 my\\ file",
+        "x 'a \\ --b\xa0c'",
+    ],
+)
+def test_a_command_that_only_looks_like_a_slip_is_kept(project, command):
+    assert project.job(json.dumps({"command": command})).roles[0].command == command
 
 
 def test_placeholders_of_the_chosen_hosts_are_checked(project):
