@@ -54,7 +54,7 @@ _CAUSES = [
     (
         r"Duplicate GPU detected",
         "two ranks on one card",
-        "NCCL needs a card for each rank: set `gpus: 1`, or use the gloo backend.",
+        "NCCL needs a card for each rank: set `gpus: 1`, or use PyTorch's gloo backend.",
     ),
     (
         r" python: (?:command )?not found$",

@@ -8,6 +8,8 @@ from orchestrator.core.plan import Plan, Site
 from orchestrator.core.slot import Slot
 
 _TENSORFLOW_ROLES = ("chief", "ps", "worker", "evaluator")
+# Both take most of a card as they start, also in a job that names no framework.
+_NO_PREALLOCATION = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 class Variables(NamedTuple):
@@ -18,12 +20,19 @@ class Variables(NamedTuple):
 def variables(
     plan: Plan, slots: List[Slot], slot: Slot, cluster: Dict[str, List[str]], attempt: int
 ) -> Variables:
+    fixed, defaults = _of_framework(plan, slots, slot, cluster, attempt)
+    is_shared = _shares_a_card(plan, slots, slot)
+    return Variables(fixed, {**_NO_PREALLOCATION, **defaults} if is_shared else defaults)
+
+
+def _of_framework(
+    plan: Plan, slots: List[Slot], slot: Slot, cluster: Dict[str, List[str]], attempt: int
+) -> Variables:
     framework = plan.job.framework
     if framework is Framework.TENSORFLOW and slot.role in _TENSORFLOW_ROLES:
         tasks = {role: cluster[role] for role in _TENSORFLOW_ROLES if cluster.get(role)}
         config = {"cluster": tasks, "task": {"type": slot.role, "index": slot.index}}
-        defaults = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if _shares_a_card(slots, slot) else {}
-        return Variables({"TF_CONFIG": json.dumps(config)}, defaults)
+        return Variables({"TF_CONFIG": json.dumps(config)}, {})
     collective = {role.name for role in plan.job.roles if role.collective}
     ranks = [each for each in slots if each.role in collective]
     if framework is Framework.TORCH and slot in ranks:
@@ -78,14 +87,15 @@ def _jax(plan: Plan, ranks: List[Slot], slot: Slot) -> Variables:
     if slot.gpus:
         # These count among the cards that CUDA_VISIBLE_DEVICES leaves.
         fixed["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(len(slot.gpus))))
-    defaults = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if _shares_a_card(ranks, slot) else {}
-    return Variables(fixed, defaults)
+    return Variables(fixed, {})
 
 
-def _shares_a_card(slots: List[Slot], slot: Slot) -> bool:
-    """TensorFlow and JAX then have to be kept from taking most of its memory as they start."""
+def _shares_a_card(plan: Plan, slots: List[Slot], slot: Slot) -> bool:
+    if not slot.gpus:
+        return False
     others = (each for each in slots if each.host == slot.host and each != slot)
-    return slot.share < 1 or any(set(each.gpus).intersection(slot.gpus) for each in others)
+    has_neighbour = any(set(each.gpus).intersection(slot.gpus) for each in others)
+    return slot.share < 1 or plan.job.share_gpus or has_neighbour
 
 
 def _interfaces(site: Site) -> Dict[str, str]:

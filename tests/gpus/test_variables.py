@@ -8,8 +8,8 @@ from orchestrator.core.plan import Plan, Site
 from orchestrator.core.slot import Slot
 
 
-def environments(framework, cards):
-    job = Job("job", [Role("worker", "true", collective=True)], framework=framework)
+def environments(framework, cards, **keys):
+    job = Job("job", [Role("worker", "true", collective=True)], framework=framework, **keys)
     slots = [Slot(f"w-{n}", "worker", n, "a", 12222 + n, own) for n, own in enumerate(cards)]
     plan = Plan("run", job, [Site(Host("a"), "127.0.0.1", "/home", "/root")], slots)
     found = (variables(plan, slots, slot, {}, 0) for slot in slots)
@@ -41,8 +41,12 @@ def test_jax_counts_among_the_cards_that_it_can_see():
     [
         (Framework.JAX, "XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
         (Framework.TENSORFLOW, "TF_FORCE_GPU_ALLOW_GROWTH", "true"),
+        (None, "XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
+        (None, "TF_FORCE_GPU_ALLOW_GROWTH", "true"),
     ],
 )
 def test_processes_on_one_card_do_not_take_its_memory_in_advance(framework, name, value):
     ranks = environments(framework, [[0], [0], [1]])
     assert [rank.get(name) for rank in ranks] == [value, value, None]
+    beside_strangers = environments(framework, [[0], []], share_gpus=True)
+    assert [rank.get(name) for rank in beside_strangers] == [value, None]
