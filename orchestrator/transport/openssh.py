@@ -156,14 +156,14 @@ def _explained(route: Route, said: str) -> Unreachable:
         )
     if "Host key verification failed" in said and "revoked" not in said.lower():
         return untrusted(route.endpoint, route.command)
-    if "timed out" in said:
+    refused = "Permission denied" in said or "authentication failures" in said
+    if "timed out" in said and not refused:  # a server's banner may speak of time-outs
         return silent(route.endpoint, route.timeout)
     if _DROPPED.search(said) and _is_only_dropped(said):
         return Dropped(route.endpoint)
     lines = [
         line.strip("@ ").removeprefix("ssh: ") for line in said.splitlines() if line.strip("@ ")
     ]
-    refused = "Permission denied" in said or "authentication failures" in said
     return Unreachable(
         f"ssh says: {'; '.join(lines[-6:]) or 'nothing, and exits'}",
         login_hint(route.command) if refused else f"Try `{route.command}`, with -v for detail.",

@@ -83,6 +83,13 @@ def test_refusal_gives_each_keys_outcome(rig):
     assert f"{rig.client.key}: rejected" in message
 
 
+def test_a_banner_that_speaks_of_time_outs_does_not_hide_a_refusal(rig):
+    banner = rig.folder / "banner"
+    banner.write_text("Idle sessions are timed out after 30 minutes.\n")
+    host = rig.host("box", rig.server(f"Banner {banner}"), "openssh", authorized=False)
+    assert "Permission denied" in rig.refusal(host).message
+
+
 def test_too_many_keys(rig):
     agent = rig.agent(*(rig.key(f"wrong{n}")[0] for n in range(3)))
     host = rig.host("box", rig.server("MaxAuthTries 2"), IdentityAgent=agent)
