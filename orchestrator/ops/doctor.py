@@ -85,7 +85,9 @@ class Doctor:
         if host.slurm is None:
             facts = remote.call(probe.look, job, False)
             found += findings.of_worker_host(job, basics, facts)
-        if "bash" not in basics.missing_tools and not basics.missing_folders:
+        if self._desk.dry:
+            found.append(Finding("setup", Level.WARNING, "not tried, since it may change the host"))
+        elif "bash" not in basics.missing_tools and not basics.missing_folders:
             found += self._try_setups(remote)
         return _Seen(found, basics, facts)
 

@@ -39,6 +39,14 @@ def test_names_each_fault_with_its_hosts_and_changes_nothing(desk):
     assert not found
 
 
+def test_a_dry_run_leaves_setup_alone(local_desk):
+    local_desk.inventory(job("true", setup="touch ~/ran"))
+    assert "not tried" in local_desk.inv("--dry", "doctor").stdout
+    assert not (local_desk.home / "ran").exists()
+    local_desk.inv("doctor")
+    assert (local_desk.home / "ran").exists()
+
+
 @pytest.mark.slow
 def test_finds_hosts_that_cannot_reach_each_other_and_what_they_lack(lab):
     desk = lab(3)
