@@ -32,6 +32,7 @@ class VerbTask(Task[Callable[..., None]]):
                 flags = {name.replace("_", "-"): value for name, value in given.items()}
                 options = Options(flags, words, _command()[1:] if verb.takes_command else [])
             options.flags["dry-run"] = options.on("dry-run") or context.config.run.dry
+            options.next_task = _next_task(verb)
             if code := execute("inv", verb, options):
                 raise Exit(code=code)
 
@@ -98,6 +99,11 @@ def _spans(verb: Verb) -> list[slice]:
     return [
         slice(at + 1, end) for at, end in zip(starts, ends, strict=False) if words[at] == verb.name
     ]
+
+
+def _next_task(verb: Verb) -> str:
+    words = _words()
+    return next((words[span.stop] for span in _spans(verb) if span.stop < len(words)), "")
 
 
 def _pairs(words: list[str]) -> Iterator[tuple[str, str]]:

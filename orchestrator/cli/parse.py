@@ -16,6 +16,7 @@ class Options:
         self, flags: Mapping[str, Any], words: Sequence[str] = (), command: Sequence[str] = ()
     ) -> None:
         self.flags, self.words, self.command = dict(flags), list(words), list(command)
+        self.next_task = ""  # under `inv`, the verb that follows on the line
 
     @property
     def word(self) -> str | None:

@@ -1,5 +1,6 @@
 """End runs or some of their processes, or send them a signal."""
 
+from orchestrator.backends import index
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.run import Killed
 from orchestrator.core.errors import BadInput
@@ -33,6 +34,17 @@ def targets(desk: Desk, what: str | None, run: str | None, everything: bool) -> 
         return [Target(each) for each in every_live_run(desk)]
     target = find_live(desk, what, run)
     return [target] if target else []
+
+
+def refuse_if_a_name(desk: Desk, task: str) -> None:
+    """In `inv kill export`, a user who means the role would lose the whole run."""
+    live = [entry for entry in index.entries(desk.project_key) if not entry.has_ended]
+    if task == "tensorboard" or any(task in (entry.name, *entry.roles) for entry in live):
+        name = TENSORBOARD if task == "tensorboard" else task
+        raise BadInput(
+            f"{task} may be what to kill, or the next task; nothing was killed",
+            f"For the first, use `orch kill {name}`. For the second, make it two commands.",
+        )
 
 
 def kill(target: Target, manner: Manner) -> Killed:

@@ -29,6 +29,16 @@ def test_children_that_detach_or_ignore_signals_are_gone(desk):
     await_end(desk)
 
 
+def test_a_next_task_that_may_be_meant_as_the_victim_is_refused(local_desk):
+    desk = local_desk
+    desk.inventory(job(roles={"worker": {}, "export": {}}))
+    desk.orch("deploy")
+    assert "`orch kill export`" in desk.inv("kill", "export", "-n", check=2).stderr
+    assert "`orch kill tb`" in desk.inv("kill", "tensorboard", check=2).stderr
+    assert set(states(desk.status()).values()) == {"running"}
+    assert "killed" in desk.inv("kill", "runs").stdout
+
+
 def test_only_this_projects_run_ends_whatever_else_has_its_command_line(local_desk):
     desk = local_desk
     host = desk.hosts["gpu1"]
