@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TextIO
 
 from orchestrator.core.errors import OrchestratorError
@@ -27,6 +28,7 @@ class Console:
         self.program, self.is_quiet, self.is_verbose, self.is_json = program, quiet, verbose, json
         self._lock = threading.RLock()
         self._line = ""
+        self._held_back: list[Callable[[], None]] | None = None
 
     @property
     def width(self) -> int:
@@ -57,8 +59,23 @@ class Console:
 
         print(json.dumps(value, default=vars), flush=True)
 
+    def hold(self) -> None:
+        """Keep output back until `release`, so that it neither erases nor buries a question."""
+        with self._lock:
+            self.clear_line()
+            self._held_back = []
+
+    def release(self) -> None:
+        with self._lock:
+            held_back, self._held_back = self._held_back or [], None
+            for show in held_back:
+                show()
+
     def raw(self, data: bytes) -> None:
         with self._lock:
+            if self._held_back is not None:
+                self._held_back.append(partial(self.raw, data))
+                return
             line = self._line
             self.clear_line()
             sys.stdout.flush()
@@ -77,6 +94,8 @@ class Console:
             self.clear_line()
         elif sys.stderr.isatty() and not self.is_quiet and os.getenv("TERM") != "dumb":
             with self._lock:
+                if self._held_back is not None:
+                    return
                 width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
                 self._line = _one_line(Styled(text)).text[: width - 1]
                 print(f"\r{self._line}\x1b[K", end="", file=sys.stderr, flush=True)
@@ -90,6 +109,9 @@ class Console:
     def _print(self, stream: TextIO, parts: Sequence[Cell]) -> None:
         text = "".join(painted(part, stream) for part in parts)
         with self._lock:
+            if self._held_back is not None:
+                self._held_back.append(partial(self._print, stream, parts))
+                return
             line = self._line
             self.clear_line()
             print(

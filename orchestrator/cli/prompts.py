@@ -4,7 +4,7 @@ import getpass
 import sys
 import termios
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from orchestrator.cli.console import Console
@@ -17,24 +17,34 @@ class TerminalPrompts:
         self.mode_to_restore: list[Any] | None = None
 
     def line(self, question: str) -> str:
-        self._console.clear_line()
-        print(printable(question), end=" ", file=sys.stderr, flush=True)
-        # Unbuffered: a daemon thread that held stdin's lock would abort the interpreter's exit.
-        with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as terminal:
-            answer = terminal.readline().decode(errors="replace")
-        if not answer.endswith("\n"):  # Ctrl-D leaves the cursor behind the question
-            print(file=sys.stderr)
+        with (
+            self._alone(),
+            nullcontext(sys.stderr) if sys.stderr.isatty() else open("/dev/tty", "w") as screen,
+            # Unbuffered: a daemon thread that held stdin's lock would abort the interpreter's exit.
+            open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keys,
+        ):
+            print(printable(question), end=" ", file=screen, flush=True)
+            answer = keys.readline().decode(errors="replace")
+            if not answer.endswith("\n"):  # Ctrl-D leaves the cursor behind the question
+                print(file=screen)
         return answer.strip()
 
     def confirm(self, question: str) -> bool:
         return self.line(f"{question} [y/N]").lower() in ("y", "yes")
 
     def secret(self, question: str) -> str:
-        self._console.clear_line()
         self.mode_to_restore = termios.tcgetattr(sys.stdin)
-        with suppress(EOFError):
+        with self._alone(), suppress(EOFError):
             return getpass.getpass(f"{printable(question).rstrip()} ")
         return ""
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        self._console.hold()
+        try:
+            yield
+        finally:
+            self._console.release()
 
 
 @contextmanager
@@ -48,3 +58,4 @@ def terminal_prompts(console: Console) -> Iterator[TerminalPrompts | None]:
     finally:
         if prompts.mode_to_restore:  # Ctrl-C may have left another thread with echo off
             termios.tcsetattr(sys.stdin, termios.TCSANOW, prompts.mode_to_restore)
+        console.release()  # or with its question open
