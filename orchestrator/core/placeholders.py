@@ -65,8 +65,9 @@ def fill_bash(line: str, lookup: Lookup, args: Sequence[str]) -> tuple[list[str]
         if is_inert and _stays_text(value, match, context, lookup):
             return value
         if context in (Context.LITERAL, Context.ARITHMETIC):
+            shown = f" is {value[:60]!r}, which" * value.isprintable()  # not an export's stand-in
             raise BadInput(
-                f"{{{name}}} is {value[:60]!r}, which cannot stay text inside {context.value}",
+                f"{{{name}}}{shown} cannot stay text inside {context.value}",
                 f"Pass it in a variable instead, such as env: {{VALUE: '{{{name}}}'}}.",
             )
         variable = f"_{re.sub('[^A-Za-z0-9]', '_', name)}_{len(assignments)}"

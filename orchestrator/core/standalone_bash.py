@@ -47,8 +47,10 @@ start() {
   [[ -f $2 ]] || { echo "$1 is left out: there is no $2" >&2; _missing=1; return; }
   mkdir -p -- "${log%/*}" && echo "[started $(date)]" >>"$log" && : >"$log.up" || give_up
   _skip[$1]=$(wc -c <"$log") _began[$1]=$SECONDS
-  ORCH_OWNER=$_mark$1 ORCH_STARTED_FD=3 setsid bash -c "$_keep" "$1" "${_runner[@]}" "$2" \
-    </dev/null >>"$log" 2>&1 3>"$log.up" &
+  (
+    trap - INT QUIT  # which bash ignores for what it starts with &
+    ORCH_OWNER=$_mark$1 ORCH_STARTED_FD=3 exec setsid bash -c "$_keep" "$1" "${_runner[@]}" "$2"
+  ) </dev/null >>"$log" 2>&1 3>"$log.up" &
   _keeper[$1]=$!
   echo "$1 has started; its output is in $log"
 }
@@ -61,7 +63,8 @@ listens() { grep -qsE ":$(printf %04X "$1") [0:]+ 0A " /proc/net/tcp /proc/net/t
 must_be_free() { ! listens "$2" || give_up "Port $2, which $1 needs, is in use."; }
 
 printed() {
-  output "$1" | sed $'s/\e\\[[0-9;]*[A-Za-z]//g' | grep -qaP -- "$2"
+  output "$1" | sed $'s/\e\\[[0-9;]*[A-Za-z]//g; s/\\[ended with status [0-9]*]$//' |
+    grep -qaP -- "$2"
   case $? in 0) ;; 1) return 1 ;; *) give_up "grep -P cannot look for $2" ;; esac
 }
 

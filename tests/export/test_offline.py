@@ -25,6 +25,7 @@ def worker(**keys):
         (worker(cards=["GPU-0b1c2d3e-0000-0000-0000-000000000000"]), None, "which card"),
         (worker(count=2), {"here": {"local": True, "gpus": [0]}}, "no room for 2"),
         (TWO, {**APART, "b": {"local": True}}, "reach b is known only there"),
+        ({"command": "cat <<'END'\n{logdir}\nEND"}, None, "{logdir} cannot stay text"),
         ({"logdir": "~/../shared"}, None, "absolute path"),
         ({"roles": {"ps": {}, "worker": {"count": 2, "after": "ps"}}}, APART, "b cannot see"),
     ],

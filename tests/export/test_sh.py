@@ -67,10 +67,11 @@ def test_start_all_keeps_the_order_and_kill_ends_only_its_own(local_desk):
     assert not desk.processes()
 
 
-def test_a_process_that_cannot_get_ready_ends_the_start(local_desk):
+@pytest.mark.parametrize("ready", [{"ready": "port", "port": 1}, {"ready": {"log": "status"}}])
+def test_a_process_that_cannot_get_ready_ends_the_start(local_desk, ready):
     roles = {
         "first": {},
-        "ps": {"command": "echo no such optimiser; exit 4", "ready": "port", "port": 1},
+        "ps": {"command": "echo no such optimiser; exit 4", **ready},
         "worker": {"after": "ps"},
     }
     local_desk.inventory(job(roles=roles))
@@ -78,6 +79,15 @@ def test_a_process_that_cannot_get_ready_ends_the_start(local_desk):
     assert "no such optimiser" in local_desk.run("export/start-all.sh", check=1).stderr
     assert not (local_desk.project / "export/logs/w-0.log").exists()
     assert not local_desk.processes()
+
+
+def test_a_process_can_be_interrupted(local_desk):
+    local_desk.inventory(job("python -c 'import os; os.kill(os.getpid(), 2)'", workers=1))
+    local_desk.orch("export")
+    local_desk.run("export/start-all.sh", check=None)
+    log = local_desk.project / "export/logs/w-0.log"
+    until(lambda: "ended with" in log.read_text())
+    assert "KeyboardInterrupt" in log.read_text()
 
 
 def test_examples_run_on_two_hosts_that_the_export_never_reached(lab):
