@@ -21,6 +21,7 @@ class Seat:
     restarts_seen: List[str] = field(default_factory=list)  # orders; no older attempt runs
     waiting_for: str = ""
     is_over: bool = False  # the attempt has ended, and no other is due
+    was_terminated: bool = False  # the keeper got TERM
 
 
 def unseated(plan: Plan) -> List[Slot]:

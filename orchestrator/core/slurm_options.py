@@ -76,6 +76,9 @@ def of_allocation(defaults: Options, roles: List[Role]) -> Options:
         options.pop("ntasks-per-node", None)
     elif not are_ranks or len(set(needs)) > 1:
         options.setdefault("nodes", "1")
+    elif "nodes" not in options and (cards := _gpus_per_node(options)[1]):
+        # Slurm goes by CPUs, and would put several ranks on each card.
+        options.setdefault("ntasks-per-node", str(min(tasks, max(1, cards // (needs[0] or 1)))))
     nodes = _least_nodes(options)
     per_node = -(-tasks // nodes)
     if nodes > 1 and options["nodes"].isdecimal():
@@ -86,6 +89,7 @@ def of_allocation(defaults: Options, roles: List[Role]) -> Options:
         each = [o.get("mem") for o, role in zip(own, roles) for _ in range(int(role.count))]
         sizes = [_megabytes(size or options["mem"]) for size in each]
         options["mem"] = f"{_most(sizes, per_node) if all(sizes) else 0}M"
+    _check_enough_gpus(roles, own, options, per_node)
     if any(needs) and not asks_for_gpus(options):
         kind = _gpus_per_node(_normal(defaults))[0]
         if "nodes" in options and (nodes == 1 or len(set(needs)) > 1):
@@ -94,6 +98,21 @@ def of_allocation(defaults: Options, roles: List[Role]) -> Options:
         else:
             options["gpus-per-task"] = f"{kind}{needs[0]}"
     return {"ntasks": str(tasks), **options}
+
+
+def _check_enough_gpus(
+    roles: List[Role], own: List[Options], options: Options, per_node: int
+) -> None:
+    """An option that names GPUs holds for the whole job, and so for the other roles' `gpus`."""
+    others = [role for role, each in zip(roles, own) if role.gpus and not asks_for_gpus(each)]
+    needs = [int(role.gpus or 0) for role in others for _ in range(int(role.count))]
+    cards = _gpus_per_node(options)[1]
+    if others and cards and _most([*needs, 1], per_node) > cards:
+        raise BadInput(
+            f"{others[0].name} shares a job whose Slurm options ask for {cards} GPU(s) on a node, "
+            "which is too few for all its processes",
+            "Give every role `gpus` in place of `gres`, or ask for more.",
+        )
 
 
 def _normal(options: Options) -> Options:

@@ -15,6 +15,7 @@ from orchestrator.core.slurm_queue import Ending, Queued, last_words
 from orchestrator.core.value import dataclass, field, replace
 
 NEVER_STARTED = "never started"
+TERMINATED = "sent TERM by Slurm"
 VANISHED = "left Slurm's queue before it started"
 
 _AS_IT_ENDS = Manner(by_user=False)
@@ -90,6 +91,8 @@ def verdict(known: Evidence) -> Report:
         return replace(report, state=_CUT_SHORT[ending], reason=ending.value, interrupted=True)
     if ending is Ending.OUT_OF_MEMORY:
         return replace(report, state=State.FAILED, reason=ending.value, interrupted=False)
+    if seat and seat.was_terminated:
+        return replace(report, state=State.KILLED, reason=TERMINATED, interrupted=True)
     if seat:
         return replace(report, state=State.LOST, interrupted=True)
     if ending is None and known.output is None:

@@ -71,6 +71,7 @@ def live_runs(desk: Desk) -> list[Run]:
     """This project's runs that are live or, failing those, that may have left something."""
     entries = list(index.entries(desk.project_key))
     open_ones = [open_run(desk, e) for e in entries if not e.has_ended and e.made_here]
+    open_ones = list(filter(_was_submitted, open_ones))
     if len(open_ones) > 1:
         states = [(run, state_of(run)) for run in open_ones]
         live = [run for run, state in states if state and not state.has_ended]
@@ -93,9 +94,13 @@ def every_live_run(desk: Desk) -> list[Run]:
     entries |= {
         entry.run: entry for entry in index.entries(desk.project_key) if not entry.has_ended
     }
-    return [
-        open_run(desk, entry) for entry in entries.values() if entry.project == desk.project_key
-    ]
+    ours = (open_run(desk, e) for e in entries.values() if e.project == desk.project_key)
+    return list(filter(_was_submitted, ours))
+
+
+def _was_submitted(run: Run) -> bool:
+    """A deploy that Slurm refused leaves its entry at the desk, and nothing on the host."""
+    return run.entry.is_committed or not run.entry.is_slurm or state_of(run) is not None
 
 
 def state_of(run: Run) -> State | None:

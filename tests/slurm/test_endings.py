@@ -106,6 +106,7 @@ def test_slurms_endings_are_told_apart_even_once_it_has_forgotten_the_jobs(clust
         "meek": {"slurm": {"nodelist": "gpu3"}},
         "unwanted": {"slurm": {"nodelist": "gpu2"}},
     }
+    desk.login.write(".bashrc", "export SBATCH_ERROR=$HOME/slurm-%j.err\n")
     desk.inventory(job(roles, command="python3 saver.py"))
     slow, _, _, unwanted = (each["slurm_job"] for each in desk.json("deploy")["processes"])
     until(lambda: desk.orch("logs").stdout.count("up") == 4, 90)
@@ -129,6 +130,25 @@ def test_slurms_endings_are_told_apart_even_once_it_has_forgotten_the_jobs(clust
     assert endings() == expected
     assert "slow-0: time limit reached" in desk.orch("status").stdout
     assert desk.orch("logs", "unwanted-0").stdout == "up\nterm\nsaved\n"
+
+
+def test_a_restart_needs_no_earlier_role_and_a_term_is_no_crash(cluster):
+    desk = cluster()
+    desk.write("saver.py", SAVER)
+    roles = {"first": {"command": f"{PATIENT}; exit 1"}, "saver": {"after": "first"}}
+    desk.inventory(job(roles, command="python3 saver.py"))
+    number = desk.json("deploy")["processes"][1]["slurm_job"]
+    until(lambda: "up" in desk.orch("logs", "saver-0").stdout, 90)
+    desk.login.write("go", "")
+    desk.await_state("failed", "first-0")
+
+    desk.orch("restart", "saver-0")
+    until(lambda: desk.orch("logs", "saver-0").stdout.count("up") == 2, 60)
+    desk.slurm(f"scancel --signal TERM {number}")
+    desk.await_empty_queue()
+
+    saver = desk.process("saver-0")
+    assert (saver["state"], saver["reason"]) == ("killed", "sent TERM by Slurm")
 
 
 SAVER = """\

@@ -112,6 +112,23 @@ def test_ranks_fill_the_nodes_and_cards_that_are_asked_for(tmp_path):
         options(tmp_path, worker(count=4, slurm={"nodes": 2}))
 
 
+def test_counted_ranks_are_not_crowded_onto_a_nodes_cards(tmp_path):
+    ranks = {"framework": "torch", **worker(count=5)}
+
+    assert options(tmp_path, ranks, {"gres": "gpu:2"})["ntasks-per-node"] == "2"
+    assert "ntasks-per-node" not in options(tmp_path, ranks, {"gres": "gpu:2", "nodes": 1})
+
+
+def test_a_trials_gres_must_cover_the_other_roles_too(tmp_path):
+    def sweep(gres):
+        roles = {"a": {"slurm": {"gres": gres}}, "b": {"gpus": 1}}
+        return {"roles": roles, "matrix": {"n": [1]}, "command": "echo {n}"}
+
+    assert options(tmp_path, sweep("gpu:2"))["gres"] == "gpu:2"
+    with pytest.raises(BadInput, match="too few"):
+        options(tmp_path, sweep("gpu:1"))
+
+
 def test_a_trial_asks_for_what_its_roles_need_together(tmp_path):
     roles = {
         "ps": {"slurm": {"mem": "10G", "time": "90", "cpus": 8}},

@@ -50,7 +50,12 @@ def test_a_refusal_withdraws_the_earlier_jobs_and_spares_the_run_to_be_replaced(
     assert "Slurm refused worker" in refused and "invalid partition specified: nope" in refused
     assert desk.admin("squeue -h -t all -o %T").split() in (["CANCELLED"], ["COMPLETED"])
     assert not run_folders(desk) and not (desk.login.home / "ran").exists()
+    assert "no live run" in desk.orch("kill").stdout
+    desk.orch("deploy", check=1)
+    assert "no live run" in desk.orch("kill", "--all").stdout
     assert "invalid partition" in desk.orch("doctor", check=1).stdout
+    desk.inventory(job(), {"exclusive": True, "comment": "", "time": 5})
+    assert "comment needs a value" in desk.orch("deploy", check=2).stderr
 
     desk.inventory(job())
     old = desk.json("deploy")["run"]
@@ -61,6 +66,17 @@ def test_a_refusal_withdraws_the_earlier_jobs_and_spares_the_run_to_be_replaced(
     desk.inventory(job())
     new = desk.json("deploy", "--replace")["run"]
     assert desk.queue("%j") == [f"worker:{new}:0"]
+
+
+def test_counted_ranks_each_get_a_card(cluster):
+    desk = cluster()
+    ranks = {"worker": {"count": 3, "gpus": None}}
+    command = "echo $LOCAL_RANK {host}"
+    desk.inventory(job(ranks, framework="torch", command=command), {"gres": "gpu:2"})
+    desk.orch("deploy")
+    desk.orch("wait", timeout=120)
+
+    assert len({desk.orch("logs", f"w-{rank}").stdout for rank in range(3)}) == 3
 
 
 def test_a_named_cluster_and_a_warning_from_sbatch(cluster):

@@ -12,7 +12,10 @@ from orchestrator.core.slurm_queue import SQUEUE_FORMAT, Queued, parse_squeue
 _PATIENCE = 60
 _TO_FIND_SLURM = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 # These would filter what we ask for, or change what a job is.
-_MEDDLING = ("SQUEUE_", "SCANCEL_", "SINFO_", "SBATCH_ARRAY_INX", "SBATCH_WAIT", "CUDA_VISIBLE_")
+_MEDDLING = (
+    *("SQUEUE_", "SCANCEL_", "SINFO_", "CUDA_VISIBLE_"),
+    *("SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT"),
+)
 
 
 class Client:

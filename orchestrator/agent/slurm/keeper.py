@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from typing import Any, Callable, Dict, Optional
 
 from orchestrator.agent import attempts, kernel, stop
@@ -30,7 +31,7 @@ _REGROUP = "regroup"
 
 
 class Terminated(Exception):
-    """Slurm is ending the job. The seat stays as it is, and Slurm's reason tells the rest."""
+    """Slurm is ending the job. The seat is not over, and Slurm's reason tells the rest."""
 
 
 class Keeper:
@@ -59,9 +60,9 @@ class Keeper:
         earlier = self.ledger.seat(self.name)
         if earlier and earlier.is_over and self.stop:  # requeued as it was ending anyway
             return self.ledger.publish(self.name, replace(earlier, life=self.seat.life))
-        trouble, is_retry = self._sit(), False
+        trouble = self._sit()
         while True:
-            report = self._try(trouble, is_retry)
+            report = self._try(trouble)
             if report.state.is_failure and followed_a_peer(report):
                 self._pause(CULPRIT_WAIT)  # the culprit must be left to say why
             is_retry = self._may_retry(report)
@@ -90,11 +91,11 @@ class Keeper:
         self._renew(seat.attempt)
         return trouble
 
-    def _try(self, trouble: str, is_retry: bool) -> Report:
+    def _try(self, trouble: str) -> Report:
         report = Report(self.name, self.seat.attempt, State.PENDING)
         self._read_orders()
         if not trouble:
-            self._until(lambda: bool(self.stop) or self._has_clear_way(is_retry))
+            self._until(lambda: bool(self.stop) or self._has_clear_way())
         if self.stop:
             state, interrupted = self.stop.manner.state, self.stop.interrupts
             return self._end(report, state=state, reason=NEVER_STARTED, interrupted=interrupted)
@@ -115,10 +116,10 @@ class Keeper:
         process = slurm_group.process_of(group, self.seat.slot, report.attempt)
         return Attempt(self.loop, self.plan, self.role, process, self.seat.slot.port, report)
 
-    def _has_clear_way(self, is_retry: bool) -> bool:
+    def _has_clear_way(self) -> bool:
         if self._unanswered():
             self._renew(self.seat.attempt)
-        obstacle = self.peers.obstacle(self.restarts, is_retry)
+        obstacle = self.peers.obstacle(self.restarts)
         if obstacle != self.seat.waiting_for:
             self._publish(waiting_for=obstacle)
         if self.peers.has_lost_one:
@@ -173,6 +174,8 @@ class Keeper:
     def _turn(self, timeout: float) -> None:
         self.loop.turn(timeout)
         if self.is_terminated:
+            with suppress(OSError):  # a full disk must not cut the grace short
+                self._publish(was_terminated=True)
             self._see_out()
             raise Terminated
         self.held.dismiss_askers()

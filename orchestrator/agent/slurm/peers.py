@@ -23,6 +23,7 @@ class Peers:
         self._names = [slot.name for slot in sketch.slots]
         self._seats: Dict[str, Seat] = {}
         self._cleared: Set[str] = set()
+        self._met: Optional[Set[str]] = None  # the restarts, when the way was last clear
         self.has_lost_one = False
 
     @property
@@ -32,8 +33,11 @@ class Peers:
     def forget(self) -> None:
         self._cleared.clear()
 
-    def obstacle(self, restarts: Dict[str, Order], is_retry: bool) -> str:
-        """The first one, or nothing. `restarts` are the orders that we have obeyed."""
+    def obstacle(self, restarts: Dict[str, Order]) -> str:
+        """The first one, or nothing. `restarts` are the orders that we have obeyed.
+
+        Once the way has been clear, an `after` role is awaited again only if it restarts too.
+        """
         needed = (self.fellows | self._earlier | self._dialled) - self._cleared
         for name in (name for name in self._names if name in needed):
             seat = self.seat(name)
@@ -41,8 +45,8 @@ class Peers:
                 self.has_lost_one = bool(seat and seat.is_over)
                 return f"{name} to get a node"
             self._seats[name] = seat
-            is_awaited = name in self._earlier and not is_retry
             due = {k for k, order in restarts.items() if order.covers(qualified(self._trial, name))}
+            is_awaited = name in self._earlier and (self._met is None or not due <= self._met)
             is_behind = not (seat.is_over or due.issubset(seat.restarts_seen))
             if is_behind and (is_awaited or name in self.fellows):
                 return f"{name} to stop"
@@ -50,6 +54,7 @@ class Peers:
                 self.has_lost_one = seat.is_over
                 return f"{name} to be ready"
             self._cleared.add(name)
+        self._met = set(restarts)
         return ""
 
     def are_over(self) -> bool:

@@ -15,7 +15,7 @@ from orchestrator.agent.slurm import liveness
 from orchestrator.agent.slurm.client import Client
 from orchestrator.agent.slurm.ledger import Ledger, Submission
 from orchestrator.core import slurm_batches, slurm_queue
-from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.facts import Facts, Room
 from orchestrator.core.names import slug
 from orchestrator.core.plan import Plan
@@ -82,6 +82,17 @@ def describe(session: Session, cluster: str) -> Cluster:
         client.env.get("SBATCH_PARTITION", ""),
         "job_env" in config.get("AccountingStoreFlags", ""),
     )
+
+
+def check_switches(session: Session, names: List[str]) -> None:
+    """An option that needs a value and has none would take the next option for it."""
+    client = Client(session.part(Shell).login().env)
+    for name in names:  # only sbatch knows a site's own options; with no script, it submits nothing
+        if "requires an argument" in client.attempt("sbatch", "--test-only", f"--{name}").err:
+            raise BadInput(
+                f"the Slurm option {name} needs a value, other than `true`",
+                "Give it one, or `false` to remove the host's.",
+            )
 
 
 def rehearse(session: Session, plan: Plan, batches: List[Batch]) -> None:

@@ -8,6 +8,7 @@ from orchestrator.agent import prepare
 from orchestrator.agent.slurm import node, submit
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.remote import Remote
+from orchestrator.core import slurm_options
 from orchestrator.core.errors import BadInput
 from orchestrator.core.job import Job
 from orchestrator.core.plan import Plan
@@ -22,6 +23,9 @@ def describe(remote: Remote, job: Job) -> submit.Cluster:
     if len(named) > 1:
         raise BadInput("the roles name different `clusters`", "Set `clusters` on the host.")
     cluster = remote.call(submit.describe, named.pop().partition(",")[0])
+    merged = [slurm_options.merged(options[0], role) for role in job.roles if role.count]
+    if switches := {name for each in merged for name, value in each.items() if not value}:
+        remote.call(submit.check_switches, sorted(switches))
     if job.secrets and cluster.archives_variables:
         raise BadInput(
             "this cluster keeps every job's variables in its accounting database "
