@@ -5,5 +5,5 @@ _SECONDS_PER_HOST = 0.15  # the desk, the head and any shared machine get busier
 _FEW_HOSTS = 16
 
 
-def patience(hosts: int) -> float:
-    return _SECONDS + _SECONDS_PER_HOST * max(0, hosts - _FEW_HOSTS)
+def patience(hosts: int, with_few: float = _SECONDS) -> float:
+    return with_few + _SECONDS_PER_HOST * max(0, hosts - _FEW_HOSTS)

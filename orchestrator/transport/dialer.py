@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.job import Host
-from orchestrator.core.value import dataclass, field
+from orchestrator.core.value import dataclass, field, replace
 from orchestrator.transport import local, tunnel
 from orchestrator.transport.failures import Dropped, NeedsOpenssh
 from orchestrator.transport.gateway import Gateway
@@ -95,7 +95,7 @@ class Dialer:
         def connect(host: Host, future: Future[Pipe]) -> None:
             try:
                 with _naming(host.name):
-                    pipe = self._open(host, command(host), since)
+                    pipe = self._open(host, command(host), since, len(hosts))
                 if self._closed:
                     pipe.close()
                 future.set_result(pipe)
@@ -151,10 +151,10 @@ class Dialer:
         finally:
             shared.close()
 
-    def _open(self, host: Host, argv: list[str], since: float) -> Pipe:
+    def _open(self, host: Host, argv: list[str], since: float, crowd: int) -> Pipe:
         if host.local:
             return local.open_pipe(argv)
-        route = resolve(host.destination)
+        route = replace(resolve(host.destination), crowd=crowd)
         outcomes = ""
         if host.transport != "openssh" and route.is_plain and not route.has_live_master():
             try:

@@ -74,7 +74,6 @@ class Fabric:
     def __init__(self, questions: Questions | None) -> None:
         self._questions = questions
         self._keyring = Keyring(questions)
-        self._crowd: set[Watchdog] = set()
 
     def open_pipe(
         self, route: Route, via: Gateway | None, argv: list[str], early: socket.socket | None
@@ -102,7 +101,7 @@ class Fabric:
         early: socket.socket | None,
     ) -> ChannelPipe:
         identities = self._keyring.identities(route)
-        watchdog = Watchdog(route.timeout, self._crowd)
+        watchdog = Watchdog(route.login_patience)
         login = Login(route, identities, watchdog, can_ask=self._questions is not None)
         with ExitStack() as cleanup:
             sock, forwarder = forwarded(route, via) if via else (early or dialled(route), None)
@@ -121,7 +120,7 @@ class Fabric:
                     raise EOFError
             except (*_BROKEN, NeedsOpenssh, Dropped) as error:
                 if watchdog.fired:
-                    raise silent(route.endpoint, route.timeout) from None
+                    raise silent(route.endpoint, watchdog.seconds) from None
                 if isinstance(error, _BROKEN):
                     raise NeedsOpenssh from error
                 raise
@@ -149,7 +148,8 @@ class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
 def _connection(route: Route, sock: socket.socket, known: KnownHosts, login: Login) -> Any:
     def transport_factory(sock: socket.socket, **_: object) -> paramiko.Transport:
         transport = paramiko.Transport(sock)
-        transport.banner_timeout = transport.handshake_timeout = route.timeout + _LOGIN_GRACE
+        transport.banner_timeout = route.login_patience + _LOGIN_GRACE
+        transport.handshake_timeout = transport.banner_timeout
         sock.settimeout(1)  # Paramiko would wake ten times a second for each idle host
         _choose_algorithms(transport.get_security_options(), route, known)
         return transport

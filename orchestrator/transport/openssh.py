@@ -44,7 +44,6 @@ class Openssh:
         self._folder = ""
         self._numbers = itertools.count()
         self._connecting: set[ClientPipe] = set()
-        self._crowd: set[Watchdog] = set()
         self._closed = False
 
     def open_pipe(self, route: Route, via: Gateway | None, argv: list[str]) -> ClientPipe:
@@ -70,7 +69,7 @@ class Openssh:
         return Gateway(route, path, self._connect(route, via, argv, marker))
 
     def terminal(self, route: Route, via: Gateway | None, argv: list[str]) -> int:
-        with self._environment(route, Watchdog(route.timeout, self._crowd)) as env:
+        with self._environment(route, Watchdog(route.login_patience)) as env:
             ssh = self._ssh(route, via, ["-t", f"-oConnectTimeout={route.timeout}"])
             return subprocess.call([*ssh, f"exec {command_line(argv)}"], env=env)
 
@@ -96,7 +95,7 @@ class Openssh:
     def _connect(
         self, route: Route, via: Gateway | None, argv: list[str], marker: str
     ) -> ClientPipe:
-        watchdog = Watchdog(route.timeout, self._crowd)
+        watchdog = Watchdog(route.login_patience)
         with self._environment(route, watchdog) as env, self._starting(argv, env) as pipe:
             with watchdog.guarding(pipe.close):
                 if pipe.skip_past(f"{marker}\n".encode()):

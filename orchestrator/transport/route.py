@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Sequence
 
 from orchestrator.core.errors import Unreachable
+from orchestrator.core.patience import patience
 from orchestrator.core.value import dataclass
 
 DEFAULT_TIMEOUT = 10
@@ -48,6 +49,7 @@ _PLAIN = {
 class Route:
     arguments: list[str]  # for ssh; they end with the host
     options: dict[str, list[str]]
+    crowd: int = 1  # how many hosts are being reached at once
 
     def __getitem__(self, option: str) -> str:
         return self.options.get(option, [""])[0]
@@ -69,6 +71,11 @@ class Route:
     def timeout(self) -> int:
         given = self["connecttimeout"]
         return (int(given) if given.isdigit() else 0) or DEFAULT_TIMEOUT
+
+    @property
+    def login_patience(self) -> float:
+        """Logins share the desk's CPU, so one of many may be slow without being silent."""
+        return patience(self.crowd, self.timeout)
 
     @property
     def jumps(self) -> str:

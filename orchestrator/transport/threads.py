@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 TAIL_BYTES = 8192
-_CROWD = 16
 
 
 def spawn(work: Callable[..., object], *args: object) -> threading.Thread:
@@ -42,19 +41,15 @@ class Tail:
 
 
 class Watchdog:
-    """Calls `abort` when `seconds` pass without progress.
+    """Calls `abort` when `seconds` pass without progress."""
 
-    While many of a `crowd` share our CPU and some make progress, the rest are slow but not silent.
-    """
-
-    def __init__(self, seconds: float, crowd: set["Watchdog"]) -> None:
-        self.seconds, self._crowd = seconds, crowd
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
         self.fired = self._paused = False
         self._limit = time.monotonic() + seconds
 
     def progress(self) -> None:
-        for each in {self, *self._crowd.copy()} if len(self._crowd) > _CROWD else [self]:
-            each._limit = time.monotonic() + each.seconds
+        self._limit = time.monotonic() + self.seconds
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -76,9 +71,7 @@ class Watchdog:
                     return abort()
 
         spawn(watch)
-        self._crowd.add(self)
         try:
             yield
         finally:
-            self._crowd.discard(self)
             done.set()

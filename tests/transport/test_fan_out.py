@@ -113,3 +113,14 @@ def test_frozen_hosts_fail_and_hold_nobody_up(rig):
             expected = f"{host.name}: no answer from 127.0.0.1 port {server.port} in 1 s"
             assert futures[host.name].exception(30).message == expected
         assert not futures["patient"].done()
+
+
+def test_a_login_among_many_is_given_longer(rig):
+    server = rig.server()
+    stuck = rig.host("stuck", server, ConnectTimeout=1)
+    others = [Host(f"here{n}", local=True) for n in range(25)]
+    with frozen([server.pid]):
+        futures = rig.dialer().open_all([stuck, *others], lambda _: ["true"])
+        for host in others:
+            futures[host.name].result(30).close()
+        assert futures["stuck"].exception(30).message.endswith(" in 2.5 s")
