@@ -3,6 +3,8 @@
 import re
 import signal
 
+import pytest
+
 from tests.e2e.board import curves
 from tests.e2e.jobs import await_end, log_of, states
 from tests.support.wait import until
@@ -32,6 +34,7 @@ def test_one_ps_serves_a_worker_for_each_game(local_desk):
     assert "playing Breakout" in log_of(desk, status, "w-1")
 
 
+@pytest.mark.slow
 def test_queue_advances_without_the_desk_and_tensorboard_names_its_trials(desk):
     for host in desk.hosts.values():
         host.gpus.install(1)

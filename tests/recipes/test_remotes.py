@@ -12,6 +12,7 @@ from tests.support.wait import until
 SQUATTER = "python3 -m http.server 12223"
 
 
+@pytest.mark.slow
 def test_example_frees_its_ports_and_attaches(lab):
     desk = lab(1)
     host = desk.hosts["gpu1"]

@@ -20,6 +20,7 @@ def moved(pulled):
     return {host: (haul["files"], haul["bytes"]) for host, haul in pulled["hosts"].items()}
 
 
+@pytest.mark.slow
 def test_keeps_hosts_apart_and_then_moves_only_what_is_new(desk):
     gpu1, gpu2 = desk.hosts.values()
     desk.inventory(job(WRITES))

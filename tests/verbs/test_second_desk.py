@@ -1,7 +1,10 @@
+import pytest
+
 from tests.support.wait import until
 from tests.verbs.helpers import job, second_desk
 
 
+@pytest.mark.slow
 def test_every_verb_works_with_only_the_inventory(desk):
     desk.inventory(job("echo attempt $ORCH_RESTARTS | tee {logdir}/out; sleep 600", grace=1))
     run = desk.json("deploy")["run"]
