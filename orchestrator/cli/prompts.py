@@ -4,8 +4,8 @@ import getpass
 import sys
 import termios
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, TextIO
 
 from orchestrator.cli.console import Console
 from orchestrator.core.text import printable
@@ -19,7 +19,7 @@ class TerminalPrompts:
     def line(self, question: str) -> str:
         with (
             self._alone(),
-            nullcontext(sys.stderr) if sys.stderr.isatty() else open("/dev/tty", "w") as screen,
+            _screen() as screen,
             # Unbuffered: a daemon thread that held stdin's lock would abort the interpreter's exit.
             open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keys,
         ):
@@ -45,6 +45,13 @@ class TerminalPrompts:
             yield
         finally:
             self._console.release()
+
+
+def _screen() -> AbstractContextManager[TextIO]:
+    """Stderr may be redirected; and under `su -c` there is no /dev/tty."""
+    with suppress(OSError):
+        return open("/dev/tty", "w")
+    return nullcontext(sys.stderr)
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def _command(text: str) -> str:
         quoting = contexts(text) if found else []
         return next((each[1] for each in found if quoting[each.start(1)] is Context.PLAIN), "")
 
-    may_start_with_option = re.search(r"=\(|\[\[|\bcase\b", text)
+    may_start_with_option = re.search(r"=\(|\[\[|\besac\b", text)
     if not may_start_with_option and (stray := unquoted(r"(?<!\\)\n[ \t]*(--?\w\S*)")):
         raise BadInput(
             f"a line of the command starts with {quoted(stray)}, which bash would run by itself",

@@ -15,6 +15,7 @@ _OURS = (
     *("version", "wait", "wrap"),
 )
 _FOR_GPUS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task")
+_FOR_SPREAD = ("nodes", "ntasks-per-node", "ntasks-per-gpu")
 _FOR_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _GPU_GRES = re.compile(r"(gres[:/])?(gpu|shard|mps)(:.*)?")
 _GPUS = re.compile(r"(?:(\D[^:]*|[^:]+(?=:)):?)?(\d+)?")  # as in a100:2, 2 or a100
@@ -76,9 +77,9 @@ def of_allocation(defaults: Options, roles: List[Role]) -> Options:
         options.pop("ntasks-per-node", None)
     elif not are_ranks or len(set(needs)) > 1:
         options.setdefault("nodes", "1")
-    elif "nodes" not in options and (cards := _gpus_per_node(options)[1]):
+    elif set(options).isdisjoint(_FOR_SPREAD) and (cards := _gpus_per_node(options)[1]):
         # Slurm goes by CPUs, and would put several ranks on each card.
-        options.setdefault("ntasks-per-node", str(min(tasks, max(1, cards // (needs[0] or 1)))))
+        options["ntasks-per-node"] = str(min(tasks, max(1, cards // (needs[0] or 1))))
     nodes = _least_nodes(options)
     per_node = -(-tasks // nodes)
     if nodes > 1 and options["nodes"].isdecimal():
@@ -105,11 +106,13 @@ def _check_enough_gpus(
 ) -> None:
     """An option that names GPUs holds for the whole job, and so for the other roles' `gpus`."""
     others = [role for role, each in zip(roles, own) if role.gpus and not asks_for_gpus(each)]
-    needs = [int(role.gpus or 0) for role in others for _ in range(int(role.count))]
-    cards = _gpus_per_node(options)[1]
-    if others and cards and _most([*needs, 1], per_node) > cards:
+    each_process = (role for role in roles for _ in range(int(role.count)))
+    needs = [1 if role.gpus is None else int(role.gpus) for role in each_process]
+    in_all = {"gpus-per-node": options["gpus"]} if "gpus" in options else {}
+    cards = _gpus_per_node(in_all or options)[1]
+    if others and cards and _most(needs, per_node) > cards:
         raise BadInput(
-            f"{others[0].name} shares a job whose Slurm options ask for {cards} GPU(s) on a node, "
+            f"{others[0].name} shares a job whose Slurm options ask for {cards} GPU(s), "
             "which is too few for all its processes",
             "Give every role `gpus` in place of `gres`, or ask for more.",
         )

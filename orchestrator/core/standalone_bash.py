@@ -39,7 +39,8 @@ declare -A _keeper _skip _began
 _missing=0
 
 # Stays above the process, so that what clears its own environment can still be found.
-_keep='trap : TERM; "$@"; status=$?; echo "[ended with status $status]"; exit $status'
+_keep='trap : TERM; { "$@" 2>&1; } 2>/dev/null; status=$?
+echo "[ended with status $status]"; exit $status'
 
 # start NAME SCRIPT
 start() {

@@ -1,6 +1,5 @@
 """End runs or some of their processes, or send them a signal."""
 
-from orchestrator.backends import index
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.run import Killed
 from orchestrator.core.errors import BadInput
@@ -36,10 +35,10 @@ def targets(desk: Desk, what: str | None, run: str | None, everything: bool) -> 
     return [target] if target else []
 
 
-def refuse_if_a_name(desk: Desk, task: str) -> None:
+def refuse_if_a_name(targets: list[Target], task: str) -> None:
     """In `inv kill export`, a user who means the role would lose the whole run."""
-    live = [entry for entry in index.entries(desk.project_key) if not entry.has_ended]
-    if task == "tensorboard" or any(task in (entry.name, *entry.roles) for entry in live):
+    entries = [target.run.entry for target in targets]
+    if any(task in (entry.name, *entry.roles, "tensorboard") for entry in entries):
         name = TENSORBOARD if task == "tensorboard" else task
         raise BadInput(
             f"{task} may be what to kill, or the next task; nothing was killed",

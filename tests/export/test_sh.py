@@ -67,11 +67,13 @@ def test_start_all_keeps_the_order_and_kill_ends_only_its_own(local_desk):
     assert not desk.processes()
 
 
-@pytest.mark.parametrize("ready", [{"ready": "port", "port": 1}, {"ready": {"log": "status"}}])
+@pytest.mark.parametrize(
+    "ready", [{"ready": "port", "port": 1}, {"ready": {"log": "status|Killed"}}]
+)
 def test_a_process_that_cannot_get_ready_ends_the_start(local_desk, ready):
     roles = {
         "first": {},
-        "ps": {"command": "echo no such optimiser; exit 4", **ready},
+        "ps": {"command": "echo no such optimiser; kill -KILL $$", **ready},
         "worker": {"after": "ps"},
     }
     local_desk.inventory(job(roles=roles))
@@ -84,7 +86,7 @@ def test_a_process_that_cannot_get_ready_ends_the_start(local_desk, ready):
 def test_a_process_can_be_interrupted(local_desk):
     local_desk.inventory(job("python -c 'import os; os.kill(os.getpid(), 2)'", workers=1))
     local_desk.orch("export")
-    local_desk.run("export/start-all.sh", check=None)
+    local_desk.run("env", "--default-signal=INT", "export/start-all.sh", check=None)
     log = local_desk.project / "export/logs/w-0.log"
     until(lambda: "ended with" in log.read_text())
     assert "KeyboardInterrupt" in log.read_text()

@@ -132,6 +132,24 @@ def test_slurms_endings_are_told_apart_even_once_it_has_forgotten_the_jobs(clust
     assert desk.orch("logs", "unwanted-0").stdout == "up\nterm\nsaved\n"
 
 
+def test_a_restart_waits_for_an_earlier_role_that_is_starting_again(cluster):
+    desk = cluster()
+    warming = "until [ -e ~/go$ORCH_RESTARTS ]; do sleep 0.1; done; echo warm; sleep 999"
+    ps = {"command": warming, "ready": {"log": "warm"}}
+    desk.inventory(job({"ps": ps, "worker": {"after": "ps"}}, framework="none"))
+    desk.login.write("go0", "")
+    desk.orch("deploy")
+    until(lambda: "up" in desk.orch("logs", "w-0").stdout, 90)
+
+    desk.spawn("restart", "ps-0")
+    until(lambda: desk.process("ps-0")["restarts"] == 1, 60)
+    desk.spawn("restart", "w-0")
+    until(lambda: desk.status()["waiting_for"] == "w-0: for ps-0 to be ready", 60)
+    desk.login.write("go1", "")
+
+    until(lambda: desk.orch("logs", "w-0").stdout.count("up") == 2, 60)
+
+
 def test_a_restart_needs_no_earlier_role_and_a_term_is_no_crash(cluster):
     desk = cluster()
     desk.write("saver.py", SAVER)

@@ -116,17 +116,19 @@ def test_counted_ranks_are_not_crowded_onto_a_nodes_cards(tmp_path):
     ranks = {"framework": "torch", **worker(count=5)}
 
     assert options(tmp_path, ranks, {"gres": "gpu:2"})["ntasks-per-node"] == "2"
-    assert "ntasks-per-node" not in options(tmp_path, ranks, {"gres": "gpu:2", "nodes": 1})
+    for own_way in ({"nodes": 1}, {"ntasks-per-gpu": 2}):
+        assert "ntasks-per-node" not in options(tmp_path, ranks, {"gres": "gpu:2", **own_way})
 
 
 def test_a_trials_gres_must_cover_the_other_roles_too(tmp_path):
-    def sweep(gres):
-        roles = {"a": {"slurm": {"gres": gres}}, "b": {"gpus": 1}}
+    def sweep(slurm):
+        roles = {"a": {"count": 2, "slurm": slurm}, "b": {"gpus": 1}}
         return {"roles": roles, "matrix": {"n": [1]}, "command": "echo {n}"}
 
-    assert options(tmp_path, sweep("gpu:2"))["gres"] == "gpu:2"
-    with pytest.raises(BadInput, match="too few"):
-        options(tmp_path, sweep("gpu:1"))
+    assert options(tmp_path, sweep({"gres": "gpu:3"}))["gres"] == "gpu:3"
+    for too_few in ({"gres": "gpu:2"}, {"gpus": 2}):
+        with pytest.raises(BadInput, match="too few"):
+            options(tmp_path, sweep(too_few))
 
 
 def test_a_trial_asks_for_what_its_roles_need_together(tmp_path):

@@ -60,9 +60,9 @@ class Keeper:
         earlier = self.ledger.seat(self.name)
         if earlier and earlier.is_over and self.stop:  # requeued as it was ending anyway
             return self.ledger.publish(self.name, replace(earlier, life=self.seat.life))
-        trouble = self._sit()
+        trouble, is_retry = self._sit(), False
         while True:
-            report = self._try(trouble)
+            report = self._try(trouble, is_retry)
             if report.state.is_failure and followed_a_peer(report):
                 self._pause(CULPRIT_WAIT)  # the culprit must be left to say why
             is_retry = self._may_retry(report)
@@ -91,11 +91,11 @@ class Keeper:
         self._renew(seat.attempt)
         return trouble
 
-    def _try(self, trouble: str) -> Report:
+    def _try(self, trouble: str, is_retry: bool) -> Report:
         report = Report(self.name, self.seat.attempt, State.PENDING)
         self._read_orders()
         if not trouble:
-            self._until(lambda: bool(self.stop) or self._has_clear_way())
+            self._until(lambda: bool(self.stop) or self._has_clear_way(is_retry))
         if self.stop:
             state, interrupted = self.stop.manner.state, self.stop.interrupts
             return self._end(report, state=state, reason=NEVER_STARTED, interrupted=interrupted)
@@ -116,10 +116,10 @@ class Keeper:
         process = slurm_group.process_of(group, self.seat.slot, report.attempt)
         return Attempt(self.loop, self.plan, self.role, process, self.seat.slot.port, report)
 
-    def _has_clear_way(self) -> bool:
+    def _has_clear_way(self, is_retry: bool) -> bool:
         if self._unanswered():
             self._renew(self.seat.attempt)
-        obstacle = self.peers.obstacle(self.restarts)
+        obstacle = self.peers.obstacle(self.restarts, is_retry)
         if obstacle != self.seat.waiting_for:
             self._publish(waiting_for=obstacle)
         if self.peers.has_lost_one:

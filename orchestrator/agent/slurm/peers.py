@@ -33,11 +33,8 @@ class Peers:
     def forget(self) -> None:
         self._cleared.clear()
 
-    def obstacle(self, restarts: Dict[str, Order]) -> str:
-        """The first one, or nothing. `restarts` are the orders that we have obeyed.
-
-        Once the way has been clear, an `after` role is awaited again only if it restarts too.
-        """
+    def obstacle(self, restarts: Dict[str, Order], is_retry: bool) -> str:
+        """The first one, or nothing. `restarts` are the orders that we have obeyed."""
         needed = (self.fellows | self._earlier | self._dialled) - self._cleared
         for name in (name for name in self._names if name in needed):
             seat = self.seat(name)
@@ -46,7 +43,8 @@ class Peers:
                 return f"{name} to get a node"
             self._seats[name] = seat
             due = {k for k, order in restarts.items() if order.covers(qualified(self._trial, name))}
-            is_awaited = name in self._earlier and (self._met is None or not due <= self._met)
+            has_had_its_turn = seat.is_over and self._met is not None and due <= self._met
+            is_awaited = name in self._earlier and not (is_retry or has_had_its_turn)
             is_behind = not (seat.is_over or due.issubset(seat.restarts_seen))
             if is_behind and (is_awaited or name in self.fellows):
                 return f"{name} to stop"

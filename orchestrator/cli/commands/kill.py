@@ -10,7 +10,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     manner = Manner(options.seconds("grace"), kill.signal_named(options.text("signal") or "TERM"))
     targets = kill.targets(desk, options.word, options.text("run"), options.on("all"))
     if options.next_task and not (options.word or options.on("all")):
-        kill.refuse_if_a_name(desk, options.next_task)
+        kill.refuse_if_a_name(targets, options.next_task)
     results = [kill.kill(target, manner) for target in targets]
     if console.is_json:
         console.json({"signal": manner.signal, "dry_run": desk.dry, "runs": results})
