@@ -72,17 +72,12 @@ class Console:
                 show()
 
     def raw(self, data: bytes) -> None:
-        with self._lock:
-            if self._held_back is not None:
-                self._held_back.append(partial(self.raw, data))
-                return
-            line = self._line
-            self.clear_line()
+        def write() -> None:
             sys.stdout.flush()
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
-            if data.endswith(b"\n"):
-                self.set_line(line)
+
+        self._show(write, ends_line=data.endswith(b"\n"))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
         for line in table_lines(header, rows, self.width):
@@ -108,18 +103,20 @@ class Console:
 
     def _print(self, stream: TextIO, parts: Sequence[Cell]) -> None:
         text = "".join(painted(part, stream) for part in parts)
+        text = text.encode(stream.encoding, "replace").decode(stream.encoding)
+        self._show(lambda: print(text, file=stream, flush=True), ends_line=True)
+
+    def _show(self, write: Callable[[], None], ends_line: bool) -> None:
+        """Above the bottom line, and not while a question is open."""
         with self._lock:
             if self._held_back is not None:
-                self._held_back.append(partial(self._print, stream, parts))
+                self._held_back.append(partial(self._show, write, ends_line))
                 return
             line = self._line
             self.clear_line()
-            print(
-                text.encode(stream.encoding, "replace").decode(stream.encoding),
-                file=stream,
-                flush=True,
-            )
-            self.set_line(line)
+            write()
+            if ends_line:
+                self.set_line(line)
 
 
 def painted(cell: Cell, stream: TextIO) -> str:

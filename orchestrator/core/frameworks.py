@@ -93,9 +93,10 @@ def _jax(plan: Plan, ranks: List[Slot], slot: Slot) -> Variables:
 def _shares_a_card(plan: Plan, slots: List[Slot], slot: Slot) -> bool:
     if not slot.gpus:
         return False
+    if slot.share < 1 or plan.job.share_gpus:
+        return True
     others = (each for each in slots if each.host == slot.host and each != slot)
-    has_neighbour = any(set(each.gpus).intersection(slot.gpus) for each in others)
-    return slot.share < 1 or plan.job.share_gpus or has_neighbour
+    return any(set(each.gpus).intersection(slot.gpus) for each in others)
 
 
 def _interfaces(site: Site) -> Dict[str, str]:

@@ -108,8 +108,7 @@ def _check_enough_gpus(
     others = [role for role, each in zip(roles, own) if role.gpus and not asks_for_gpus(each)]
     each_process = (role for role in roles for _ in range(int(role.count)))
     needs = [1 if role.gpus is None else int(role.gpus) for role in each_process]
-    in_all = {"gpus-per-node": options["gpus"]} if "gpus" in options else {}
-    cards = _gpus_per_node(in_all or options)[1]
+    _, cards = _type_and_number(options["gpus"]) if "gpus" in options else _gpus_per_node(options)
     if others and cards and _most(needs, per_node) > cards:
         raise BadInput(
             f"{others[0].name} shares a job whose Slurm options ask for {cards} GPU(s), "
@@ -159,9 +158,12 @@ def _without_gpus(options: Options) -> Options:
 
 
 def _gpus_per_node(options: Options) -> Tuple[str, Optional[int]]:
-    """Their type, as `a100:` or empty, and their number."""
     gres = (each[4:] for each in _gpu_gres(options) if each.startswith("gpu"))
-    text = options.get("gpus-per-node", next(gres, None))
+    return _type_and_number(options.get("gpus-per-node", next(gres, None)))
+
+
+def _type_and_number(text: Optional[str]) -> Tuple[str, Optional[int]]:
+    """Of GPUs. The type is as `a100:`, or empty."""
     match = None if text is None else _GPUS.fullmatch(text)
     if match is None:
         return "", None
