@@ -68,12 +68,16 @@ def test_start_all_keeps_the_order_and_kill_ends_only_its_own(local_desk):
 
 
 @pytest.mark.parametrize(
-    "ready", [{"ready": "port", "port": 1}, {"ready": {"log": "status|Killed"}}]
+    ("ending", "ready"),
+    [
+        ("exit 4", {"ready": "port", "port": 1}),
+        ("kill -KILL $$", {"ready": {"log": "status|Killed"}}),
+    ],
 )
-def test_a_process_that_cannot_get_ready_ends_the_start(local_desk, ready):
+def test_a_process_that_cannot_get_ready_ends_the_start(local_desk, ending, ready):
     roles = {
         "first": {},
-        "ps": {"command": "echo no such optimiser; kill -KILL $$", **ready},
+        "ps": {"command": f"echo no such optimiser; {ending}", **ready},
         "worker": {"after": "ps"},
     }
     local_desk.inventory(job(roles=roles))
