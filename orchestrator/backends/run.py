@@ -69,7 +69,8 @@ class Run(ABC):
     def send_signal(self, names: list[str] | None, signal: str) -> Killed: ...
 
     @abstractmethod
-    def restart(self, names: list[str], manner: Manner) -> None: ...
+    def restart(self, names: list[str], manner: Manner) -> None:
+        """With one rank of a collective, `names` has them all."""
 
     @abstractmethod
     def resume(self, args: list[str], failed_too: bool) -> None: ...

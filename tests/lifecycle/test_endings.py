@@ -128,10 +128,14 @@ def test_a_signal_reaches_the_program_and_an_ending_one_goes_in_place_of_term(de
 
 
 def test_restarting_one_rank_restarts_its_whole_group(desk):
-    desk.inventory(job({"worker": {"count": 2, "command": FOREVER}}, framework="torch"))
+    slow_peer = f'[ "$RANK$ORCH_RESTARTS" = 01 ] && sleep 1; echo on; {FOREVER}'
+    worker = {"count": 2, "command": slow_peer, "ready": {"log": "on"}}
+    desk.inventory(job({"worker": worker}, framework="torch"))
     desk.orch("deploy")
     restarted = desk.json("restart", "w-1")["processes"]
-    assert [(p["state"], p["restarts"]) for p in restarted] == [("running", 1)] * 2
+    assert [(p["state"], p["restarts"], p["ready"]) for p in restarted] == [
+        ("running", 1, True)
+    ] * 2
     desk.orch("kill", "w-1")
     assert states(desk.json("wait", check=1)) == {"w-0": "stopped", "w-1": "killed"}
 

@@ -150,6 +150,22 @@ def test_a_restart_waits_for_an_earlier_role_that_is_starting_again(cluster):
     until(lambda: desk.orch("logs", "w-0").stdout.count("up") == 2, 60)
 
 
+def test_a_restart_returns_the_new_attempt_whatever_has_ended(cluster):
+    desk = cluster()
+    fails_once = '[ "$ORCH_INDEX$ORCH_RESTARTS" = 10 ] && exit 1; echo {lr}; sleep 999'
+    roles = {"worker": {"count": 2, "command": fails_once}}
+    desk.inventory(job(roles, matrix={"lr": [1, 2]}, framework="none"))
+    desk.orch("deploy")
+    desk.await_state("running", "t0/w-0")
+    desk.slurm(f"scancel {desk.process('t0/w-0')['slurm_job']}")
+    until(lambda: desk.status()["notes"], 60)
+    desk.await_state("failed", "t1/w-1")
+
+    restarted = desk.json("restart", "t1/w-1")["processes"][3]
+
+    assert (restarted["state"], restarted["restarts"]) == ("running", 1)
+
+
 def test_a_restart_needs_no_earlier_role_and_a_term_is_no_crash(cluster):
     desk = cluster()
     desk.write("saver.py", SAVER)

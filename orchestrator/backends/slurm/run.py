@@ -13,10 +13,9 @@ from orchestrator.core import slurm_batches
 from orchestrator.core.errors import BadInput, OrchestratorError, Unreachable
 from orchestrator.core.job import Host
 from orchestrator.core.messages import Manner
-from orchestrator.core.names import TENSORBOARD, qualified, trial_of
+from orchestrator.core.names import TENSORBOARD, trial_of
 from orchestrator.core.plan import Plan
 from orchestrator.core.report import State
-from orchestrator.core.slurm_group import unseated
 from orchestrator.core.slurm_rules import Order
 from orchestrator.core.status import RunStatus
 from orchestrator.core.value import replace
@@ -61,13 +60,7 @@ class SlurmRun(Run):
         return Killed(self.entry.run, self._remote.call(control.steer, self.entry.run, order))
 
     def restart(self, names: list[str], manner: Manner) -> None:
-        chosen, plan = set(names), self.plan
-        ranks = [slot.name for slot in unseated(plan) if plan.job.role(slot.role).collective]
-        for trial in {trial_of(name) for name in names}:
-            group = {qualified(trial, rank) for rank in ranks}
-            chosen |= group if group & chosen else set()
-        order = Order(sorted(chosen), manner, restart=True)
-        self._remote.call(control.steer, self.entry.run, order)
+        self._remote.call(control.steer, self.entry.run, Order(names, manner, restart=True))
 
     def resume(self, args: list[str], failed_too: bool) -> None:
         remote, run = self._remote, self.entry.run
