@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.desk import Desk
-from tests.support.lab import Lab, why_no_lab
+from tests.support.lab import Lab, take_own_loopback, why_no_lab
 from tests.support.pythons import VENV_ALL, find_python38
 
 settings.register_profile(
@@ -23,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput") and not why_no_lab():
+        take_own_loopback()
     if config.getoption("python38"):
         Desk.agent_python = find_python38()
         if Desk.agent_python is None:

@@ -1,5 +1,6 @@
 """A desk and hosts that are separate machines, made of namespaces. Needs root, but not pytest."""
 
+import ctypes
 import functools
 import os
 import shlex
@@ -9,8 +10,10 @@ from tests.support.desk import Desk
 from tests.support.lab_host import USERS, LabHost
 from tests.support.network import HOLD, Network, Port
 from tests.support.processes import live_processes
+from tests.support.sshd import find_program
 
 MAX_HOSTS = 250
+CLONE_NEWNET = 0x40000000
 
 
 @functools.cache
@@ -22,6 +25,13 @@ def why_no_lab():
     if subprocess.run(trial, capture_output=True).returncode:
         return "separate hosts need the right to make namespaces"
     return None
+
+
+def take_own_loopback():
+    """For this process and all that it starts, so that tests side by side share no port."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+    subprocess.run([find_program("ip"), "link", "set", "lo", "up"], check=True)
 
 
 class Lab(Desk):
