@@ -1,13 +1,17 @@
 """Stop processes and start them again in the same places."""
 
 import time
+from math import inf
 
+from orchestrator.backends.run import Run
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.job import Job
 from orchestrator.core.messages import Manner
 from orchestrator.core.report import State
 from orchestrator.core.status import ProcessStatus, RunStatus
 from orchestrator.ops.find import Target
+
+_DOUBT_LASTS = 8.0  # seconds; a busy supervisor misses a poll now and then
 
 
 def restart(target: Target, manner: Manner) -> RunStatus:
@@ -25,16 +29,36 @@ def restart(target: Target, manner: Manner) -> RunStatus:
         return status
     chosen = _with_their_groups(run.plan.job, chosen, status)
     run.restart([process.name for process in chosen], manner)
-    before = {process.name: process for process in chosen}
+    return _await_attempts(run, {process.name: _next_attempt(process) for process in chosen})
+
+
+def _next_attempt(process: ProcessStatus) -> int:
+    """One that is waiting for its next attempt already has that attempt's number."""
+    return process.restarts + (process.state is not State.PENDING and bool(process.pid))
+
+
+def _await_attempts(run: Run, wanted: dict[str, int]) -> RunStatus:
+    give_up_at = inf
     while True:
         status = run.status()
+        behind = [
+            process
+            for process in status.processes
+            if process.name in wanted
+            and (process.restarts < wanted[process.name] or not _has_settled(process))
+        ]
         # Over SSH a note means a supervisor out of reach; under Slurm, only how something ended.
         is_blind = status.unreachable or (status.notes and not run.entry.is_slurm)
-        watched = [process for process in status.processes if process.name in before]
-        has_settled = all(_has_settled(before[process.name], process) for process in watched)
-        if has_settled or status.state.has_ended or is_blind:
+        # An old attempt that has ended may not have heard yet, or a kill may have come between.
+        is_in_doubt = is_blind or all(process.state.has_ended for process in behind)
+        give_up_at = min(give_up_at, time.monotonic() + _DOUBT_LASTS) if is_in_doubt else inf
+        if not behind or status.state.has_ended or time.monotonic() > give_up_at:
             return status
         time.sleep(0.1)
+
+
+def _has_settled(process: ProcessStatus) -> bool:
+    return process.ready or process.state.has_ended
 
 
 def _with_their_groups(
@@ -47,11 +71,3 @@ def _with_their_groups(
         for process in status.processes
         if process.name in names or (process.trial in trials and job.role(process.role).collective)
     ]
-
-
-def _has_settled(before: ProcessStatus, now: ProcessStatus) -> bool:
-    # One that is waiting for its next attempt already has that attempt's number.
-    attempt = before.restarts + (before.state is not State.PENDING and bool(before.pid))
-    if now.restarts >= attempt:
-        return now.ready or now.state.has_ended
-    return now.state.has_ended and not before.state.has_ended  # a kill overtook the restart

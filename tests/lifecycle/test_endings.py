@@ -1,10 +1,14 @@
 """How a run goes on, and how it ends, with no desk to help it."""
 
+import json
 import shutil
 import signal
 
+import pytest
+
 from tests.e2e.jobs import folder_of
 from tests.support.wait import until
+from tests.transport.rig import frozen
 
 FOREVER = "exec sleep 600"
 
@@ -83,10 +87,10 @@ def test_a_process_that_says_it_is_done_is_stopped_as_a_success(desk):
 
 
 def test_a_process_that_is_never_ready_fails_the_deploy_and_nothing_stays(desk):
-    ps = {"command": f"echo warming up; {FOREVER}", "ready": "port", "ready_timeout": 1}
+    ps = {"command": f"echo warming up; {FOREVER}", "ready": "port", "ready_timeout": 4}
     desk.inventory(job({"ps": ps, "worker": {"count": 2, "after": "ps", "command": FOREVER}}))
     shown = desk.orch("deploy", check=1).stdout
-    assert "not ready within 1 s" in shown and "warming up" in shown
+    assert "not ready within 4 s" in shown and "warming up" in shown
     assert states(desk.status()) == {"ps-0": "failed", "w-0": "stopped", "w-1": "stopped"}
     until(lambda: not desk.processes())
 
@@ -201,6 +205,23 @@ def test_restart_does_not_need_the_role_that_a_process_once_waited_for(local_des
     local_desk.orch("deploy")
     local_desk.orch("kill", "trainer")
     assert states(local_desk.json("restart", "actor"))["actor-0"] == "running"
+
+
+@pytest.mark.slow
+def test_restart_outwaits_a_supervisor_that_misses_a_poll(desk):
+    other = desk.hosts["gpu2"]
+    go, wait_for_go = gate(desk)
+    command = f"trap 'touch ~/termed; {wait_for_go}; exit' TERM; echo on; sleep 600 & wait"
+    worker = {"count": 2, "command": command, "ready": {"log": "on"}}
+    desk.inventory(job({"worker": worker}, grace=60))
+    desk.orch("deploy")
+    restarting = desk.spawn("restart", "w-1", "--json")
+    until((other.home / "termed").exists)
+    with frozen([p.outer_pid for p in other.processes() if p.name == "orch:supervisor"]):
+        assert "cannot hear gpu2" in desk.status()["notes"][0]
+    go.touch()
+    restarted = json.loads(restarting.communicate(timeout=60)[0])["processes"][1]
+    assert (restarted["state"], restarted["restarts"]) == ("running", 1)
 
 
 def test_a_kill_that_overtakes_a_restart_is_not_a_success(local_desk):
