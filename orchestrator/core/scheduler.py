@@ -177,7 +177,8 @@ class Scheduler:
         return can_move and not self.linked.issuperset(trial.hosts)
 
     def _withdraw(self, trial: Trial) -> List[Order]:
-        self.progress.turns.insert(0, Turn(trial.number, trial.last_attempt))
+        self.progress.turns.append(Turn(trial.number, trial.last_attempt))
+        self.progress.turns.sort(key=lambda turn: turn.number or 0)
         return self._remove(trial)
 
     def _remove(self, trial: Trial) -> List[Order]:

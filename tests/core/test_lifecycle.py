@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from orchestrator.core import messages
 from orchestrator.core.job import Job, Role
 from orchestrator.core.report import State
-from tests.core.cluster_model import HOSTS, Cluster
+from tests.core.cluster_model import HOSTS, Cluster, room
 
 
 @st.composite
@@ -130,3 +130,16 @@ def test_what_the_user_killed_is_never_retried(job, seed):
     cluster.run_to_the_end()
     killed = [key for key, report in cluster.attempts.items() if report.state is State.KILLED]
     assert not any((process, attempt + 1) in cluster.attempts for process, attempt in killed)
+
+
+def test_trials_whose_ports_were_taken_start_in_their_order_all_the_same():
+    cluster = Cluster(Job("j", [Role("worker", "x")], matrix={"k": list("abc")}, parallel=2))
+    for host in HOSTS:
+        cluster.head.receive(host, messages.Surveyed(room(host)), 0)
+    cluster.decide()
+    for trial in list(cluster.head.progress.trials):
+        (host,) = trial.hosts
+        cluster.head.receive(host, messages.Clash(trial.serial, "taken", room(host)), 0)
+    assert not cluster.head.progress.trials
+    cluster.decide()
+    assert [trial.number for trial in cluster.head.progress.trials] == [0, 1]
