@@ -65,7 +65,8 @@ class Tmux:
 
     def close(self) -> None:
         if is_private(self.folder):
-            tools.run([*command(self.folder), "kill-server"], _PATIENCE)
+            # With kill-server alone, whoever is attached sees tmux fail.
+            tools.run([*command(self.folder), "kill-session", ";", "kill-server"], _PATIENCE)
         remove_folder(self.folder)
 
     def _new_folder(self) -> None:

@@ -34,9 +34,8 @@ def windows(desk, process):
 def test_attach_gives_pdb_and_ctrl_c_ends_the_process_for_good(desk):
     desk.write("debugged.py", DEBUGGED)
     roles = {"worker": {"count": 3, "restarts": 2}, "ps": {"count": 1, "hosts": ["gpu1"]}}
-    desk.inventory(
-        job("python debugged.py", roles=roles, windows=["echo this is extra; sleep 600"])
-    )
+    extra = ["echo this is extra; sleep 600"]
+    desk.inventory(job("python debugged.py", roles=roles, windows=extra, grace=10))
     status = desk.json("deploy")
     assert sorted(windows(desk, "w-0")) == ["echo", "ps-0", "w-0", "w-1"]
     assert "needs a terminal" in desk.make("attach", check=2).stderr
@@ -46,7 +45,6 @@ def test_attach_gives_pdb_and_ctrl_c_ends_the_process_for_good(desk):
     terminal = desk.on_terminal(
         "attach", "w-1", program=[VENV / "bin/inv"], env=unknown_to_the_host
     )
-    mode = terminal.mode
     terminal.expect("(Pdb)")
     terminal.type("p answer * 101\r")
     terminal.expect("4242")
@@ -56,7 +54,7 @@ def test_attach_gives_pdb_and_ctrl_c_ends_the_process_for_good(desk):
     terminal.expect(" is ")
     terminal.type("\x02d")
     assert terminal.wait() == 0
-    assert terminal.mode == mode
+    assert terminal.mode == terminal.first_mode
 
     terminal = desk.on_terminal("attach")
     terminal.expect("this is w-0")
@@ -66,6 +64,17 @@ def test_attach_gives_pdb_and_ctrl_c_ends_the_process_for_good(desk):
     after = until(lambda: states(now := desk.status())["w-0"] != "running" and now)
     assert states(after) == {"w-0": "killed", **dict.fromkeys(["w-1", "w-2", "ps-0"], "running")}
     assert log_of(desk, status, "w-0").count("this is") == 1
+
+
+def test_attach_ends_well_when_the_run_ends_before_its_window(local_desk):
+    desk = local_desk
+    desk.inventory(job("echo on; sleep 600", workers=1))
+    desk.orch("deploy")
+    terminal = desk.on_terminal("attach")
+    terminal.expect("w-0")
+    tmux(desk, "w-0", "set", "-g", "remain-on-exit", "on")
+    desk.orch("kill")
+    assert terminal.wait() == 0
 
 
 def test_host_without_tmux_runs_under_nohup(desk):

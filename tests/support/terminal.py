@@ -15,6 +15,7 @@ class Terminal:
     def __init__(self):
         self._master, self.device = os.openpty()
         fcntl.ioctl(self.device, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+        self.first_mode = self.mode
         self._shown = b""
         self._seen = 0
 
