@@ -9,10 +9,10 @@ from contextlib import suppress
 from shlex import quote
 from typing import Dict, List
 
-from orchestrator.agent import ports, reservations, tools, usage
+from orchestrator.agent import reservations, tools, usage
 from orchestrator.agent.errands import Errand, Setting
 from orchestrator.agent.login import Shell
-from orchestrator.agent.prepare import listen
+from orchestrator.agent.prepare import listen_from
 from orchestrator.agent.probe import Holdings
 from orchestrator.agent.session import Session
 from orchestrator.core import diagnosis
@@ -102,9 +102,13 @@ def light_beacons(session: Session, address: str, first_ports: List[int]) -> Lis
     """Listen where a run would, and greet whoever connects, until the session ends."""
     held, beacons = session.part(Holdings).reservations, []
     for first in first_ports:
-        free = ports.free_from(first, 64, held.reserved_ports())
-        port = next(port for port in free if held.take("doctor", reservations.port_name(port)))
-        listener = listen(address, port)
+        while True:
+            listener = listen_from(first, address, held.reserved_ports())
+            port = listener.getsockname()[1]
+            if held.take("doctor", reservations.port_name(port)):
+                break
+            listener.close()
+            first = port + 1
         beacons.append(Beacon(session.host, address, port, os.urandom(8).hex()))
         threading.Thread(target=_greet, args=[listener, beacons[-1]], daemon=True).start()
     return beacons

@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import zlib
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Set
 
 from orchestrator.agent import claims, code, doors, ports, procs, reservations, store
 from orchestrator.agent.login import Shell
@@ -139,15 +139,8 @@ def _open_link_port(session: Session, plan: Plan) -> int:
     if session.host != plan.head or len(plan.sites) == 1 or not plan.job.link:
         return 0
     address = plan.site(session.host).address
-    avoided = held.reserved_ports()
-    while draft.link_port is None:
-        port = ports.free_from(FIRST_LINK_PORT, 1, avoided)[0]
-        avoided.add(port)
-        try:
-            draft.link_port = listen(address, port)
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise
+    if draft.link_port is None:
+        draft.link_port = listen_from(FIRST_LINK_PORT, address, held.reserved_ports())
     return int(draft.link_port.getsockname()[1])
 
 
@@ -155,7 +148,19 @@ def release(session: Session) -> None:
     session.part(Holdings).close()
 
 
-def listen(address: str, port: int) -> socket.socket:
+def listen_from(first: int, address: str, reserved: Set[int]) -> socket.socket:
+    """On the first port that is still free as we bind it."""
+    while True:
+        port = ports.free_from(first, 1, reserved)[0]
+        try:
+            return _listen(address, port)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            first = port + 1
+
+
+def _listen(address: str, port: int) -> socket.socket:
     if address.startswith("127."):
         return socket.create_server((address, port), backlog=512)
     # Peers may know us by a name or a translated address, so any interface will do.
