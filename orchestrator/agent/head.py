@@ -174,9 +174,10 @@ class Head:
             peer.send(self._farewell)
 
     def _see_off(self, peer: Peer, bye: messages.Bye) -> None:
-        if bye.killed is None:
+        if not bye.can_be_seen_off:
             return peer.close()
-        self._leaving[peer] = bye.killed
+        if bye.killed is not None:
+            self._leaving[peer] = bye.killed
         peer.send(messages.Bye())  # its end of the link then closes only as it exits
 
     def _try_commit(self, agent: Peer, hosts: Set[str], deadline: float, now: float) -> None:

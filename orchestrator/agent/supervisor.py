@@ -237,7 +237,7 @@ class Supervisor:
 
     def _take_leave(self) -> None:
         can_vouch = self.killed is not None and not self.head and not self._finds_remains()
-        self.uplink.say_goodbye(messages.Bye(self.killed if can_vouch else None))
+        self.uplink.say_goodbye(messages.Bye(self.killed if can_vouch else None, not self.head))
         while self.uplink.is_awaited:
             self._turn()
         is_committed = self.head.is_committed if self.head else self.is_going

@@ -118,9 +118,10 @@ class Hello(Message):
 
 @dataclass
 class Bye(Message):
-    """This supervisor is done. The head hangs up, or says Bye too if it wants to see the exit."""
+    """This supervisor is done. The head says Bye too and waits to see the exit, or hangs up."""
 
     killed: Optional[List[str]] = None  # what a kill ended, if nothing else of the run is left
+    can_be_seen_off: bool = False  # not the head's own host
 
 
 @dataclass
