@@ -1,5 +1,7 @@
 """How a run ends with no desk, and how `status` tells the endings apart."""
 
+import signal
+
 import pytest
 
 from tests.slurm.jobs import PATIENT, job
@@ -156,7 +158,7 @@ def test_a_restart_returns_the_new_attempt_whatever_has_ended(cluster):
     roles = {"worker": {"count": 2, "command": fails_once}}
     desk.inventory(job(roles, matrix={"lr": [1, 2]}, framework="none"))
     desk.orch("deploy")
-    desk.await_state("running", "t0/w-0")
+    desk.await_state("running", "t0/w-0", "t1/w-0")
     desk.slurm(f"scancel {desk.process('t0/w-0')['slurm_job']}")
     until(lambda: desk.status()["notes"], 60)
     desk.await_state("failed", "t1/w-1")
@@ -164,6 +166,21 @@ def test_a_restart_returns_the_new_attempt_whatever_has_ended(cluster):
     restarted = desk.json("restart", "t1/w-1")["processes"][3]
 
     assert (restarted["state"], restarted["restarts"]) == ("running", 1)
+
+
+def test_a_cancellation_that_reaches_the_command_first_is_no_crash(cluster):
+    desk = cluster(nodes=1)
+    desk.inventory(job(command="exec sleep 999"))
+    desk.orch("deploy")
+    desk.await_state("running", "w-0")
+    seen = desk.process("w-0")
+    (command,) = (p for p in desk.nodes[0].processes() if p.pid == seen["pid"])
+
+    command.kill(signal.SIGTERM)
+    desk.slurm(f"sleep 0.5; scancel {seen['slurm_job']}")
+    desk.await_empty_queue()
+
+    assert desk.states() == {"w-0": "killed"}
 
 
 def test_a_restart_needs_no_earlier_role_and_a_term_is_no_crash(cluster):

@@ -52,6 +52,7 @@ def test_resume_goes_on_with_the_unfinished_trials(cluster):
     desk.inventory(job(command=command, matrix={"n": "0..5"}, parallel=2))
     desk.orch("deploy")
     until(lambda: trials(desk)[:4] == ["succeeded", "failed", "running", "running"], 120)
+    until(lambda: len((desk.login.home / "seen").read_text().split()) == 4)
     assert "still going" in desk.orch("resume", check=1).stderr
     desk.orch("kill", "t5")
     assert sorted(desk.queue("%K")) == ["2", "3", "4"]
@@ -59,7 +60,7 @@ def test_resume_goes_on_with_the_unfinished_trials(cluster):
     assert desk.queue() == []
     desk.login.write("go", "")
 
-    desk.orch("resume")
+    assert "error" not in desk.orch("resume", check=None).stderr  # 1 if it has already ended
     desk.orch("wait", check=1, timeout=120)
 
     assert trials(desk) == ["succeeded", "failed", "succeeded", "succeeded", "succeeded", "killed"]

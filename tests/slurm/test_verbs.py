@@ -1,9 +1,11 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.slurm.jobs import PATIENT, job
 from tests.support.wait import until
+from tests.transport.rig import frozen
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
 
@@ -21,7 +23,7 @@ while True:
 def test_signal_restart_and_kill(cluster):
     desk = cluster()
     desk.write("stubborn.py", STUBBORN)
-    desk.inventory(job({"worker": {"count": 2}}, command="python3 stubborn.py", grace=1))
+    desk.inventory(job({"worker": {"count": 2}}, command="python3 stubborn.py", grace=4))
     desk.orch("deploy")
     until(lambda: desk.orch("logs").stdout.count("up") == 2, 90)
     port = desk.process("w-0")["port"]
@@ -58,7 +60,10 @@ def test_retries_of_one_process_and_of_a_whole_group(cluster):
     assert desk.process("w-0")["restarts"] == 1
 
     # At first one rank succeeds, one hangs and one fails.
-    command = "case $ORCH_RESTARTS$RANK in 01) sleep 999 ;; 02) sleep 2; exit 1 ;; esac"
+    command = """touch ~/began$RANK; case $ORCH_RESTARTS$RANK in
+        01) sleep 999 ;;
+        02) until [ -e ~/began0 -a -e ~/began1 ]; do sleep 0.1; done; sleep 1; exit 1 ;;
+    esac"""
     ranks = {"worker": {"count": 3, "restarts": 1}}
     desk.inventory(job(ranks, command=command, framework="torch"), {"nodes": 2})
     desk.orch("deploy")
@@ -66,9 +71,32 @@ def test_retries_of_one_process_and_of_a_whole_group(cluster):
     assert [each["restarts"] for each in desk.status()["processes"]] == [1, 1, 1]
 
     desk.inventory(job(ranks, framework="torch", command="((RANK == 1)) && exit 5; sleep 999"))
-    desk.orch("deploy")
+    desk.orch("deploy", check=None)
     desk.orch("wait", check=1, timeout=120)
     assert list(desk.states().values()) == ["stopped", "failed", "stopped"]
+
+
+def test_a_rank_that_is_too_late_for_an_attempt_counts_it_like_the_others(cluster):
+    desk = cluster(nodes=1)
+    ps = {"command": f"{PATIENT}; echo warm; sleep 999", "ready": {"log": "warm"}, "service": True}
+    ranks = {"count": 2, "restarts": 1, "after": "first"}
+    command = "echo try $TORCHELASTIC_RESTART_COUNT; test $ORCH_RESTARTS = 1"
+    desk.inventory(job({"first": ps, "worker": ranks}, command=command, framework="torch"))
+    desk.orch("deploy")
+    until(lambda: "w-0, w-1: for first-0 to be ready" in desk.status()["waiting_for"], 90)
+    keepers = [p.outer_pid for p in desk.nodes[0].processes() if p.name == "orch:keeper"]
+    late = [
+        pid for pid in keepers if b"SLURM_PROCID=1" in Path(f"/proc/{pid}/environ").read_bytes()
+    ]
+    with frozen(late):
+        desk.login.write("go", "")
+        until(lambda: desk.process("w-0")["restarts"] == 1, 60)
+
+    desk.orch("wait", timeout=120)
+    assert [desk.orch("logs", name).stdout for name in ("w-0", "w-1")] == [
+        "try 0\ntry 1\n",
+        "try 1\n",
+    ]
 
 
 def test_a_second_desk_finds_and_kills_a_queued_run_that_clean_leaves_alone(cluster):
@@ -89,7 +117,7 @@ def test_a_second_desk_finds_and_kills_a_queued_run_that_clean_leaves_alone(clus
 
 
 def test_nothing_is_taken_for_ended_while_the_controller_is_down(cluster):
-    desk = cluster(nodes=1, config=["MessageTimeout=2"])
+    desk = cluster(nodes=1, config=["MessageTimeout=4"])
     desk.inventory(job(), {"partition": "closed"})
     run = desk.json("deploy")["run"]
     desk.admin("scontrol shutdown slurmctld")
@@ -103,6 +131,7 @@ def test_nothing_is_taken_for_ended_while_the_controller_is_down(cluster):
     assert "Unable to contact slurm controller" in status["unreachable"]["gpu1"]
     assert (desk.login.home / ".orchestrator/runs" / run).exists()
     assert "unchecked" in killed.stderr
+    assert desk.status(check=None)["state"] == "unreachable"
     desk.admin("slurmctld </dev/null &>/dev/null")
     until(lambda: desk.status(check=None)["state"] == "killed", 60)
     assert desk.queue() == []

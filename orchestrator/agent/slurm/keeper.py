@@ -27,6 +27,7 @@ from orchestrator.core.slurm_rules import NEVER_STARTED, Order
 from orchestrator.core.value import replace
 
 _POLL = 0.5
+_OWN_TERM_WAIT = 5.0  # Slurm signals one process after another, the command before us
 _REGROUP = "regroup"
 
 
@@ -65,6 +66,8 @@ class Keeper:
             report = self._try(trouble, is_retry)
             if report.state.is_failure and followed_a_peer(report):
                 self._pause(CULPRIT_WAIT)  # the culprit must be left to say why
+            elif report.state.is_failure and report.signal == "SIGTERM":
+                self._pause(_OWN_TERM_WAIT)
             is_retry = self._may_retry(report)
             if not (is_retry or self._is_recalled()):
                 self._publish(is_over=True, waiting_for="")
@@ -92,10 +95,11 @@ class Keeper:
         return trouble
 
     def _try(self, trouble: str, is_retry: bool) -> Report:
-        report = Report(self.name, self.seat.attempt, State.PENDING)
         self._read_orders()
         if not trouble:
             self._until(lambda: bool(self.stop) or self._has_clear_way(is_retry))
+            self._catch_up()
+        report = Report(self.name, self.seat.attempt, State.PENDING)
         if self.stop:
             state, interrupted = self.stop.manner.state, self.stop.interrupts
             return self._end(report, state=state, reason=NEVER_STARTED, interrupted=interrupted)
@@ -110,6 +114,14 @@ class Keeper:
         self.attempt = None
         self._turn(0)
         return attempt.report
+
+    def _catch_up(self) -> None:
+        """A rank that was too late for an attempt of its group counts it all the same."""
+        ranks = [seat for seat in self.peers.seats if self.plan.job.role(seat.slot.role).collective]
+        latest = max((seat.attempt for seat in ranks), default=0)
+        regroups = self.role.collective and self.role.stops_on_failure
+        if regroups and not self.stop and latest > self.seat.attempt:
+            self._publish(attempt=latest)
 
     def _start(self, report: Report) -> Attempt:
         group = slurm_group.seated(self.plan, self.trial, self.peers.seats)

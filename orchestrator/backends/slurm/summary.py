@@ -78,7 +78,8 @@ def _processes(
     found = []
     for slot, each in zip(group.slots, sightings, strict=True):
         report, seat, job = each.report, each.seat, each.job
-        state = State.UNREACHABLE if survey.error and not report.state.has_ended else report.state
+        is_unsure = survey.error and not (seat and seat.is_over)  # its job may still be queued
+        state = State.UNREACHABLE if is_unsure else report.state
         vitals = survey.vitals.get(report.process)
         process = values.process_status(group, slot, state, report.attempt, report, vitals)
         if not (seat and slot.port):
