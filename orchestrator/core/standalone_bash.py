@@ -53,6 +53,8 @@ start() {
     ORCH_OWNER=$_mark$1 ORCH_STARTED_FD=3 exec setsid bash -c "$_keep" "$1" "${_runner[@]}" "$2"
   ) </dev/null >>"$log" 2>&1 3>"$log.up" &
   _keeper[$1]=$!
+  # Until it has the mark, kill.sh would pass it over.
+  until grep -qsazF -- "ORCH_OWNER=$_mark$1" "/proc/$!/environ" || ! inspect $!; do sleep 0.01; done
   echo "$1 has started; its output is in $log"
 }
 
@@ -101,14 +103,15 @@ declare -A _ours  # start times by pid, so that a pid that is used again is not 
 
 # Updates _ours: the marked, those known already, their descendants, and the sessions they lead.
 gather() {
-  local folder pid count=-1
-  local -A parent session start
+  local folder pid leader count=-1
+  local -A parent session start left
   for folder in /proc/[0-9]*; do
     pid=${folder#/proc/}
     [[ $pid != $$ ]] && inspect "$pid" || continue
     parent[$pid]=$_parent session[$pid]=$_session start[$pid]=$_start
   done
   for pid in "${!_ours[@]}"; do
+    [[ ${start[$pid]-} ]] || left[$pid]=1  # a session keeps its leader's pid from being reused
     [[ ${start[$pid]-} == "${_ours[$pid]}" ]] || unset "_ours[$pid]"
   done
   for pid in $(for mark in "${_marks[@]}"; do marked "$mark"; done); do
@@ -117,7 +120,9 @@ gather() {
   while ((count != ${#_ours[@]})); do
     count=${#_ours[@]}
     for pid in "${!start[@]}"; do
-      [[ -z ${_ours[${parent[$pid]}]-}${_ours[${session[$pid]}]-} ]] || _ours[$pid]=${start[$pid]}
+      leader=${session[$pid]}
+      [[ -z ${_ours[${parent[$pid]}]-}${_ours[$leader]-}${left[$leader]-} ]] ||
+        _ours[$pid]=${start[$pid]}
     done
   done
   ((count))

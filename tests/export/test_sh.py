@@ -87,6 +87,15 @@ def test_a_process_that_cannot_get_ready_ends_the_start(local_desk, ending, read
     assert not local_desk.processes()
 
 
+def test_kill_ends_what_a_process_leaves_behind_as_it_ends(local_desk):
+    leaves = "trap '(env -i sleep 600 &); exit' TERM; echo on; sleep 600 & wait"
+    local_desk.inventory(job(roles={"worker": {"command": leaves, "ready": {"log": "on"}}}))
+    local_desk.orch("export")
+    local_desk.run("export/start-all.sh")
+    local_desk.run("export/kill.sh")
+    assert not local_desk.processes()
+
+
 def test_a_process_can_be_interrupted(local_desk):
     local_desk.inventory(job("python -c 'import os; os.kill(os.getpid(), 2)'", workers=1))
     local_desk.orch("export")
