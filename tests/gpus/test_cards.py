@@ -1,6 +1,9 @@
 """Deploys on hosts with simulated cards."""
 
 import json
+import subprocess
+
+import pytest
 
 from tests.support.wait import until
 
@@ -110,6 +113,8 @@ def test_replace_takes_over_the_cards_of_its_predecessor(desk):
 
     deploy = desk.spawn("deploy", *named("a"), "--replace")
     until(lambda: old["processes"][0]["pid"] not in [each.pid for each in gpu1.processes()])
+    with pytest.raises(subprocess.TimeoutExpired):  # the driver is slow to let go
+        deploy.wait(6)
     gpu1.gpus.free(0)
     assert deploy.wait(60) == 0, deploy.stderr.read()
     new = desk.status()

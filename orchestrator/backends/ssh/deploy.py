@@ -25,6 +25,7 @@ from orchestrator.core.status import RunStatus
 from orchestrator.core.value import replace
 
 _TRIES = 8  # to reserve, against others who deploy at the same instant
+_FREED_WITHIN = 20.0  # seconds in which the cards of a run that was replaced come to show as free
 
 
 class SshDeploy:
@@ -68,28 +69,30 @@ class SshDeploy:
         return run
 
     def _reserve(self) -> tuple[Layout, int]:
-        attempt = 0
+        attempt, freed_by = 0, 0.0
         while True:
             attempt += 1
+            is_last = attempt >= _TRIES and time.monotonic() > freed_by
             facts = self._probe(is_first=attempt == 1)
             self.succession.find(facts)
             try:
                 layout = self._lay_out(facts)
             except Unavailable:
                 # Whoever clashed with us may be holding for a moment what they are about to drop.
-                if attempt == 1 or attempt >= _TRIES:
+                if attempt == 1 or is_last:
                     raise
             else:
                 send_plan([self.remotes[site.host.name] for site in layout.plan.sites], layout.plan)
                 asked = self._ask_to_reserve(layout) if self._can_reserve_at_once() else None
                 self._stage(layout)
                 if self.succession.end_predecessors():
+                    freed_by = time.monotonic() + _FREED_WITHIN
                     continue
                 try:
                     ports = gather(asked or self._ask_to_reserve(layout)).all()
                     return layout, ports[layout.plan.head]
                 except Unavailable as clash:
-                    if attempt >= _TRIES:
+                    if is_last:
                         raise
                     self.desk.listener.detail(f"{clash.message}; placing again")
             each(self.remotes.values(), lambda remote: remote.call(prepare.release)).all()
