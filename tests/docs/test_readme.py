@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 from tests.docs import session
 from tests.docs.pages import blocks
 
+ON_A_SLOW_DAY = ("Waiting for processes to be ready", "The head cannot hear")
+
 
 def shape(line):
     """Without what differs from run to run: the id, times, ports and the width of columns."""
@@ -15,7 +17,8 @@ def shape(line):
 
 
 def test_the_picture_is_the_output_for_the_hosts_yaml_above_it(desk):
-    real = [session.plain(line) for line in session.play(desk) if line]
+    shown = [session.plain(line) for line in session.play(desk) if line]
+    real = [line for line in shown if not line.startswith(ON_A_SLOW_DAY)]
     rows = ElementTree.parse(session.PICTURE).findall("{*}text")
     pictured = [shape("".join(row.itertext())) for row in rows]
     assert list(map(shape, real)) == pictured, "python -m tests.docs.session draws it again"

@@ -23,7 +23,7 @@ def test_run_behind_a_bastion_by_each_transport(desk):
         terminal.expect("on gpu2")
         terminal.type("\r")
         assert terminal.wait() == 0
-        assert states(desk.status()) == {"w-0": "running", "w-1": "succeeded"}
+        until(lambda: states(desk.status()) == {"w-0": "running", "w-1": "succeeded"})
         desk.orch("kill")
         await_end(desk)
 
@@ -48,7 +48,9 @@ def test_commands_leave_the_terminal_and_stdin_alone(desk):
 def test_frozen_sshd_is_unreachable_and_the_other_host_is_answered(desk):
     frozen = desk.hosts["gpu2"].sshd
     desk.inventory(job("echo on {host}; sleep 600", link=False))
-    await_log(desk, desk.json("deploy"), "w-1", "on gpu2")
+    status = desk.json("deploy")
+    await_log(desk, status, "w-0", "on gpu1")
+    await_log(desk, status, "w-1", "on gpu2")
     until(lambda: frozen.pids() == [frozen.pid])
     follower = desk.spawn("logs", "w-1", "-f")
     assert follower.stdout.readline() == "on gpu2\n"

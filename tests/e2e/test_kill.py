@@ -2,7 +2,7 @@
 
 import shutil
 
-from tests.e2e.jobs import await_end, job, states
+from tests.e2e.jobs import await_end, await_log, job, states
 from tests.support.wait import until
 
 SCATTER = """\
@@ -14,13 +14,13 @@ wait
 
 
 def sleepers(desk):
-    return sorted(p.cmdline.split()[1] for p in desk.processes() if p.name == "sleep")
+    return sorted(p.cmdline.partition(" ")[2] for p in desk.processes() if p.name == "sleep")
 
 
 def test_children_that_detach_or_ignore_signals_are_gone(desk):
     desk.inventory(job(SCATTER, grace=0.3))
     desk.orch("deploy", "--hosts", "gpu1")
-    until(lambda: len(sleepers(desk)) == 6)
+    until(lambda: sleepers(desk) == ["6001", "6002", "6003", "6011", "6012", "6013"])
     desk.make("kill", "P=w-0")
     assert sleepers(desk) == ["6011", "6012", "6013"]
     assert states(desk.status()) == {"w-0": "killed", "w-1": "running"}
@@ -81,7 +81,7 @@ def test_a_name_means_its_live_run_even_if_a_later_one_has_ended(local_desk):
 
 def test_run_is_reached_after_its_host_left_the_inventory_or_the_file_broke(desk):
     desk.inventory(job("echo on {host}; sleep 600"))
-    desk.orch("deploy")
+    await_log(desk, desk.json("deploy"), "w-1", "on gpu2")
     desk.write("hosts.yaml", "hosts: [gpu1]\n")
     assert states(desk.status()) == {"w-0": "running", "w-1": "running"}
     desk.write("hosts.yaml", "hosts: [gpu1\n\tjob: {")

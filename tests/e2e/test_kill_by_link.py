@@ -1,6 +1,9 @@
 """`kill` goes through the head, and to other hosts only where that proves too little."""
 
+import json
+
 from tests.e2e.jobs import folder_of, job
+from tests.support.desk import patched_orch
 from tests.support.wait import until
 from tests.transport.rig import frozen, logins
 
@@ -15,7 +18,11 @@ def test_only_the_head_is_logged_in_to_and_nothing_is_left(desk):
     desk.inventory(job("(env -i setsid sleep 601 &); sleep 600", workers=4))
     run = desk.json("deploy")
     before = logins(other.sshd)
-    assert killed(desk) == ["w-0", "w-1", "w-2", "w-3"]
+    patient = patched_orch(
+        "from orchestrator.backends.ssh import killing; killing._HEAD_START = 50"
+    )
+    (report,) = json.loads(desk.run(*patient, "kill", "--json").stdout)["runs"]
+    assert sorted(report["processes"]) == ["w-0", "w-1", "w-2", "w-3"]
     assert not other.processes() and logins(other.sshd) == before
     assert not list(folder_of(other, run).rglob("link.pem"))
     assert {process["state"] for process in desk.status()["processes"]} == {"killed"}

@@ -32,6 +32,5 @@ def test_tensorboard_gives_way_only_while_the_job_starts(local_desk):
 
     local_desk.inventory(job(workers=1, tensorboard={"port": free_port()}))
     local_desk.spawn("deploy")
-    until(lambda: niceness("tb") == ["19"])
-    assert niceness("w-0") == ["0"]
+    until(lambda: (niceness("tb"), niceness("w-0")) == (["19"], ["0"]))
     until(lambda: niceness("tb") == ["0"])

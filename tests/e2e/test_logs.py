@@ -1,5 +1,6 @@
 """`logs`, on large files, progress bars and narrow or broken connections."""
 
+import contextlib
 import json
 import os
 import signal
@@ -72,7 +73,7 @@ def test_progress_bar_shows_its_last_state_and_moves(local_desk):
 
 def test_twelve_workers_are_followed_over_one_session_and_a_lost_connection(desk):
     host = desk.add_ssh_host("narrow", ["MaxSessions 1"])
-    desk.inventory(job("echo before; cat ~/gate; echo after", workers=12))
+    desk.inventory(job("{ echo before; cat; } <~/gate; echo after", workers=12))
     os.mkfifo(host.home / "gate")
     gate = os.open(host.home / "gate", os.O_RDWR)
     try:
@@ -81,7 +82,8 @@ def test_twelve_workers_are_followed_over_one_session_and_a_lost_connection(desk
         seen = [follower.stdout.readline() for _ in range(12)]
         until(lambda: sum(process.name == "cat" for process in host.processes()) == 24)
         for connection in host.sshd.pids()[1:]:
-            os.kill(connection, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(connection, signal.SIGKILL)
     finally:
         os.close(gate)
     seen += follower.stdout.readlines()

@@ -1,6 +1,7 @@
 import json
 import re
 
+from tests.e2e.jobs import log_of
 from tests.frameworks.clock import skew_clock
 from tests.frameworks.jobs import BOTH, HEAVY, PATIENCE, follow, states
 from tests.support.wait import until
@@ -45,9 +46,11 @@ def test_hosts_with_unequal_cards_train_one_model(cluster):
 
 def test_training_goes_on_from_its_checkpoint_when_a_rank_is_killed(cluster):
     undisturbed = norms(follow(cluster, *EXAMPLE))
-    cluster.orch("deploy", *BOTH, *EXAMPLE, "--args", "--pause 0.05")
-    until(lambda: "step 40" in cluster.orch("logs", "w-1").stdout, PATIENCE)
-    cluster.hosts["gpu2"].run(f"kill -KILL {cluster.process('w-1')['pid']}")
+    status = cluster.json("deploy", *BOTH, *EXAMPLE, "--args", "--pause 0.05")
+    pid = status["processes"][1]["pid"]
+    (rank,) = (process for process in cluster.hosts["gpu2"].processes() if process.pid == pid)
+    until(lambda: "step 40" in log_of(cluster, status, "w-1"), PATIENCE)
+    rank.kill()
 
     cluster.orch("wait", timeout=PATIENCE)
     logs = "".join(cluster.orch("logs", name).stdout for name in ("w-0", "w-1"))

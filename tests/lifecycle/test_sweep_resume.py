@@ -98,7 +98,8 @@ def test_a_host_that_was_away_for_the_resume_joins_again_by_itself(lab):
     desk.orch("deploy")
     other.cut()
     head.reboot()
-    desk.ssh.config.write_text(f"ConnectTimeout 2\n{desk.ssh.config.read_text()}")
+    impatient = "Host gpu2\n  ConnectTimeout 2\nHost *\n"
+    desk.ssh.config.write_text(impatient + desk.ssh.config.read_text())
     desk.orch("resume")
     other.mend()
     for host in (head, other):

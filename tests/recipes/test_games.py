@@ -35,8 +35,8 @@ def test_games_run_in_the_foreground_and_outlive_a_crash_until_ctrl_c(desk):
     until(lambda: re.search(r"w-2 .* failed .*game=Chess", desk.orch("status", check=None).stdout))
     assert re.search(r"w-1 .* running .*game=Breakout", desk.orch("status", check=None).stdout)
     attach = desk.json("attach")["command"]
-    listing = desk.run(*attach[: attach.index("attach-session")], "list-windows", "-aF", "#W")
-    assert listing.stdout.splitlines() == ["w-0 Pong", "w-1 Breakout"]
+    listing = [*attach[: attach.index("attach-session")], "list-windows", "-aF", "#W"]
+    until(lambda: desk.run(*listing).stdout.splitlines() == ["w-0 Pong", "w-1 Breakout"])
 
     terminal.type("\x03")
     assert terminal.wait() == 130

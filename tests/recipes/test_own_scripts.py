@@ -34,7 +34,7 @@ def test_they_end_and_start_a_run_without_the_agent(lab):
     desk.write("ps.py", PS)
     roles = {"ps": {"command": "python ps.py", "ready": "port"}, "worker": {"count": 2}}
     roles["worker"]["after"] = "ps"
-    desk.inventory(job(WORKER, roles=roles, setup="greet", secrets=["TOKEN"]))
+    desk.inventory(job(WORKER, roles=roles, setup="greet", secrets=["TOKEN"], grace=3))
     status = desk.json("deploy", env={"TOKEN": "secret"})
     for name in ("w-0", "w-1"):
         await_log(desk, status, name, "hello from rc with 6")

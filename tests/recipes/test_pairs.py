@@ -82,7 +82,7 @@ def test_status_kill_and_fixed_ports_in_a_queue(lab):
     shown = desk.orch("status").stdout
     assert re.search(r"█+░+ 7/10 .*1 pending, 2 running, 7 succeeded, \S+ left", shown), shown
     assert re.search(r"t7 +gpu\d +running .* subject=7", shown)
-    assert desk.orch("logs", "t7").stdout.endswith("subject 7 has port 12222\n")
+    until(lambda: desk.orch("logs", "t7").stdout.endswith("subject 7 has port 12222\n"))
 
     desk.orch("kill", "t7")
     until(lambda: trials()[7:] == ["killed", "running", "running"])

@@ -71,12 +71,13 @@ def test_the_programs_own_handler_decides_and_a_copy_outlasts_kill(start, tmp_pa
     process, line = start(
         "import signal, time\n"
         "print(signal.signal(signal.SIGTERM, lambda *_: print('not yet')).name)\n"
-        "time.sleep(600)"
+        "while True: time.sleep(0.1)"
     )
     assert line == "SIG_DFL\n"
     process.terminate()
     assert process.stdout.readline() == "not yet\n"
     until((tmp_path / f"profiles/w-0.{process.pid}.prof").exists)
+    until(lambda: calls(tmp_path, process.pid).get("work") == 2)
     process.kill()
     assert process.wait(30) == -signal.SIGKILL
     assert calls(tmp_path, process.pid)["work"] == 2

@@ -47,7 +47,7 @@ def test_example_frees_its_ports_and_attaches(lab):
     assert squatter not in [process.pid for process in host.processes()]
     listing = host.run("tmux -S /tmp/orchestrator-*/socket list-windows -aF '#W'").stdout
     assert {"htop", "tb"} <= set(listing.splitlines())
-    assert "top" in [process.name for process in host.processes()]
+    until(lambda: "top" in [process.name for process in host.processes()])
     until(lambda: 12345 in listening(), 90)
     desk.orch("kill")
     assert listening() == {22, 15900, 15901}

@@ -4,6 +4,7 @@ import pstats
 import re
 
 from tests.e2e.jobs import await_log, log_of
+from tests.support.wait import until
 
 JOB = ("--job", "examples/recipes/several-ps.yaml")
 
@@ -17,8 +18,12 @@ def test_two_ps_share_the_weights_and_every_process_leaves_a_profile_when_killed
     assert names == ["ps-0", "ps-1", *(f"w-{index}" for index in range(8))]
     for name in names[2:]:
         await_log(desk, status, name, "episode 0")
-    shards = [set(re.findall(r"holding (\S+)", log_of(desk, status, ps))) for ps in names[:2]]
-    assert [len(shard) for shard in shards] == [16, 16] and not shards[0] & shards[1]
+
+    def shard(ps):
+        return set(re.findall(r"holding (\S+)", log_of(desk, status, ps)))
+
+    until(lambda: len(shard("ps-0")) == len(shard("ps-1")) == 16)
+    assert not shard("ps-0") & shard("ps-1")
 
     desk.orch("kill")
     for process in desk.status(check=None)["processes"]:

@@ -38,10 +38,11 @@ def test_a_stored_sweep_goes_on_where_it_stopped(lab):
     desk = lab(2)
     restore(desk)
     for host in desk.hosts.values():
-        host.write("go", "")
         for path in [host.home / ".orchestrator", *(host.home / ".orchestrator").rglob("*")]:
             os.chown(path, USERS["dev"], USERS["dev"])
     desk.orch("resume", "sweep")
+    for host in desk.hosts.values():
+        host.write("go", "")
     states = [trial["state"] for trial in desk.json("wait", "sweep", check=1)["trials"]]
     assert states == ["succeeded", "failed", "succeeded", "succeeded"]
     assert desk.orch("logs", "t0/w-0", "--run", "sweep").stdout == "training 0\n"

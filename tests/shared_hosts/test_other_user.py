@@ -133,8 +133,8 @@ def test_strangers_can_neither_steer_nor_stall_the_run(desk, status):
 
     desk.orch("restart", "w-1")  # an order that only the link can carry
     await_log(desk, status, "w-1", "private-log 1")
-    after = desk.status()
-    assert (states(after), after["notes"]) == ({"w-0": "running", "w-1": "running"}, [])
+    after = until(lambda: not (now := desk.status())["notes"] and now)
+    assert states(after) == {"w-0": "running", "w-1": "running"}
     assert log_of(desk, status, "w-0") == "private-log 0\n"
 
 

@@ -29,6 +29,11 @@ XDG_FOLDERS = {
 }
 
 
+def patched_orch(patch):
+    """The command line of an `orch` that first runs the Python code `patch`."""
+    return [sys.executable, "-c", f"{patch}\nfrom orchestrator.cli.program import main\nmain()"]
+
+
 class Desk:
     """Use it in a `with` block: leaving it ends all runs, and fails if a process is left."""
 

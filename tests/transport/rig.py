@@ -53,9 +53,8 @@ class Rig:
     def agent(self, *keys):
         path = self.folder / "agent"
         self.background(["ssh-agent", "-D", "-a", path])
-        until(path.exists)
         env = {**os.environ, "SSH_AUTH_SOCK": str(path)}
-        subprocess.run(["ssh-add", "-q", *keys], env=env, check=True)
+        until(lambda: subprocess.run(["ssh-add", "-q", *keys], env=env).returncode == 0)
         return path
 
     def background(self, argv, **options):

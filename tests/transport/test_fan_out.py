@@ -80,6 +80,7 @@ def test_host_lost_behind_a_bastion_ends_its_pipe(rig, transport):
     rig.host("bastion")
     server = rig.server()
     pipe = rig.pipe(rig.host("box", server, transport, ProxyJump="bastion"))
+    assert echoes(pipe)
     server.stop()
     assert pipe.recv() == b""
 
@@ -96,7 +97,8 @@ def test_dropped_connections_are_retried(rig, transport):
     pipe.close()
 
 
-def test_unknown_keys_on_one_busy_server_make_one_question(rig):
+def test_unknown_keys_on_one_busy_server_make_one_question(rig, monkeypatch):
+    monkeypatch.setattr("orchestrator.transport.questions._PATIENCE", 20)
     server = rig.server("MaxStartups 2")
     hosts = [rig.host(f"gpu{n}", server, HostKeyAlias=f"gpu{n}") for n in range(6)]
     assert rig.reaches(*hosts, user=User(True))

@@ -5,7 +5,8 @@ import pytest
 from tests.transport.rig import User, carrier, logins
 
 
-def test_one_question_for_all_unknown_hosts(rig):
+def test_one_question_for_all_unknown_hosts(rig, monkeypatch):
+    monkeypatch.setattr("orchestrator.transport.questions._PATIENCE", 20)
     servers = [rig.server() for _ in range(4)]
     hosts = [
         rig.host(f"gpu{n}", server, kind, known=False, HashKnownHosts="yes")

@@ -61,9 +61,10 @@ def test_client_sees_the_service_hang_up(rig):
 
 
 def test_tunnel_outlasts_a_dropped_and_a_frozen_connection(rig, service, monkeypatch):
-    monkeypatch.setattr(dialer, "_TUNNEL_KEEPALIVE", 1)
     server, port = rig.server(), free_port()
     with rig.dialer().tunnel(rig.host("box", server), port, service):
+        monkeypatch.setattr(dialer, "_TUNNEL_KEEPALIVE", 1)  # for the later logins
+        assert answers(port)
         server.stop()
         assert not answers(port)
         server.start()

@@ -106,7 +106,8 @@ def test_a_run_resumed_while_clean_asks_is_kept_and_a_shared_folder_goes_whole(l
     terminal.expect("Delete 1 run (1.")
     slow_login = host.write(".bashrc", "while [ -s ~/.bashrc ]; do sleep 0.1; done\n")
     resuming = desk.spawn("resume")
-    until(lambda: is_locked(folder(host, run) / "hosts/gpu1/lock"), 60)
+    locks = [folder(host, run) / f"hosts/{name}/lock" for name in desk.hosts]
+    until(lambda: all(map(is_locked, locks)), 60)
     terminal.type("y\n")
     terminal.expect("another command is at work on it")
     assert terminal.wait() == 0

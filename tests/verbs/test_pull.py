@@ -5,10 +5,27 @@ import pytest
 
 from orchestrator.agent.outputs import File
 from orchestrator.ops.landing import Arrival
+from tests.support.desk import patched_orch
 from tests.support.wait import until
 from tests.verbs.helpers import finished, folder, job
 
 WRITES = "echo {host} > {logdir}/model.pt; echo made > result.txt; echo said {index}"
+HELD_UP = """\
+import os, time
+from orchestrator.ops.landing import Arrival
+def write(arrival, data, really=Arrival.write):
+    really(arrival, data)
+    while not os.path.exists(os.path.expanduser("~/go")):
+        time.sleep(0.05)
+Arrival.write = write
+"""
+
+
+def held_up_pull(desk, here):
+    """One that has written its first piece, and waits for ~/go."""
+    pulling = desk.spawn("pull", program=patched_orch(HELD_UP))
+    until(lambda: any(path.stat().st_size for path in here.glob(".partial/*")), 60)
+    return pulling
 
 
 def files_in(root):
@@ -75,8 +92,7 @@ def test_goes_on_after_an_interruption_and_keeps_the_old_file_until_then(desk):
     desk.orch("pull")
     weights = random.Random(0).randbytes(1 << 20) * 120
     (folder(gpu1, run) / "logdir/model.pt").write_bytes(weights)
-    pulling = desk.spawn("pull")
-    until(lambda: any(path.stat().st_size for path in here.glob(".partial/*")), 60)
+    pulling = held_up_pull(desk, here)
     pulling.kill()
     pulling.wait()
     assert (here / "gpu1/logdir/model.pt").read_text() == "gpu1\n"
@@ -132,9 +148,9 @@ def test_a_file_that_is_rewritten_meanwhile_does_not_replace_a_whole_one(local_d
     desk.orch("pull")
     source, here = folder(host, run) / "logdir/model.pt", desk.project / "pulled" / run
     source.write_bytes(bytes(200 << 20))
-    pulling = desk.spawn("pull")
-    until(lambda: any(path.stat().st_size for path in here.glob(".partial/*")), 60)
+    pulling = held_up_pull(desk, here)
     with open(source, "r+b") as file:
         file.write(b"the next epoch")
+    (desk.home / "go").touch()
     assert "changed while it was copied" in pulling.communicate(timeout=120)[1]
     assert (pulling.returncode, (here / "gpu1/logdir/model.pt").read_text()) == (1, "whole\n")

@@ -31,8 +31,8 @@ def test_is_live_fits_the_terminal_and_ends_with_the_run(local_desk):
         screen.orch("status", "--watch")
         screen.expect("w-3")
         (desk.home / "say").write_text("step 7 " + "漢" * 80 + "\n")
-        text = screen.expect("step 7")
-        assert re.search(r"w-0 +gpu1 +running +\w+ +\d+% +[\d.]+ .B +97% +step 7", text)
+        row = r"w-0 +gpu1 +running +\w+ +\d+% +[\d.]+ .B +97% +step 7"
+        text = until(lambda: re.search(row, shown := screen.text) and shown, 60)
         assert len(text.strip().splitlines()) == 6
         screen.tmux("resize-window", "-x", "60", "-y", "5")
         assert screen.expect("more;").startswith("job-")
