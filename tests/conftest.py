@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,8 +23,12 @@ def pytest_addoption(parser):
     parser.addoption("--python38", action="store_true", help="run all agents under Python 3.8")
 
 
+def has_own_loopback(config):
+    return hasattr(config, "workerinput") and not why_no_lab()
+
+
 def pytest_configure(config):
-    if hasattr(config, "workerinput") and not why_no_lab():
+    if has_own_loopback(config):
         take_own_loopback()
     if config.getoption("python38"):
         Desk.agent_python = find_python38()
@@ -57,6 +62,13 @@ def lab(tmp_path):
     folders = (tmp_path / f"lab{number}" for number in itertools.count())
     with contextlib.ExitStack() as labs:
         yield lambda *args, **options: labs.enter_context(Lab(next(folders), *args, **options))
+
+
+@pytest.fixture
+def online(pytestconfig):
+    """Goes before a command that downloads. A worker's parent still has the machine's network."""
+    enter = ["nsenter", f"--net=/proc/{os.getppid()}/ns/net"]
+    return enter if has_own_loopback(pytestconfig) else []
 
 
 @pytest.fixture(scope="session")

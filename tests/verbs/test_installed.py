@@ -13,12 +13,12 @@ from tests.support.wait import until
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
-def from_wheel(source):
-    finish([sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", source, source], timeout=400)
+def from_wheel(source, pip):
+    finish([*pip, "wheel", "--no-deps", "-w", source, source], timeout=400)
     return next(source.glob("*.whl"))
 
 
-def from_git(source):
+def from_git(source, pip):
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init"], ["add", "."], [*identity, "commit", "-m", "All"]):
         finish(["git", "-C", source, *words], env={"PATH": os.environ["PATH"]})
@@ -26,15 +26,16 @@ def from_git(source):
 
 
 @pytest.mark.parametrize("package", [from_wheel, from_git])
-def test_installed_it_works(desk, tmp_path, package):
+def test_installed_it_works(desk, tmp_path, online, package):
     source, venv, project = tmp_path / "source", tmp_path / "venv", tmp_path / "mine"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(CHECKOUT / "orchestrator", source / "orchestrator", ignore=ignore)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, source)
     finish([sys.executable, "-m", "venv", "--without-pip", venv])
-    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
-    finish([*pip, "install", "--no-compile", package(source)], timeout=400)
+    pip = [*online, sys.executable, "-m", "pip"]
+    install = ["--python", venv / "bin/python", "install", "--no-compile"]
+    finish([*pip, *install, package(source, pip)], timeout=400)
     shutil.rmtree(source)
     (installed,) = venv.glob("lib/*/site-packages/orchestrator")
     assert (installed / "py.typed").exists()
