@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from orchestrator.transport.known_hosts import end_last_line
 from orchestrator.transport.questions import Questions
 from orchestrator.transport.route import Route
 from orchestrator.transport.threads import Watchdog, spawn
@@ -64,7 +65,10 @@ class Askpass:
 
     def _answer(self, kind: str, question: str) -> str | None:
         if key := _HOST_KEY.match(question):
-            return "yes" if self._questions.trust(key[1], f"{key[2]} {key[3]}") else "no"
+            if not self._questions.trust(key[1], f"{key[2]} {key[3]}"):
+                return "no"
+            end_last_line(self._route)
+            return "yes"
         self._watchdog.seconds = max(self._watchdog.seconds, _APPROVAL_SECONDS)
         if kind == "none":  # a notice
             return None

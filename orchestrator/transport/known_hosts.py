@@ -52,9 +52,8 @@ class KnownHosts:
 
     def __init__(self, route: Route) -> None:
         self._route = route
-        self._files = [*route["userknownhostsfile"].split(), *route["globalknownhostsfile"].split()]
-        # `ssh -G` does not quote these paths, so one with a space cannot be told from two.
-        if not all(path.startswith("/") for path in self._files):
+        self._files = _files(route)
+        if not self._files:
             raise NeedsOpenssh
         bare = self.name = route["hostkeyalias"] or route["hostname"]
         if route.port != 22 and not route["hostkeyalias"]:
@@ -80,9 +79,26 @@ class KnownHosts:
                 return
             if path.parent.name == ".ssh":
                 path.parent.mkdir(mode=0o700, exist_ok=True)
-            with path.open("a+b") as file:
-                file.seek(max(file.tell() - 1, 0))
-                file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
+            _append(path, line)
+
+
+def end_last_line(route: Route) -> None:
+    """Before ssh adds a key: some versions write it onto the end of an unfinished line."""
+    with _appending, suppress(OSError):
+        for path in filter(os.path.isfile, _files(route)[:1]):
+            _append(Path(path), b"")
+
+
+def _files(route: Route) -> list[str]:
+    """Empty if in doubt: `ssh -G` does not quote them, so one with a space looks like two."""
+    paths = [*route["userknownhostsfile"].split(), *route["globalknownhostsfile"].split()]
+    return paths if all(path.startswith("/") for path in paths) else []
+
+
+def _append(path: Path, line: bytes) -> None:
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
 
 
 def _read(path: str) -> list[_Entry]:

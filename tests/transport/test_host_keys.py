@@ -105,3 +105,11 @@ def test_host_certificate(rig):
     host = rig.host("box", rig.server(f"HostKey {key}", f"HostCertificate {key}-cert.pub"))
     rig.client.known_hosts.write_text(f"@cert-authority * {trusted}\n")
     assert rig.reaches(host)
+
+
+def test_a_last_line_with_no_newline_stays_whole(rig, transport):
+    old = rig.host("old", transport=transport)
+    rig.client.known_hosts.write_text(rig.client.known_hosts.read_text().rstrip())
+    new = rig.host("new", transport=transport, known=False)
+    assert rig.reaches(new, user=User(True))
+    assert rig.reaches(old, new)
