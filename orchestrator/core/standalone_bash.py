@@ -100,19 +100,25 @@ await_peer() {
 
 STOP = r"""
 declare -A _ours  # start times by pid, so that a pid that is used again is not taken for ours
+declare -A _sessions  # that ours lead or led, each with the last scan that saw a member
 
 # Updates _ours: the marked, those known already, their descendants, and the sessions they lead.
 gather() {
   local folder pid leader count=-1
-  local -A parent session start left
+  local -A parent session start
+  _scan=$((${_scan-0} + 1))
   for folder in /proc/[0-9]*; do
     pid=${folder#/proc/}
     [[ $pid != $$ ]] && inspect "$pid" || continue
     parent[$pid]=$_parent session[$pid]=$_session start[$pid]=$_start
   done
   for pid in "${!_ours[@]}"; do
-    [[ ${start[$pid]-} ]] || left[$pid]=1  # a session keeps its leader's pid from being reused
     [[ ${start[$pid]-} == "${_ours[$pid]}" ]] || unset "_ours[$pid]"
+  done
+  # A session's id is not used again while it has members. One scan can miss a newborn.
+  for leader in "${!_sessions[@]}"; do
+    ((_scan - ${_sessions[$leader]} <= 2)) && [[ ${start[$leader]-} == "${_ours[$leader]-}" ]] ||
+      unset "_sessions[$leader]"
   done
   for pid in $(for mark in "${_marks[@]}"; do marked "$mark"; done); do
     [[ -z ${start[$pid]-} ]] || _ours[$pid]=${start[$pid]}
@@ -121,8 +127,8 @@ gather() {
     count=${#_ours[@]}
     for pid in "${!start[@]}"; do
       leader=${session[$pid]}
-      [[ -z ${_ours[${parent[$pid]}]-}${_ours[$leader]-}${left[$leader]-} ]] ||
-        _ours[$pid]=${start[$pid]}
+      [[ -z ${_ours[$leader]-}${_sessions[$leader]-} ]] || _sessions[$leader]=$_scan
+      [[ -z ${_ours[${parent[$pid]}]-}${_sessions[$leader]-} ]] || _ours[$pid]=${start[$pid]}
     done
   done
   ((count))
@@ -134,7 +140,7 @@ stop_marked() {
   _ended=1
   kill -TERM "${!_ours[@]}" 2>/dev/null
   kill -CONT "${!_ours[@]}" 2>/dev/null
-  while sleep 0.1; gather; do
+  while sleep 0.1; gather || gather; do
     ((SECONDS <= deadline + 5)) || fail "These processes are still there: ${!_ours[*]}"
     ((SECONDS <= deadline)) || kill -KILL "${!_ours[@]}" 2>/dev/null
   done

@@ -87,8 +87,10 @@ def test_a_process_that_cannot_get_ready_ends_the_start(local_desk, ending, read
     assert not local_desk.processes()
 
 
-def test_kill_ends_what_a_process_leaves_behind_as_it_ends(local_desk):
-    leaves = "trap '(env -i sleep 600 &); exit' TERM; echo on; sleep 600 & wait"
+@pytest.mark.parametrize("delay", [0, 0.1, 0.6])
+def test_kill_ends_what_a_process_leaves_behind_as_it_ends(local_desk, delay):
+    on_term = f"sleep {delay}; (env -i sleep 600 &); exit"
+    leaves = f"(trap '{on_term}' TERM; echo on; sleep 600 & wait) & wait"
     local_desk.inventory(job(roles={"worker": {"command": leaves, "ready": {"log": "on"}}}))
     local_desk.orch("export")
     local_desk.run("export/start-all.sh")
