@@ -58,7 +58,7 @@ def _await_attempts(run: Run, wanted: dict[str, int]) -> RunStatus:
 
 
 def _has_settled(process: ProcessStatus) -> bool:
-    return process.ready or process.state.has_ended
+    return (process.ready and process.state is State.RUNNING) or process.state.has_ended
 
 
 def _with_their_groups(

@@ -174,9 +174,15 @@ def test_a_cancellation_that_reaches_the_command_first_is_no_crash(cluster):
     desk.orch("deploy")
     desk.await_state("running", "w-0")
     seen = desk.process("w-0")
-    (command,) = (p for p in desk.nodes[0].processes() if p.pid == seen["pid"])
 
-    command.kill(signal.SIGTERM)
+    def terminate(process):
+        (command,) = (p for p in desk.nodes[0].processes() if p.pid == process["pid"])
+        command.kill(signal.SIGTERM)
+
+    terminate(seen)
+    (seen,) = desk.json("restart", "w-0")["processes"]
+    assert (seen["state"], seen["restarts"]) == ("running", 1)
+    terminate(seen)
     desk.slurm(f"sleep 0.5; scancel {seen['slurm_job']}")
     desk.await_empty_queue()
 
