@@ -109,7 +109,7 @@ class Supervisor:
             return uplink.refused_for(now) > _HEADLESS and not self.runner.working
         if self.desk_left_at is None:
             return False
-        if self.head or not uplink.has_linked:
+        if self.head or not (uplink.has_linked or uplink.is_up):
             self._begin_finish(messages.Abort())
         # The head may have committed. Keep the files, so that `resume` can go on.
         return uplink.refused_for(now) > 2 or now - self.desk_left_at > _IN_DOUBT

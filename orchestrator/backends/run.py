@@ -19,6 +19,10 @@ class NoSuchRun(BadInput):
     """The desk has a note of it, but its head has no record: it was cleaned, or never began."""
 
 
+class OnlyRemains(NoSuchRun):
+    """But a host may keep a part, which without the desk's note would pass for another's run."""
+
+
 @dataclass(frozen=True)
 class Killed:
     run: str

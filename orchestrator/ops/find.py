@@ -7,7 +7,7 @@ from orchestrator.backends import index
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.discovery import Found, discover, open_run
 from orchestrator.backends.fleet import folded
-from orchestrator.backends.run import NoSuchRun, Run
+from orchestrator.backends.run import NoSuchRun, OnlyRemains, Run
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.report import State
 from orchestrator.core.selection import EVERYTHING, Selection, select
@@ -107,6 +107,9 @@ def state_of(run: Run) -> State | None:
     """None for a run that does not exist."""
     try:
         return run.status().state
+    except OnlyRemains:
+        run.note(has_ended=True)
+        return None
     except NoSuchRun:
         index.forget(run.entry)
         return None

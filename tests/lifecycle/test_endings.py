@@ -256,7 +256,8 @@ def test_a_deploy_whose_head_went_down_before_the_commit_never_started(desk):
     shutil.rmtree(head / "hosts/gpu1/processes")
     for name in "progress.json", "killed":
         (head / "hosts/gpu1" / name).unlink()
-    for verb in "status", "resume":
+    desk.orch("runs")  # which forgets the runs that no host has
+    for verb in "status", "wait", "resume":
         assert "never started" in desk.orch(verb, check=2).stderr
     desk.orch("clean", "--yes")
     assert not head.exists()

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from orchestrator.agent import records
 from orchestrator.backends.remote import Remote
-from orchestrator.backends.run import NoSuchRun, Run, read_plan
+from orchestrator.backends.run import NoSuchRun, OnlyRemains, Run, read_plan
 from orchestrator.core import codec, scheduler
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.lifecycle import Trial
@@ -157,13 +157,16 @@ class Camera:
 
     def _why_no_plan(self) -> OrchestratorError:
         run, head = self._run.entry.run, self._run.entry.hosts[0].name
+        seen = self._overviews.values()
+        has_plan = any(each.plan is not None for each in seen)
+        may_remain = has_plan or (self._errors and not self._run.entry.is_committed)
+        absent = OnlyRemains if may_remain else NoSuchRun
         if self._is_gone():
-            return NoSuchRun(f"{head} has no record of {run}", "See `inv runs`.")
+            return absent(f"{head} has no record of {run}", "See `inv runs`.")
         if self._errors:
             return next(iter(self._errors.values()))
-        seen = self._overviews.values()
-        if self._was_undone() or not any(each.plan is not None or each.progress for each in seen):
-            return NoSuchRun(f"{run} never started", "Deploy it again.")
+        if self._was_undone() or not (has_plan or any(each.progress for each in seen)):
+            return absent(f"{run} never started", "Deploy it again.")
         return OrchestratorError(
             f"no host has a readable run.json for {run}; the files are kept as they are",
             f"`inv logs {run}` and `inv kill {run}` work without it.",
