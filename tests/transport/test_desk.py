@@ -71,15 +71,18 @@ def test_ctrl_c_does_not_wait_for_a_silent_host(rig):
     server = rig.server()
     rig.host("box", server, ConnectTimeout=600)
     program = """
-with Dialer(None) as dialer:
-    futures = dialer.open_all(hosts, lambda _: ["true"])
-    print(flush=True)
-    import concurrent.futures
-    while not futures["box"].done():  # an untimed wait misses a signal that comes as it begins
-        concurrent.futures.wait([futures["box"]], 0.2)
+import concurrent.futures
+try:
+    with Dialer(None) as dialer:
+        futures = dialer.open_all(hosts, lambda _: ["true"])
+        print(flush=True)
+        while not futures["box"].done():  # an untimed wait misses a signal that comes as it begins
+            concurrent.futures.wait([futures["box"]], 0.2)
+except KeyboardInterrupt:  # left to Python, the exit code depends on what other threads import
+    sys.exit(130)
 """
     with frozen([server.pid]):
         desk = rig.background([sys.executable, "-c", PRELUDE + program], stdout=subprocess.PIPE)
         desk.stdout.readline()
         desk.send_signal(signal.SIGINT)
-        assert desk.wait(30) == -signal.SIGINT
+        assert desk.wait(30) == 130
