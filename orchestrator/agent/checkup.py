@@ -9,10 +9,9 @@ from contextlib import suppress
 from shlex import quote
 from typing import Dict, List
 
-from orchestrator.agent import reservations, tools, usage
+from orchestrator.agent import ports, reservations, tools, usage
 from orchestrator.agent.errands import Errand, Setting
 from orchestrator.agent.login import Shell
-from orchestrator.agent.prepare import listen_from
 from orchestrator.agent.probe import Holdings
 from orchestrator.agent.session import Session
 from orchestrator.core import diagnosis
@@ -102,13 +101,10 @@ def light_beacons(session: Session, address: str, first_ports: List[int]) -> Lis
     """Listen where a run would, and greet whoever connects, until the session ends."""
     held, beacons = session.part(Holdings).reservations, []
     for first in first_ports:
-        while True:
-            listener = listen_from(first, address, held.reserved_ports())
-            port = listener.getsockname()[1]
-            if held.take("doctor", reservations.port_name(port)):
-                break
-            listener.close()
-            first = port + 1
+        free = ports.each_free(first, held.reserved_ports())
+        ours = (port for port in free if held.take("doctor", reservations.port_name(port)))
+        listener = ports.listen_on_first(address, ours)
+        port = listener.getsockname()[1]
         beacons.append(Beacon(session.host, address, port, os.urandom(8).hex()))
         threading.Thread(target=_greet, args=[listener, beacons[-1]], daemon=True).start()
     return beacons

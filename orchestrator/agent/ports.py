@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from itertools import islice
-from typing import Container, Dict, List, Optional
+from typing import Container, Dict, Iterable, Iterator, List, Optional
 
 from orchestrator.agent import doors, procs, tools
 from orchestrator.agent.session import Session
@@ -48,6 +48,32 @@ def free_from(first: int, count: int, reserved: Container[int], untried: int = 0
     unreserved = (port for port in range(first, _EPHEMERAL) if port not in reserved)
     free = (port for port in unreserved if can_bind(port, False))
     return [*islice(free, count), *islice(unreserved, untried)]
+
+
+def each_free(first: int, reserved: Container[int]) -> Iterator[int]:
+    while found := free_from(first, 1, reserved):
+        yield found[0]
+        first = found[0] + 1
+
+
+def listen_on_first(address: str, candidates: Iterable[int]) -> socket.socket:
+    """Another process may take a port between our look and our bind."""
+    for port in candidates:
+        try:
+            return _listen(address, port)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    raise Unavailable("no port is free to listen on", "Free some with `inv free-ports`.")
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    if address.startswith("127."):
+        return socket.create_server((address, port), backlog=512)
+    # Peers may know us by a name or a translated address, so any interface will do.
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    return socket.create_server(("", port), family=family, backlog=512, dualstack_ipv6=both)
 
 
 def listening() -> Dict[int, int]:

@@ -1,10 +1,9 @@
 """The steps of a deploy on one host, before anything starts. All are undone if the desk leaves."""
 
-import errno
 import os
 import socket
 import zlib
-from typing import Dict, List, Optional, Set
+from typing import Dict, List, Optional
 
 from orchestrator.agent import claims, code, doors, ports, procs, reservations, store
 from orchestrator.agent.login import Shell
@@ -140,30 +139,10 @@ def _open_link_port(session: Session, plan: Plan) -> int:
         return 0
     address = plan.site(session.host).address
     if draft.link_port is None:
-        draft.link_port = listen_from(FIRST_LINK_PORT, address, held.reserved_ports())
+        free = ports.each_free(FIRST_LINK_PORT, held.reserved_ports())
+        draft.link_port = ports.listen_on_first(address, free)
     return int(draft.link_port.getsockname()[1])
 
 
 def release(session: Session) -> None:
     session.part(Holdings).close()
-
-
-def listen_from(first: int, address: str, reserved: Set[int]) -> socket.socket:
-    """On the first port that is still free as we bind it."""
-    while True:
-        port = ports.free_from(first, 1, reserved)[0]
-        try:
-            return _listen(address, port)
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise
-            first = port + 1
-
-
-def _listen(address: str, port: int) -> socket.socket:
-    if address.startswith("127."):
-        return socket.create_server((address, port), backlog=512)
-    # Peers may know us by a name or a translated address, so any interface will do.
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    return socket.create_server(("", port), family=family, backlog=512, dualstack_ipv6=both)
