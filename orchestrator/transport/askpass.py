@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.transport.known_hosts import end_last_line
 from orchestrator.transport.questions import Questions
 from orchestrator.transport.route import Route
 from orchestrator.transport.threads import Watchdog, spawn
@@ -67,6 +66,8 @@ class Askpass:
         if key := _HOST_KEY.match(question):
             if not self._questions.trust(key[1], f"{key[2]} {key[3]}"):
                 return "no"
+            from orchestrator.transport.known_hosts import end_last_line
+
             end_last_line(self._route)
             return "yes"
         self._watchdog.seconds = max(self._watchdog.seconds, _APPROVAL_SECONDS)

@@ -117,10 +117,11 @@ class Keeper:
 
     def _catch_up(self) -> None:
         """A rank that was too late for an attempt of its group counts it all the same."""
+        if self.stop or not (self.role.collective and self.role.stops_on_failure):
+            return
         ranks = [seat for seat in self.peers.seats if self.plan.job.role(seat.slot.role).collective]
         latest = max((seat.attempt for seat in ranks), default=0)
-        regroups = self.role.collective and self.role.stops_on_failure
-        if regroups and not self.stop and latest > self.seat.attempt:
+        if latest > self.seat.attempt:
             self._publish(attempt=latest)
 
     def _start(self, report: Report) -> Attempt:
