@@ -32,5 +32,6 @@ def test_tensorboard_gives_way_only_while_the_job_starts(local_desk):
 
     local_desk.inventory(job(workers=1, tensorboard={"port": free_port()}))
     local_desk.spawn("deploy")
-    until(lambda: (niceness("tb"), niceness("w-0")) == (["19"], ["0"]))
+    until(lambda: niceness("tb") == ["19"] and niceness("w-0"))
+    assert set(niceness("w-0")) == {"0"}  # until it has run bash, its child has the same name
     until(lambda: niceness("tb") == ["0"])
