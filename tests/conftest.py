@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -34,6 +35,14 @@ def pytest_configure(config):
         Desk.agent_python = find_python38()
         if Desk.agent_python is None:
             raise pytest.UsageError("no Python 3.8; `make test-all` installs one")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_hear_signals():
+    """`nohup` and a script's `&` ignore these. A child inherits that, but not an idle handler."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
