@@ -1,6 +1,8 @@
 """200 hosts and 1,600 processes, against 20 hosts."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 
 from benchmarks.common import (
     PATIENCE,
@@ -13,29 +15,28 @@ from benchmarks.common import (
     lab,
     peak_memory,
 )
+from tests.support.lab import Lab
 
 _VERBS = ("deploy", "status", "kill")
 
 
 def measure() -> Iterator[Row]:
-    (few, _), (many, memory) = _verbs(20), _verbs(200)
-    for verb in _VERBS:
-        measured = f"{many[verb]:.2f} s; 20 hosts {few[verb]:.2f} s"
-        yield Row(
-            f"`{verb}`, 200 hosts, for each host", measured, many[verb] / few[verb] / 10, "x", 1
-        )
-    yield Row("the desk's memory, 200 hosts", "the most of any verb", memory, " MB", at_most=300)
+    clocks, memory = {verb: Clock() for verb in _VERBS}, []
 
+    def run(desk: Lab, verb: str) -> None:
+        memory.append(peak_memory(desk, verb))
 
-def _verbs(hosts: int) -> tuple[Clock, float]:
-    clock, memory = Clock(), []
-    with lab(hosts) as desk:
-        desk.inventory(idle_job(hosts))
-        desk.inv("deploy", timeout=PATIENCE)
-        desk.inv("kill", timeout=PATIENCE)
-        for _ in range(3):
-            for verb in _VERBS:
-                await_calm()
-                clock.time(verb, lambda verb=verb: memory.append(peak_memory(desk, verb)))
-                await_idlers(desk, 0 if verb == "kill" else hosts * PER_HOST)
-    return clock, max(memory)
+    with lab(20) as few, lab(200) as many:
+        for desk in few, many:
+            desk.inventory(idle_job(len(desk.hosts)))
+            desk.inv("deploy", timeout=PATIENCE)
+            desk.inv("kill", timeout=PATIENCE)
+        for _, desk, verb in product(range(5), (few, many), _VERBS):
+            hosts = len(desk.hosts)
+            await_calm()
+            clocks[verb].time(f"{hosts} hosts", partial(run, desk, verb))
+            await_idlers(desk, 0 if verb == "kill" else hosts * PER_HOST)
+    for verb, clock in clocks.items():
+        whole = clock.ratio(f"`{verb}`, 200 hosts, for each host", "200 hosts", "20 hosts")
+        yield Row(whole.what, whole.measured, whole.figure / 10, "x", at_most=1)
+    yield Row("the desk's memory, 200 hosts", "the most of any verb", max(memory), " MB", 300)
