@@ -13,7 +13,7 @@ from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.records import Post, post_of
 from orchestrator.agent.reservations import Reservations
 from orchestrator.agent.runner import Runner
-from orchestrator.agent.tmux import Tmux
+from orchestrator.agent.tmux import SERVER_NAME, Tmux
 from orchestrator.agent.uplink import Uplink
 from orchestrator.agent.wards import TMUX_MARK
 from orchestrator.core import messages
@@ -29,6 +29,7 @@ _IDLE_TICK = 1.0
 _IN_DOUBT = 60.0  # how long to wait for the head's word once the desk has gone
 _HEADLESS = 30.0  # how long to stay, with nothing to run, after the head's supervisor has gone
 _LAST_FLUSH = 4.0
+_DETACHING = 2.0  # in which tmux may hand attached terminals back
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,9 @@ class Supervisor:
         while self.runner.wards.live:
             self._turn()
         self.tmux.close()
+        detached_by = time.monotonic() + _DETACHING
+        while _has_tmux_server() and time.monotonic() < detached_by:
+            self.loop.turn(0.02)
         for _ in range(100):
             left = procs.own_descendants([os.getpid()])
             if not left:
@@ -267,6 +271,10 @@ class Supervisor:
             self.post = Post(me.pid, me.birth, self.handover.link_port, self.tmux.folder)
             with suppress(OSError):
                 store.save(self.folders.supervisor, self.post, durable=False)
+
+
+def _has_tmux_server() -> bool:
+    return any(proc.name == SERVER_NAME for proc in procs.own_descendants([os.getpid()]))
 
 
 def _reap() -> None:

@@ -11,6 +11,7 @@ from typing import Dict, List
 from orchestrator.agent import store, tools
 from orchestrator.core.messages import Window
 
+SERVER_NAME = "tmux: server"
 _PATIENCE = 10
 _BATCH = 40  # a tmux command line holds about 16 KB
 

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import time
 from pathlib import Path
 
 from tests.e2e.jobs import await_end, await_log, job, log_of, states
@@ -73,8 +75,16 @@ def test_attach_ends_well_when_the_run_ends_before_its_window(local_desk):
     terminal = desk.on_terminal("attach")
     terminal.expect("w-0")
     tmux(desk, "w-0", "set", "-g", "remain-on-exit", "on")
-    desk.orch("kill")
+    folder = Path(tmux(desk, "w-0", "display", "-p", "#{socket_path}").strip()).parent
+    client = int(tmux(desk, "w-0", "list-clients", "-F", "#{client_pid}"))
+    os.kill(client, signal.SIGSTOP)  # as on a busy host
+    kill = desk.spawn("kill")
+    until(lambda: not folder.exists())
+    time.sleep(0.1)
+    os.kill(client, signal.SIGCONT)
     assert terminal.wait() == 0
+    assert terminal.mode == terminal.first_mode
+    assert kill.wait(60) == 0
 
 
 def test_host_without_tmux_runs_under_nohup(desk):
