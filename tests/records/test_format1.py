@@ -47,3 +47,17 @@ def test_a_stored_sweep_goes_on_where_it_stopped(lab):
     assert states == ["succeeded", "failed", "succeeded", "succeeded"]
     assert desk.orch("logs", "t0/w-0", "--run", "sweep").stdout == "training 0\n"
     assert desk.orch("logs", "t2/w-0", "--run", "sweep").stdout == "training 2\n" * 2
+
+
+def test_a_stored_index_finds_its_run_with_no_inventory(desk):
+    for name, host in desk.hosts.items():
+        shutil.copytree(STORED / "indexed" / name, host.home / ".orchestrator/runs")
+    shutil.copytree(STORED / "indexed/desk", desk.home / ".local/state/orchestrator/runs")
+
+    status = desk.status("--run", "indexed")
+
+    assert [(p["name"], p["host"], p["state"]) for p in status["processes"]] == [
+        ("w-0", "gpu1", "succeeded"),
+        ("w-1", "gpu2", "failed"),
+    ]
+    assert desk.orch("logs", "w-1", "--run", "indexed").stdout == "training 1\ndiverged\n"
