@@ -5,12 +5,14 @@ import shlex
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from orchestrator.backends import run as backend
 from orchestrator.backends.desk import Desk, Listener
 from orchestrator.backends.discovery import open_run
+from orchestrator.config import limits
 from orchestrator.config.flags import JobFlags
 from orchestrator.config.request import load_request
 from orchestrator.core.errors import BadInput, OrchestratorError, Unavailable, Unreachable
@@ -172,12 +174,12 @@ def deploy(
         mode=mode,
         logdir=logdir,
         parallel=_text(parallel),
-        cards=None if cards is None else _listed("cards", cards),
+        cards=None if cards is None else _values(cards),
         set=_pairs(vars),
         env=_pairs(env),
         secret=_words(secrets),
-        each=_pairs({key: _listed(key, values) for key, values in (each or {}).items()}),
-        matrix=_pairs({key: _listed(key, values) for key, values in (matrix or {}).items()}),
+        each=_axes(each),
+        matrix=_axes(matrix),
         args=shlex.join(_words(args)) or None,
         share_gpus=share_gpus,
         queue=queue,
@@ -228,12 +230,16 @@ def _words(words: Sequence[str] | str) -> list[str]:
     return shlex.split(words)
 
 
-def _pairs(values: Mapping[str, object] | None) -> list[str]:
-    return [f"{key}={value}" for key, value in (values or {}).items()]
+def _pairs(values: Mapping[str, object] | None) -> dict[str, str]:
+    return {str(key): str(value) for key, value in (values or {}).items()}
 
 
-def _listed(key: str, values: Iterable[Value]) -> str:
-    texts = [values] if isinstance(values, str) else list(map(str, values))
-    if any("," in text for text in texts):
-        raise BadInput(f"a value of {key} has a comma", "Give such values in a job file.")
-    return ",".join(texts)
+def _axes(axes: Mapping[str, Iterable[Value]] | None) -> dict[str, list[str]]:
+    return {str(key): _values(values) for key, values in (axes or {}).items()}
+
+
+def _values(values: Iterable[Value] | Value) -> list[str]:
+    if isinstance(values, Value):
+        return [str(values)]
+    # One more than any limit allows is enough to have an endless series refused.
+    return list(map(str, islice(values, max(limits.TRIALS, limits.PROCESSES) + 1)))

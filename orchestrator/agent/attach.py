@@ -18,16 +18,22 @@ _NOTE_SHOWN = "set-option -gF @shown '#{window_id}'"
 _SHOWN_HAS_CLOSED = "#{?#{m:*<#{@shown}>*,#{W:<#{window_id}>}},,#{W:1}}"
 
 
-def command(session: Session, run: str, process: str) -> List[str]:
+def command(session: Session, run: str, process: str, may_act: bool) -> List[str]:
+    """Unless it `may_act`, tmux is left exactly as it is."""
     folders = session.folders(run)
     if not doors.knock(folders, process):
         raise OrchestratorError(f"{process} is not running", f"See `inv logs {process}`.")
     argv = _attach(folders, process)
+    if not argv and not may_act:
+        hint = "Without --dry, `attach` opens it again."
+        raise OrchestratorError(f"the window of {process} is closed", hint)
     if not argv:
         doors.ask(folders, messages.Show(process), 20)
         argv = _attach(folders, process)
     if not argv:
         raise OrchestratorError(f"{process} has no window", f"Use `inv logs -f {process}`.")
+    if may_act:
+        _leave_with_the_window(post_of(folders).tmux)
     return argv
 
 
@@ -35,7 +41,6 @@ def _attach(folders: Folders, process: str) -> List[str]:
     folder = post_of(folders).tmux
     for title, window in tmux.windows(folder).items():
         if title.partition(" ")[0] == process:
-            _leave_with_the_window(folder)
             attach = [*tmux.command(folder), "attach-session", "-t", window]
             return ["sh", "-c", _ON_ANY_TERMINAL, "sh", *attach]
     return []

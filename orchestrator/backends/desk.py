@@ -1,6 +1,7 @@
 """Where a command runs: its project, its connections, and whom it tells of its progress."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -44,8 +45,13 @@ class Desk:
         listener: Listener | None = None,
         prompts: Prompts | None = None,
         dry: bool = False,
+        command_line: Sequence[str] = (),
     ) -> None:
-        """Without `prompts` nothing is asked. When `dry`, nothing on any host is changed."""
+        """Without `prompts` nothing is asked. When `dry`, nothing on any host is changed.
+
+        A new run stores `command_line` on its hosts.
+        """
+        self.command_line = list(command_line)
         self.start, self.inventory_path = start, inventory_path
         self.listener, self.prompts, self.dry = listener or Listener(), prompts, dry
         self.fleet = Fleet(prompts, may_write=not dry)

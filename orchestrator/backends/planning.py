@@ -1,7 +1,6 @@
 """What every backend puts in a new plan, and how a plan looks before it runs."""
 
 import os
-import sys
 import time
 from collections.abc import Mapping
 
@@ -19,7 +18,7 @@ from orchestrator.core.value import replace
 def new_plan(desk: Desk, job: Job, commit: str) -> Plan:
     """A plan with no hosts yet."""
     run = f"{slug(job.name)}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    origin = Origin(str(desk.project), desk.project_key, sys.argv, commit, time.time())
+    origin = Origin(str(desk.project), desk.project_key, desk.command_line, commit, time.time())
     plan = Plan(run, job, [], [], origin, tensorboard_path=os.urandom(16).hex())
     trials = range(job.trial_count) if job.is_sweep and job.logdir else []
     distinct = {os.path.normpath(filled_logdir(plan, trial)) for trial in trials}

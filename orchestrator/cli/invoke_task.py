@@ -30,7 +30,7 @@ class VerbTask(Task[Callable[..., None]]):
                 options = self._options()
             else:  # typed with no flags, or called from another task
                 flags = {name.replace("_", "-"): value for name, value in given.items()}
-                options = Options(flags, words, _command()[1:] if verb.takes_command else [])
+                options = Options(flags, words, _command_for(verb))
             options.flags["dry-run"] = options.on("dry-run") or context.config.run.dry
             options.next_task = _next_task(verb)
             if code := execute("inv", verb, options):
@@ -87,6 +87,16 @@ def _words() -> list[str]:
 def _command() -> list[str]:
     """From `--` on. Invoke would join these words into one."""
     return sys.argv[sys.argv.index("--") :] if "--" in sys.argv else []
+
+
+def _command_for(verb: Verb) -> list[str]:
+    """The words after `--`, unless a later verb on the line takes them."""
+    last = len(_words())
+    rivals = [each for each in VERBS.values() if each.takes_command and each is not verb]
+    is_taken = any(span.stop == last for each in rivals for span in _spans(each))
+    if not verb.takes_command or (is_taken and _spans(verb)):
+        return []
+    return _command()[1:]
 
 
 def _spans(verb: Verb) -> list[slice]:

@@ -61,15 +61,32 @@ def execute(program: str, verb: Verb, options: Options) -> int:
 
         command = import_module(f"orchestrator.cli.commands.{verb.name.replace('-', '_')}")
         inventory, dry = options.text("inventory"), options.on("dry-run")
+        line = [program, verb.name, *_own_words(options)]
         with (
             terminal_prompts(console) as prompts,
-            Desk(Path.cwd(), inventory, Progress(console), prompts, dry) as desk,
+            Desk(Path.cwd(), inventory, Progress(console), prompts, dry, line) as desk,
         ):
             code = int(command.run(desk, console, options))
         gc.freeze()
         return code
 
     return guarded(console, run)
+
+
+def _own_words(options: Options) -> list[str]:
+    """Spell out the verb's options, since `sys.argv` may hold other tasks and their secrets."""
+    words = list(options.words)
+    for name, given in options.flags.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value is None or value is False:
+                continue
+            if value is True:
+                words.append(f"--{name}")
+            elif str(value).startswith("-"):
+                words.append(f"--{name}={value}")
+            else:
+                words += [f"--{name}", str(value)]
+    return [*words, "--", *options.command] if options.command else words
 
 
 def guarded(console: Console, run: Callable[[], int]) -> int:

@@ -1,6 +1,10 @@
-"""What the command line says about a job, as the user typed it."""
+"""What the command line or the API says about a job."""
 
 from orchestrator.core.value import dataclass, field
+
+# The command line gives text, which is still to be split. The API gives the values themselves.
+Assignments = list[str] | dict[str, str]
+Axes = list[str] | dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -9,7 +13,7 @@ class JobFlags:
     command: list[str] = field(default_factory=list)  # the words after --
     workers: str | None = None
     ps: str | None = None
-    count: list[str] = field(default_factory=list)
+    count: Assignments = field(default_factory=list)
     gpus: str | None = None
     name: str | None = None
     setup: str | None = None
@@ -17,12 +21,12 @@ class JobFlags:
     mode: str | None = None
     logdir: str | None = None
     parallel: str | None = None
-    cards: str | None = None
-    set: list[str] = field(default_factory=list)
-    env: list[str] = field(default_factory=list)
+    cards: str | list[str] | None = None
+    set: Assignments = field(default_factory=list)
+    env: Assignments = field(default_factory=list)
     secret: list[str] = field(default_factory=list)
-    each: list[str] = field(default_factory=list)
-    matrix: list[str] = field(default_factory=list)
+    each: Axes = field(default_factory=list)
+    matrix: Axes = field(default_factory=list)
     args: str | None = None
     share_gpus: bool = False
     queue: bool = False

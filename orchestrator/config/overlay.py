@@ -1,8 +1,10 @@
 """Lay deploy's flags over the job's nodes, so that flags and files pass the same checks."""
 
 from orchestrator.config.document import Items, Node, Pairs, Scalar, is_null
-from orchestrator.config.flags import JobFlags
+from orchestrator.config.flags import Assignments, Axes, JobFlags
 from orchestrator.config.problems import Place, Problems, quoted, suggest
+from orchestrator.config.splitting import split_values, unquoted
+from orchestrator.core.errors import BadInput
 
 COMMAND = Place("the command after --")
 SET = Place("--set")
@@ -68,21 +70,25 @@ def _worker_flags(roles: Pairs, flags: JobFlags, problems: Problems) -> None:
     if flags.gpus is not None:
         _put(worker, "gpus", _text(Place("--gpus"), flags.gpus))
     if flags.cards is not None:
-        _put(worker, "cards", _list(Place("--cards"), flags.cards))
+        _put(worker, "cards", _list(Place("--cards"), flags.cards, problems))
     _axes(worker, "each", flags.each, problems)
 
 
-def _axes(parent: Pairs, key: str, given: list[str], problems: Problems) -> None:
+def _axes(parent: Pairs, key: str, given: Axes, problems: Problems) -> None:
     place = Place(f"--{key}")
-    for name, text in _assignments(place, given, "NAME=A,B", problems).items():
-        if all(part.strip() for part in text.split(",")):
-            _put(_own(parent, key), name, _list(place, text))
-            parent.places[key] = place
-        else:
+    axes = given if isinstance(given, dict) else _assignments(place, given, "NAME=A,B", problems)
+    for name, values in axes.items():
+        items = _list(place, values, problems)
+        if any(isinstance(item, Scalar) and item.plain and not item.text for item in items.items):
             problems.add(place, f"{quoted(name)} has an empty value", "Write it as NAME=A,B.")
+        else:
+            _put(_own(parent, key), name, items)
+            parent.places[key] = place
 
 
-def _assignments(place: Place, given: list[str], form: str, problems: Problems) -> dict[str, str]:
+def _assignments(place: Place, given: Assignments, form: str, problems: Problems) -> dict[str, str]:
+    if isinstance(given, dict):
+        return given
     found: dict[str, str] = {}
     for text in given:
         name, equals, value = text.partition("=")
@@ -97,8 +103,21 @@ def _text(place: Place, text: str) -> Scalar:
     return Scalar(place, text, plain=False)
 
 
-def _list(place: Place, text: str) -> Items:
-    return Items(place, [Scalar(place, part.strip()) for part in text.split(",")])
+def _list(place: Place, given: str | list[str], problems: Problems) -> Items:
+    if isinstance(given, list):
+        return Items(place, [_text(place, value) for value in given])
+    try:
+        parts = split_values(given)
+    except BadInput as error:
+        problems.note(place, error)
+        return Items(place, [_text(place, given)])
+    return Items(place, [_listed_value(place, part) for part in parts])
+
+
+def _listed_value(place: Place, part: str) -> Scalar:
+    """As in a file, a value in quotes is text, and any other may be a range."""
+    inner = unquoted(part)
+    return Scalar(place, part) if inner is None else _text(place, inner)
 
 
 def _copy(pairs: Pairs) -> Pairs:

@@ -21,6 +21,8 @@ def wait(
         status = run.status()
         on_status(status)
         if status.stalled and not run.plan.job.link:
+            if run.desk.dry:
+                return status
             run.kill(None, Manner(by_user=False))
             return run.status()
         left = deadline - time.monotonic()

@@ -104,7 +104,8 @@ class SshRun(Run):
             message = f"{process} has no window: the run is in {mode.value} mode on {name}"
             raise BadInput(message, f"Use `inv logs -f {process}`.")
         host = self.host(name)
-        return host, self.desk.fleet.one(host).call(attach.command, self.entry.run, process)
+        remote = self.desk.fleet.one(host)
+        return host, remote.call(attach.command, self.entry.run, process, not self.desk.dry)
 
     def _steer(self, request: Steer, hosts: list[Host]) -> bool:
         heads = self.entry.hosts[:1] if self.plan.job.link else hosts
