@@ -48,8 +48,9 @@ class _Warner(Listener):
 class Run:
     """A run on the hosts. Closing it drops the connections, which ends it only in child mode."""
 
-    def __init__(self, run: backend.Run) -> None:
+    def __init__(self, run: backend.Run, may_end: bool = True) -> None:
         self._run = run
+        self._may_end = may_end
         self._close = weakref.finalize(self, run.desk.fleet.close)
 
     def __repr__(self) -> str:
@@ -97,7 +98,7 @@ class Run:
 
     def wait(self, timeout: float | None = None) -> RunStatus:
         """Returns whether the run succeeded or failed. Raises TimeoutError if it goes on."""
-        status = wait.wait(self._target(None).run, timeout)
+        status = wait.wait(self._target(None).run, timeout, may_stop=self._may_end)
         if status.stalled:
             raise OrchestratorError(f"{self.id} cannot end by itself", "Resume it, or kill it.")
         if not status.state.has_ended:
@@ -108,6 +109,8 @@ class Run:
         self, what: str | None = None, *, grace: float | None = None, signal: str = "TERM"
     ) -> list[str]:
         """Returns the processes that were running. Raises unless it is sure that they are gone."""
+        if not self._may_end:
+            raise find.not_ours(self._run.entry)
         killed = kill.kill(self._target(what), Manner(grace, kill.signal_named(signal)))
         if not killed.is_complete:
             alive = (f"{host}: {', '.join(left)}" for host, left in killed.survivors.items())
@@ -205,10 +208,14 @@ def deploy(
 def find_run(
     run: str | None = None, *, inventory: Location | None = None, folder: Location = "."
 ) -> Run:
-    """By name or id; by default, the latest of the project in `folder`."""
+    """By name or id; by default, the latest of the project in `folder`.
+
+    A run from another desk or folder can be killed only if it was opened by its id.
+    """
     desk = _desk(folder, inventory)
     try:
-        return Run(find.find(desk, None, run).run)
+        found = find.find(desk, None, run).run
+        return Run(found, find.may_change(found, run))
     except BaseException:
         desk.fleet.close()
         raise

@@ -8,11 +8,12 @@ import time
 from itertools import islice
 from typing import Container, Dict, Iterable, Iterator, List, Optional
 
-from orchestrator.agent import doors, procs, tools
+from orchestrator.agent import doors, procs, records, tools
 from orchestrator.agent.session import Session
+from orchestrator.core.deployer import Deployer
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.folders import Folders
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 _EPHEMERAL = 32768  # the kernel hands out ports from here up, reserved or not
 _GRACE = 5
@@ -28,6 +29,7 @@ class Holder:
     birth: str = ""
     run: str = ""  # if a run of this user started it
     run_is_live: bool = False
+    deployer: Deployer = field(default_factory=Deployer)  # of that run
 
 
 def can_bind(port: int, lingering: bool) -> bool:
@@ -142,8 +144,9 @@ def _holder(port: int, proc: procs.Proc) -> Holder:
     folders = Folders.of_mark(procs.mark_of(proc.pid))
     if folders is None:
         return Holder(port, who, proc.pid, proc.birth)
-    who += f" of run {folders.run}"
-    return Holder(port, who, proc.pid, proc.birth, folders.run, doors.is_live(folders))
+    deployer = records.deployer_of(folders)
+    who += f" of run {folders.run}, deployed by {deployer}"
+    return Holder(port, who, proc.pid, proc.birth, folders.run, doors.is_live(folders), deployer)
 
 
 def _unseen(port: int, uid: Optional[int]) -> str:

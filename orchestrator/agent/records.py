@@ -9,12 +9,15 @@ from typing import Dict, List, Optional
 from orchestrator.agent import attempts, doors, store, vitals
 from orchestrator.agent.session import Session
 from orchestrator.core import codec, frames, messages
+from orchestrator.core.deployer import Deployer
 from orchestrator.core.folders import Folders
 from orchestrator.core.names import TENSORBOARD, is_of_job, qualified, trial_of
+from orchestrator.core.plan import Plan
 from orchestrator.core.report import Report, State, Vitals
 from orchestrator.core.value import dataclass, field
 
 JOURNAL_PIECE = 16 * 2**20
+DEPLOYER = "deployer.json"  # in a run's own folder
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,18 @@ def link_of(session: Session, run: str) -> Link:
     folders = session.folders(run)
     post = post_of(folders)
     return Link((store.read(folders.link_key) or b"").decode(), post.link_port)
+
+
+def deployers(session: Session, runs: List[str]) -> Dict[str, Deployer]:
+    return {run: deployer_of(session.folders(run)) for run in runs}
+
+
+def deployer_of(folders: Folders) -> Deployer:
+    """A deploy that broke off has no plan here, so it notes who began it first of all."""
+    plan = store.load(Plan, folders.plan)
+    if plan:
+        return plan.origin.deployer
+    return store.load(Deployer, f"{folders.own}/{DEPLOYER}") or Deployer()
 
 
 def runs(session: Session, known: List[str]) -> List[Listed]:

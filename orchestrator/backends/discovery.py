@@ -71,10 +71,13 @@ def _in_slurm(
 
 
 def _adopted(desk: Desk, plan: Plan, inventory: list[Host]) -> index.Entry:
-    """Another desk's run. Its hosts are reached as this desk's inventory says, where it does."""
+    """A run that the index lacks. Its hosts are reached as the inventory says, where it does.
+
+    A like name makes it count for this project in reading. It does not make it this desk's own.
+    """
     ours = {host.name: host for host in inventory}
     hosts = [ours.get(site.host.name, site.host) for site in plan.sites]
     same_folder = plan.origin.project.rpartition("/")[2] == desk.project.name
-    is_ours = same_folder or plan.job.name == desk.inventory.job_name
-    entry = index.Entry.of(plan, desk.project_key if is_ours else ELSEWHERE, hosts)
+    is_alike = same_folder or plan.job.name == desk.inventory.job_name
+    entry = index.Entry.of(plan, desk.project_key if is_alike else ELSEWHERE, hosts)
     return replace(entry, made_here=False)

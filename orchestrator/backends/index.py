@@ -9,6 +9,7 @@ import platformdirs
 
 from orchestrator.agent import store
 from orchestrator.core import codec
+from orchestrator.core.deployer import Deployer
 from orchestrator.core.job import Host
 from orchestrator.core.plan import Plan
 from orchestrator.core.value import dataclass, field, replace
@@ -32,6 +33,7 @@ class Entry:
     kill_is_owed: bool = False  # a host was away when the run was killed
     is_slurm: bool = False
     is_linked: bool = False
+    deployer: Deployer = field(default_factory=Deployer)
 
     @classmethod
     def of(cls, plan: Plan, project: str, hosts: list[Host]) -> "Entry":
@@ -39,6 +41,7 @@ class Entry:
         roles = [role.name for role in job.roles]
         basics = (plan.run, job.name, project, plan.origin.created)
         entry = cls(*basics, hosts, roles, job.is_sweep, job.grace, places, plan.resumes)
+        entry = replace(entry, deployer=plan.origin.deployer)
         return replace(entry, is_slurm=plan.sites[0].host.slurm is not None, is_linked=job.link)
 
 

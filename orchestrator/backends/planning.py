@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Mapping
 
+from orchestrator.backends import ownership
 from orchestrator.backends.desk import Desk
 from orchestrator.core import script, status
 from orchestrator.core.job import Job
@@ -19,6 +20,8 @@ def new_plan(desk: Desk, job: Job, commit: str) -> Plan:
     """A plan with no hosts yet."""
     run = f"{slug(job.name)}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     origin = Origin(str(desk.project), desk.project_key, desk.command_line, commit, time.time())
+    deployer = ownership.deployer(desk)
+    origin = replace(origin, user=deployer.user, machine=deployer.machine, desk=deployer.desk)
     plan = Plan(run, job, [], [], origin, tensorboard_path=os.urandom(16).hex())
     trials = range(job.trial_count) if job.is_sweep and job.logdir else []
     distinct = {os.path.normpath(filled_logdir(plan, trial)) for trial in trials}

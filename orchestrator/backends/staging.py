@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from orchestrator.agent import code, install, prepare
+from orchestrator.agent import code, install, prepare, records
 from orchestrator.backends import project_files
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.snapshot import Snapshot
 from orchestrator.config.request import Request
+from orchestrator.core import codec
 from orchestrator.core.job import Framework, Job
 from orchestrator.core.plan import Plan
 from orchestrator.core.value import dataclass
@@ -53,7 +54,9 @@ def send_plan(remotes: Iterable[Remote], plan: Plan) -> None:
 def stage(desk: Desk, remote: Remote, plan: Plan, needs: prepare.Needs, cargo: Cargo) -> None:
     name, listener, job = remote.host.name, desk.listener, plan.job
     parts = cargo.snapshot.parts if cargo.snapshot else []
-    files = {"git.diff": cargo.diff} if cargo.diff and name == plan.head else {}
+    files = {records.DEPLOYER: codec.dumps(plan.origin.deployer)}
+    if cargo.diff and name == plan.head:
+        files["git.diff"] = cargo.diff
     files.update(python_hooks(job))
     prepared = remote.call(prepare.prepare, needs, parts, files)
     site = plan.site(name)

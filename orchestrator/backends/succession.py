@@ -1,4 +1,4 @@
-"""A new run, and the live runs that have its name."""
+"""A new run, and the live runs of the same desk and folder that have its name."""
 
 from collections.abc import Callable
 

@@ -3,6 +3,7 @@
 import posixpath
 from typing import List, Optional
 
+from orchestrator.core.deployer import Deployer
 from orchestrator.core.folders import Folders
 from orchestrator.core.job import Host, Job, Mode
 from orchestrator.core.names import slug, trial_name
@@ -42,6 +43,13 @@ class Origin:
     command_line: List[str] = field(default_factory=list)
     commit: str = ""
     created: float = 0
+    user: str = ""
+    machine: str = ""
+    desk: str = ""
+
+    @property
+    def deployer(self) -> Deployer:
+        return Deployer(self.user, self.machine, self.project, self.desk)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Protocol
 from orchestrator.backends import index
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.discovery import discover, open_run
+from orchestrator.backends.ownership import is_own
 from orchestrator.backends.run import Run
 from orchestrator.backends.slurm.checks import login_node
 from orchestrator.backends.ssh.deploy import SshDeploy
@@ -69,13 +70,15 @@ def _deployment(desk: Desk, request: Request, replace: bool, free_ports: bool) -
 
 
 def _namesakes(desk: Desk, request: Request, seen: dict[str, list[str]]) -> list[Run]:
+    """Only runs of this desk and folder: a name is not taken by any other."""
     ids = {run for runs in seen.values() for run in runs}
     reporters = [host for host in request.hosts if seen.get(host.name)]
     found = discover(desk, reporters).entries if ids else []
-    runs = [open_run(desk, entry) for entry in found if entry.run in ids]
+    runs = [open_run(desk, entry) for entry in found if entry.run in ids and is_own(desk, entry)]
     for entry in index.entries(desk.project_key):
         is_elsewhere = any(host.name not in seen for host in entry.hosts) and entry.run not in ids
-        if entry.name == request.job.name and not entry.has_ended and is_elsewhere:
+        is_namesake = entry.name == request.job.name and is_own(desk, entry)
+        if is_namesake and not entry.has_ended and is_elsewhere:
             run = open_run(desk, entry)
             runs += [run] if state_of(run) in (State.RUNNING, State.PENDING) else []
     return runs

@@ -7,12 +7,13 @@ from orchestrator.backends import index
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.discovery import Found, discover, open_run
 from orchestrator.backends.fleet import folded
+from orchestrator.backends.ownership import deployed_by, described, is_of_this_desk, is_own
 from orchestrator.backends.run import NoSuchRun, OnlyRemains, Run
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.report import State
 from orchestrator.core.selection import EVERYTHING, Selection, select
 from orchestrator.core.status import ProcessStatus, RunStatus
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Target:
 
 
 def find(desk: Desk, what: str | None, run: str | None) -> Target:
-    """By default, this project's latest run."""
+    """For reading. By default, this folder's latest run, or else another desk's of the project."""
     if run:
         return within(named(desk, run), what)
     try:
@@ -52,24 +53,67 @@ def find(desk: Desk, what: str | None, run: str | None) -> Target:
 
 
 def find_live(desk: Desk, what: str | None, run: str | None) -> Target | None:
-    """By default, this project's only live run. None if it has none."""
+    """For a verb that ends processes. By default, the only live run of this desk and folder."""
     if run:
-        return within(_live_namesake(desk, named(desk, run), run), what)
-    ours = enumerate(index.entries(desk.project_key))
+        return within(_to_change(_live_namesake(desk, named(desk, run), run), run), what)
+    ours = enumerate(_own_entries(desk))
     current = (entry for age, entry in ours if not (age and entry.has_ended))
     if what and not any(select(what, each.roles, each.is_sweep) for each in current):
         entry = _lookup(desk, what)
         if entry:
-            return Target(_live_namesake(desk, open_run(desk, entry), what))
+            return Target(_to_change(_live_namesake(desk, open_run(desk, entry), what), what))
     only = _only(live_runs(desk), "this project has several live runs")
     if what and not only:
-        return find(desk, what, None)
+        target = find(desk, what, None)
+        _to_change(target.run, what)
+        return target
     return within(only, what) if only else None
 
 
+def find_to_resume(desk: Desk, word: str | None) -> Run:
+    """By default, the latest run of this desk and folder."""
+    run = find(desk, None, word).run
+    if word == run.entry.name and not run.entry.deployer.desk:
+        word = run.entry.run  # its record names no desk, and a resume ends nothing
+    return _to_change(run, word)
+
+
+def named_to_delete(desk: Desk, word: str) -> Run:
+    return _to_change(named(desk, word), word)
+
+
+def may_change(run: Run, word: str | None) -> bool:
+    """Tell whether a run that was found by `word` may be ended, started again or deleted."""
+    desk, entry = run.desk, run.entry
+    if is_own(desk, entry) or word == entry.run:
+        return True
+    if word != entry.name or not is_of_this_desk(entry):
+        return False
+    # Whoever types the name that a deploy from here would have means a run from here.
+    try:
+        return word not in (desk.project.name, desk.inventory.job_name)
+    except BadInput:  # a run can be read with the inventory broken
+        return False
+
+
+def not_ours(entry: index.Entry) -> BadInput:
+    return BadInput(
+        f"{described(entry)}, is not of this desk and folder, so it was left alone",
+        f"If you do mean it, name it by its id: {entry.run}",
+    )
+
+
+def _to_change(run: Run, word: str | None) -> Run:
+    if not may_change(run, word):
+        raise not_ours(run.entry)
+    if not is_own(run.desk, run.entry):
+        run.desk.listener.warning(f"{run.entry.run} was deployed by {deployed_by(run.entry)}")
+    return run
+
+
 def live_runs(desk: Desk) -> list[Run]:
-    """This project's runs that are live or, failing those, that may have left something."""
-    entries = list(index.entries(desk.project_key))
+    """The own runs that are live or, failing those, that may have left something."""
+    entries = _own_entries(desk)
     open_ones = [open_run(desk, e) for e in entries if not e.has_ended and e.made_here]
     open_ones = list(filter(_was_submitted, open_ones))
     if len(open_ones) > 1:
@@ -79,23 +123,37 @@ def live_runs(desk: Desk) -> list[Run]:
     if open_ones:
         return open_ones
     found = _discovered(desk, optional=bool(entries))
-    ours = [e for e in found.entries if e.run in found.live and e.project == desk.project_key]
+    ours = [e for e in found.entries if e.run in found.live and is_own(desk, e)]
     if found.errors and not ours and not entries:
         raise folded(found.errors)
-    for entry in found.entries:
-        if entry.run in found.live and entry not in ours and not entries:
-            desk.listener.step(f"{entry.run} is live, but of another project: name it to mean it")
+    if not ours:
+        _tell_of_others(desk, found, of_any_project=not entries)
     return [open_run(desk, entry) for entry in ours]
 
 
 def every_live_run(desk: Desk) -> list[Run]:
+    """Of this desk and folder."""
     found = _discovered(desk, optional=True)
     entries = {entry.run: entry for entry in found.entries if entry.run in found.live}
-    entries |= {
-        entry.run: entry for entry in index.entries(desk.project_key) if not entry.has_ended
-    }
-    ours = (open_run(desk, e) for e in entries.values() if e.project == desk.project_key)
+    entries |= {entry.run: entry for entry in _own_entries(desk) if not entry.has_ended}
+    _tell_of_others(desk, found, of_any_project=False)
+    ours = (open_run(desk, entry) for entry in entries.values() if is_own(desk, entry))
     return list(filter(_was_submitted, ours))
+
+
+def _own_entries(desk: Desk) -> list[index.Entry]:
+    return [entry for entry in index.entries(desk.project_key) if is_own(desk, entry)]
+
+
+def _tell_of_others(desk: Desk, found: Found, of_any_project: bool) -> None:
+    for entry in found.entries:
+        if entry.run not in found.live or is_own(desk, entry):
+            continue
+        news = f"{described(entry)}, is live and left alone: name it by its id to mean it"
+        if entry.project == desk.project_key:
+            desk.listener.warning(news)
+        elif of_any_project:
+            desk.listener.step(news)
 
 
 def _was_submitted(run: Run) -> bool:
@@ -128,7 +186,7 @@ def named(desk: Desk, word: str) -> Run:
 
 def unknown(word: str, entry: index.Entry, names: list[str]) -> BadInput:
     close = get_close_matches(word, [*names, *entry.roles], 1)
-    roles = f"Its roles: {', '.join(entry.roles)}. `inv status` lists its processes."
+    roles = f"Its roles: {', '.join(entry.roles)}. `inv status {entry.run}` lists its processes."
     hint = f"Did you mean {close[0]}? {roles}" if close else roles
     return BadInput(f"{word!r} is no run, nor any part of {entry.run}", hint)
 
@@ -147,11 +205,14 @@ def within(run: Run, what: str | None) -> Target:
 
 
 def _live_namesake(desk: Desk, newest: Run, word: str) -> Run:
-    """Of the runs that share a name, the live one; another project's only if ours has none."""
+    """Of the runs that share a name, the live one; another folder's only if ours has none."""
     if word == newest.entry.run:
         return newest
-    project = desk.project_key if newest.entry.project == desk.project_key else "*"
-    others = [e for e in index.entries(project) if e.name == word and not e.has_ended]
+    if is_own(desk, newest.entry):
+        entries = _own_entries(desk)
+    else:
+        entries = list(filter(is_of_this_desk, index.entries()))
+    others = [entry for entry in entries if entry.name == word and not entry.has_ended]
     runs = {entry.run: open_run(desk, entry) for entry in others} | {newest.entry.run: newest}
     if len(runs) == 1:
         return newest
@@ -167,9 +228,9 @@ def _only(runs: list[Run], complaint: str) -> Run | None:
 
 
 def _latest(desk: Desk) -> Run:
-    for entry in index.entries(desk.project_key):
+    for entry in _own_entries(desk):
         run = open_run(desk, entry)
-        if not entry.made_here:  # that desk may have deployed again since
+        if not entry.made_here:  # the index was lost, and may lack a later one
             break
         if entry.is_committed or state_of(run):
             return run
@@ -179,7 +240,7 @@ def _latest(desk: Desk) -> Run:
         return open_run(desk, ours[0])
     if found.errors:
         raise folded(found.errors)
-    others = [f", or name another project's with --run {entry.run}" for entry in found.entries[:1]]
+    others = [f", or name another project's, such as {entry.run}" for entry in found.entries[:1]]
     raise BadInput("this project has no runs yet", f"Start one with `inv deploy`{''.join(others)}.")
 
 
@@ -200,10 +261,12 @@ def _lookup(desk: Desk, word: str) -> index.Entry | None:
 
 
 def _discovered(desk: Desk, optional: bool) -> Found:
+    """The runs of this desk and folder come first."""
     try:
         hosts = desk.inventory.hosts
     except BadInput:
         if not optional:
             raise
         hosts = []
-    return discover(desk, hosts)
+    found = discover(desk, hosts)
+    return replace(found, entries=sorted(found.entries, key=lambda entry: not is_own(desk, entry)))

@@ -11,9 +11,15 @@ _LOOK_EVERY = 3.0
 
 
 def wait(
-    run: Run, timeout: float | None = None, on_status: Callable[[RunStatus], None] = lambda _: None
+    run: Run,
+    timeout: float | None = None,
+    on_status: Callable[[RunStatus], None] = lambda _: None,
+    may_stop: bool = True,
 ) -> RunStatus:
-    """Also returns a run that is stalled, or still going after `timeout` seconds."""
+    """Also returns a run that is stalled, or still going after `timeout` seconds.
+
+    With no link, only a desk can stop the services once the work has ended, if it `may_stop`.
+    """
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     was_stalled, away = False, set[str]()
     while True:
@@ -21,7 +27,7 @@ def wait(
         status = run.status()
         on_status(status)
         if status.stalled and not run.plan.job.link:
-            if run.desk.dry:
+            if run.desk.dry or not may_stop:
                 return status
             run.kill(None, Manner(by_user=False))
             return run.status()

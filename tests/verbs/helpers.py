@@ -51,7 +51,12 @@ def second_desk(desk):
     place = desk.folder / f"laptop-{time.monotonic_ns()}"
     (place / "elsewhere").mkdir(parents=True)
     shutil.copy(desk.project / "hosts.yaml", place / "elsewhere")
-    return {"cwd": place / "elsewhere", "env": {"XDG_STATE_HOME": place / "state"}}
+    return {"cwd": place / "elsewhere", **another_laptop(place)}
+
+
+def another_laptop(place):
+    """Options that run a command as the same user in the same folder, but on another desk."""
+    return {"env": {"XDG_STATE_HOME": place / "state", "XDG_DATA_HOME": place / "data"}}
 
 
 class Screen:

@@ -13,8 +13,13 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         raise BadInput("free-ports needs ports", "For example: `inv free-ports 12222-12230,12345`.")
     ports, hosts = parse_ports(options.word), desk.inventory.select(options.text("hosts"))
     found = free_ports.holders(desk, hosts, ports)
-    own = {host: [h for h in holders if h.pid] for host, holders in found.results.items()}
-    left = {host: [h for h in holders if not h.pid] for host, holders in found.results.items()}
+    own = {
+        host: [h for h in holders if free_ports.may_kill(desk, h)]
+        for host, holders in found.results.items()
+    }
+    left = {
+        host: [h for h in holders if h not in own[host]] for host, holders in found.results.items()
+    }
     errors = dict(found.errors)
     if not console.is_json:
         _show(console, found.results)
@@ -33,7 +38,10 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         raise folded(errors)
     held = [f"{host}: port {h.port} is still held by {h.who}" for host in left for h in left[host]]
     if held and not desk.dry:
-        raise OrchestratorError("\n".join(held), "Only your own listeners are ever killed.")
+        runs = sorted({holder.run for holders in left.values() for holder in holders} - {""})
+        hints = ["Only your own listeners are ever killed."]
+        hints += [f"To end that run, name it: `inv kill {run}`." for run in runs]
+        raise OrchestratorError("\n".join(held), "\n".join(hints))
     return 0
 
 

@@ -7,7 +7,7 @@ from orchestrator.cli.starting import Companion, show_start
 from orchestrator.core.errors import BadInput
 from orchestrator.core.job import Mode
 from orchestrator.ops.deploy import resume
-from orchestrator.ops.find import find
+from orchestrator.ops.find import find_to_resume
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -15,7 +15,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         args = shlex.split(options.text("args") or "")
     except ValueError as error:
         raise BadInput(f"--args: {error}", "Quote the words as for a shell.") from error
-    resumed = find(desk, None, options.word or options.text("run")).run
+    resumed = find_to_resume(desk, options.word or options.text("run"))
     if desk.dry:
         console.note("Would resume this run:")
         show_start(console, resumed.status())

@@ -2,6 +2,7 @@ import time
 
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.fleet import folded
+from orchestrator.backends.ownership import deployed_by, is_own
 from orchestrator.cli.console import Cell, Console
 from orchestrator.cli.parse import Options
 from orchestrator.cli.progress import await_hosts
@@ -17,7 +18,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         parts.append(part)
         if part.runs and not console.is_json:
             rows = [_row(desk, known) for known in part.runs]
-            console.table(("RUN", "STATE", "STARTED", "HOSTS", "PROJECT"), rows)
+            console.table(("RUN", "STATE", "STARTED", "HOSTS", "PROJECT", "DEPLOYED BY"), rows)
         await_hosts(console, part.late)
     listing = merged(parts)
     if console.is_json:
@@ -39,6 +40,7 @@ def _row(desk: Desk, known: Known) -> list[Cell]:
         f"{duration(time.time() - entry.created)} ago",
         fold(host.name for host in entry.hosts),
         "" if entry.project == desk.project_key else "another",
+        "" if is_own(desk, entry) else deployed_by(entry),
     ]
 
 
@@ -51,4 +53,6 @@ def _as_json(desk: Desk, known: Known) -> dict[str, object]:
         "created": entry.created,
         "hosts": [host.name for host in entry.hosts],
         "this_project": entry.project == desk.project_key,
+        "own": is_own(desk, entry),
+        "deployed_by": entry.deployer,
     }

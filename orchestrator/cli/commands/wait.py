@@ -1,18 +1,27 @@
 from orchestrator.backends.desk import Desk
+from orchestrator.backends.ownership import described
 from orchestrator.cli.console import Console
 from orchestrator.cli.following import conclude
 from orchestrator.cli.parse import Options
 from orchestrator.core.report import State
-from orchestrator.ops.find import find
+from orchestrator.ops.find import find, may_change
 from orchestrator.ops.wait import wait
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
     timeout = options.seconds("timeout")
-    awaited = find(desk, None, options.word or options.text("run")).run
-    status = wait(awaited, timeout)
+    word = options.word or options.text("run")
+    awaited = find(desk, None, word).run
+    may_stop = may_change(awaited, word)
+    status = wait(awaited, timeout, may_stop=may_stop)
     code = conclude(console, status)
-    if desk.dry and status.stalled and not awaited.plan.job.link:
+    is_left = status.stalled and not awaited.plan.job.link
+    if is_left and not may_stop:
+        news = (
+            f"{described(awaited.entry)}, keeps its services: `inv wait {status.run}` stops them."
+        )
+        console.say(console.advice(news))
+    elif is_left and desk.dry:
         services = [each.name for each in status.processes if each.state is State.RUNNING]
         console.note(f"Would stop {', '.join(services) or status.run}, since the work has ended.")
     if not status.state.has_ended and not status.stalled:
