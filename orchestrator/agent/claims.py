@@ -1,4 +1,4 @@
-"""How a deploy or a resume keeps `clean` away from what it needs.
+"""How a deploy, a resume or a pull keeps `clean` away from what it needs.
 
 These are file locks, which hold across the machines that share a disk, and end with their holder.
 """
@@ -7,24 +7,38 @@ import fcntl
 import os
 import time
 from contextlib import suppress
-from typing import BinaryIO, Dict, List
+from typing import BinaryIO, Dict, Iterator, List, Optional
 
 from orchestrator.agent import store
 from orchestrator.agent.session import Part, Session
+from orchestrator.core import codec
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.plan import Plan
 from orchestrator.core.process import logdir
+from orchestrator.core.value import dataclass, field
 
 LOCK = "lock"  # in a run's own folder
 PARTS = "parts"  # there too: the objects that list the files of the run's copy
 IN_USE = "in-use"  # in a run's shared folder: names a folder in it that the user has given a job
 OBJECTS_LOCK = "objects.lock"  # in the root
+_NOTICE = "notice-"  # there too, followed by a random part
+_GLANCE = 2.0  # seconds for which a `clean` that only looks may hold a run's lock
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What a command at work needs of other runs: all that its plan names, or some paths."""
+
+    host: str
+    plan: Optional[Plan] = None
+    paths: List[str] = field(default_factory=list)
 
 
 class Claims(Part):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.locks: Dict[str, BinaryIO] = {}
+        self._notice: Optional[BinaryIO] = None
 
     def take(self, run: str, kind: int) -> bool:
         if run not in self.locks:
@@ -41,7 +55,23 @@ class Claims(Part):
         if run in self.locks:
             self.locks.pop(run).close()
 
+    def post(self, notice: Notice) -> None:
+        """The notice counts for as long as its file is locked."""
+        self.withdraw()
+        with suppress(OSError):  # A pull must work on a full disk.
+            path = f"{self.session.root}/{_NOTICE}{os.urandom(8).hex()}"
+            self._notice = open(path, "xb", 0, opener=_privately)  # noqa: SIM115
+            fcntl.flock(self._notice, fcntl.LOCK_EX)
+            self._notice.write(codec.dumps(notice))
+
+    def withdraw(self) -> None:
+        if self._notice:
+            self._notice.close()
+            store.remove(self._notice.name)
+            self._notice = None
+
     def close(self) -> None:
+        self.withdraw()
         for run in list(self.locks):
             self.release(run)
 
@@ -52,6 +82,7 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
     with suppress(OSError):  # on a disk without locks, `clean` deletes nothing
         while not session.part(Claims).take(plan.run, fcntl.LOCK_SH):
             time.sleep(0.05)
+    session.part(Claims).post(Notice(session.host, plan))
     with open(f"{session.root}/{OBJECTS_LOCK}", "a+b") as lock:
         with suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_SH)
@@ -64,12 +95,66 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
     _mark_in_use(session.root, given)
 
 
-def for_resume(session: Session, run: str) -> None:
-    is_free = True
+def for_resume(session: Session, plan: Plan) -> None:
+    if not _share(session, plan.run) or not os.path.exists(session.folders(plan.run).plan):
+        raise OrchestratorError(f"`inv clean` has taken {plan.run}", "Deploy it anew.")
+    session.part(Claims).post(Notice(session.host, plan))
+
+
+def for_reading(session: Session, run: str, path: Optional[str]) -> None:
+    """Keep the run until `release`, and also any run that an absolute `path` lies in."""
+    if not _share(session, run):
+        raise OrchestratorError(f"`inv clean` is deleting {run}", "`inv runs` lists what is left.")
+    if path and path.startswith(("/", "~")):
+        session.part(Claims).post(Notice(session.host, paths=[os.path.expanduser(path)]))
+
+
+def release(session: Session, runs: List[str]) -> None:
+    session.part(Claims).withdraw()
+    for run in runs:
+        session.part(Claims).release(run)
+
+
+def notices(root: str) -> Iterator[Notice]:
+    """Yield the notices of the commands that are at work now."""
+    for path in _notice_files(root):
+        if _is_held(path) and (notice := store.load(Notice, path)):
+            yield notice
+
+
+def remove_stale_notices(root: str) -> None:
+    """Remove what killed agents left. An empty file is one that is about to be locked."""
+    for path in _notice_files(root):
+        if store.read(path) and not _is_held(path):
+            store.remove(path)
+
+
+def _notice_files(root: str) -> List[str]:
+    return [f"{root}/{name}" for name in store.listing(root) if name.startswith(_NOTICE)]
+
+
+def _is_held(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _share(session: Session, run: str) -> bool:
+    """Return False if `clean` has the run. On a disk without locks, it deletes nothing."""
+    deadline = time.monotonic() + _GLANCE
     with suppress(OSError):
-        is_free = session.part(Claims).take(run, fcntl.LOCK_SH)
-    if not is_free or not os.path.exists(session.folders(run).plan):
-        raise OrchestratorError(f"`inv clean` has taken {run}", "Deploy it anew.")
+        while not session.part(Claims).take(run, fcntl.LOCK_SH):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+    return True
 
 
 def _mark_in_use(root: str, folders: List[str]) -> None:

@@ -10,13 +10,14 @@ import time
 from contextlib import suppress
 from typing import Dict, List, Optional, Set
 
-from orchestrator.agent import claims, doors, procs, store
+from orchestrator.agent import claims, doors, procs, receipts, store
 from orchestrator.agent.claims import Claims
+from orchestrator.agent.receipts import Unpulled
 from orchestrator.agent.session import Session
-from orchestrator.agent.slurm.liveness import live_runs
+from orchestrator.agent.slurm import liveness
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.folders import Folders
-from orchestrator.core.value import dataclass, field
+from orchestrator.core.value import dataclass, field, replace
 
 _RUN_ID = r"[^/.][^/]*-\d{8}-\d{6}-[0-9a-f]+"
 _OBJECT = r"[0-9a-f]{32}(\..*\.tmp)?"
@@ -30,6 +31,8 @@ class Remains:
     idle: float = 0  # seconds since anything in it changed
     kept: str = ""  # why it may not be deleted
     sharers: List[str] = field(default_factory=list)
+    changed: float = 0  # when a file in it last changed, by the host's clock
+    unpulled: Unpulled = field(default_factory=Unpulled)
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,29 @@ def leftovers(session: Session) -> List[str]:
 
 
 def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Remains]:
-    """Those that are here. With `to_delete`, nothing can resume them until this session ends."""
+    """Describe those of the runs that are here.
+
+    With `to_delete`, nothing can resume or pull them until they are released. Each then takes an
+    open file, so ask for a few hundred at most.
+    """
     here = [r for r in runs if re.fullmatch(_RUN_ID, r) and os.path.isdir(session.folders(r).own)]
-    kept = {run: _lock(session, run) for run in here}
-    marks = "\n".join({procs.mark_of(proc.pid) for proc in procs.everything()})
-    in_slurm = live_runs(session)
+    kept = {}
     for run in here:
-        folders = session.folders(run)
-        if run in in_slurm or f"/runs/{run}/" in marks or doors.is_live(folders):
-            kept[run] = "some of it is still running"
-        if kept[run] or not to_delete:
+        kept[run] = _lock(session, run)
+        if not to_delete:
             session.part(Claims).release(run)
-    return {r: Remains(kept=kept[r]) if kept[r] else _measure(session.folders(r)) for r in here}
+    marks = "\n".join({procs.mark_of(proc.pid) for proc in procs.everything()})
+    live = {folders.run for folders in doors.live_among(map(session.folders, here))}
+    live.update(liveness.among(session, here))
+    found = {}
+    for run in here:
+        if run in live or f"/runs/{run}/" in marks:
+            kept[run] = "some of it is still running"
+        remains = Remains(kept=kept[run]) if kept[run] else _measure(session.folders(run))
+        if not to_delete and remains.sharers[:1] == [session.host]:
+            remains = replace(remains, unpulled=receipts.unpulled(session, run, remains.sharers))
+        found[run] = remains
+    return found
 
 
 def delete_shared(session: Session, run: str) -> None:
@@ -84,6 +98,8 @@ def delete_own(session: Session, run: str) -> None:
 
 def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spare:
     """What only the `leaving` runs, or none, were copied from."""
+    if to_delete:
+        claims.remove_stale_notices(session.root)
     objects = f"{session.root}/objects"
     if os.path.islink(objects) or not os.path.isdir(objects):
         return Spare(0, "")
@@ -113,8 +129,11 @@ def _lock(session: Session, run: str) -> str:
         return "its folder lies behind a link"
     if in_use := store.read(f"{folders.shared}/{claims.IN_USE}"):
         return f"you have given a job {os.fsdecode(in_use)} as a folder of your own"
-    if not session.part(Claims).take(run, fcntl.LOCK_EX):
-        return "another command is at work on it"
+    try:
+        if not session.part(Claims).take(run, fcntl.LOCK_EX):
+            return "another command is at work on it"
+    except FileNotFoundError:
+        return "another command has just deleted it"
     return ""
 
 
@@ -131,9 +150,10 @@ def _measure(folders: Folders) -> Remains:
             with suppress(FileNotFoundError):
                 status = os.lstat(f"{folder}/{name}")
                 size += status.st_blocks * 512 * counts
-                newest = max(newest, status.st_mtime * (name != claims.LOCK))
+                if folder != folders.own or name not in (claims.LOCK, receipts.RECEIPTS):
+                    newest = max(newest, status.st_mtime)
     idle = time.time() - (newest or os.stat(folders.shared).st_mtime)
-    return Remains(size, max(0, idle), "", sharers)
+    return Remains(size, max(0, idle), "", sharers, newest)
 
 
 def _empty(folder: str, but: Set[str]) -> None:

@@ -52,6 +52,8 @@ class Draft(Part):
         return self.session.folders(self.plan.run)
 
     def close(self) -> None:
+        if self.session.has(claims.Claims):
+            self.session.part(claims.Claims).withdraw()
         if self.link_port:
             self.link_port.close()
         if self.is_ours_to_remove:
@@ -123,7 +125,7 @@ def reserve(session: Session, needs: Needs) -> int:
 
 
 def _check_resumable(session: Session, plan: Plan, folders: Folders) -> None:
-    claims.for_resume(session, plan.run)
+    claims.for_resume(session, plan)
     if procs.marked(f"{folders.own}/by-hand|"):
         message = "what the run's cmd.sh started is still running"
         raise OrchestratorError(message, f"End it with {folders.own}/kill.sh there.")

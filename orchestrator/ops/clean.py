@@ -1,9 +1,10 @@
 """Delete the folders of ended runs. A run goes only once every host of it has agreed."""
 
 from collections.abc import Callable, Iterable
+from enum import Enum
 from typing import TypeVar
 
-from orchestrator.agent import cleaning
+from orchestrator.agent import claims, cleaning, uses
 from orchestrator.agent.cleaning import Remains
 from orchestrator.agent.session import Session
 from orchestrator.backends import index
@@ -18,6 +19,17 @@ from orchestrator.ops.find import named
 from orchestrator.ops.runs import every_host, list_runs, merged
 
 T = TypeVar("T")
+
+_AT_ONCE = 200  # A host keeps a file open for each run that it is about to delete.
+
+
+class Pulled(str, Enum):
+    """How much of a run's outputs has been pulled, as they are now."""
+
+    ALL = "all"
+    PART = "part"
+    NEVER = "never"
+    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,9 @@ class Item:
     size: int = 0
     idle: float = 0
     kept: str = ""  # why it is not deleted
+    pulled: Pulled = Pulled.UNKNOWN
+    unpulled_files: int = 0
+    unpulled_bytes: int = 0
 
 
 @dataclass
@@ -53,6 +68,8 @@ class Cleaner:
         self._remotes: list[Remote] = []
         self._places: dict[str, list[Remote]] = {}
         self._errors: dict[str, OrchestratorError] = {}
+        self._changed: dict[tuple[Remote, str], float] = {}
+        self._roots: list[str] = []
 
     def survey(self) -> Survey:
         """Changes nothing."""
@@ -64,6 +81,7 @@ class Cleaner:
         listing = merged(list_runs(desk, hosts))
         self._errors = dict(listing.errors)
         self._remotes = desk.fleet.reach([h for h in hosts if h.name not in self._errors])
+        self._roots = sorted({h.root for e in index.entries() if not e.has_ended for h in e.hosts})
         items, others = [], 0
         for known in listing.runs:
             entry, state = known.entry, known.state
@@ -82,18 +100,28 @@ class Cleaner:
         return replace(survey, of_other_projects=others)
 
     def delete(self, shown: Survey) -> Survey:
-        """What was shown, but for whatever has come alive since."""
-        done = self._inspect(shown.doomed, to_delete=True)
-        for step in (cleaning.delete_shared, cleaning.delete_own):
-            failed = self._on_each_run(done.doomed, step)
-            done.kept += [replace(i, kept=failed[i.run]) for i in done.doomed if i.run in failed]
-            done.doomed = [item for item in done.doomed if item.run not in failed]
+        """Delete what was shown, but for whatever has changed or come into use since."""
+        done = Survey()
+        for start in range(0, len(shown.doomed), _AT_ONCE):
+            batch = self._delete_batch(shown.doomed[start : start + _AT_ONCE])
+            done.doomed += batch.doomed
+            done.kept += batch.kept
         gone = {item.run for item in done.doomed if item.state}
         for entry in list(index.entries()):
             if entry.run in gone:
                 index.forget(entry)
         spare = self._spare([], to_delete=True)
         return replace(shown, doomed=done.doomed, kept=shown.kept + done.kept, spare=spare)
+
+    def _delete_batch(self, items: list[Item]) -> Survey:
+        locked = self._runs_by_remote(items)
+        done = self._inspect(items, to_delete=True)
+        for step in (cleaning.delete_shared, cleaning.delete_own):
+            failed = self._on_each_run(done.doomed, step)
+            done.kept += [replace(i, kept=failed[i.run]) for i in done.doomed if i.run in failed]
+            done.doomed = [item for item in done.doomed if item.run not in failed]
+        self._ask(locked, lambda remote: remote.call(claims.release, locked[remote]))
+        return done
 
     def _leftovers(self, recorded: set[str]) -> list[Item]:
         found: dict[str, list[Remote]] = {}
@@ -112,17 +140,43 @@ class Cleaner:
     def _inspect(self, items: list[Item], to_delete: bool) -> Survey:
         runs = self._runs_by_remote(items)
         seen = self._ask(runs, lambda r: r.call(cleaning.inspect, runs[r], to_delete))
+        in_use = self._uses(items, {*self._remotes, *runs})  # after the locks, so it is the latest
         survey = Survey(errors=self._errors)
         for item in items:
             places = self._places[item.run]
             parts = {r: seen[r][item.run] for r in places if item.run in seen.get(r, {})}
             self._places[item.run] = list(parts)
             judged = self._judged(item, {r.host.name: part for r, part in parts.items()})
+            judged = replace(judged, kept=judged.kept or in_use.get(item.run, ""))
+            if not to_delete:
+                self._changed.update({(r, item.run): part.changed for r, part in parts.items()})
+                judged = judged if judged.kept else _with_unpulled(judged, parts.values())
+            elif not judged.kept and self._has_changed(item.run, parts):
+                judged = replace(judged, kept="it has changed since it was shown")
             if judged.kept:
                 survey.kept += [judged] if item.state else []
             elif judged.idle >= self._scope.older_than:
                 survey.doomed.append(judged)
         return survey
+
+    def _uses(self, items: list[Item], remotes: set[Remote]) -> dict[str, str]:
+        """Return why runs are in use. Every host is asked of all, as it may share their disk."""
+        runs = [item.run for item in items if not item.kept]
+        answering = [remote for remote in remotes if remote.host.name not in self._errors]
+        asked = [remote.host.name for remote in answering]
+        if not runs:
+            return {}
+        seen = self._ask(answering, lambda r: r.call(uses.find, runs, asked, self._roots))
+        if silent := sorted(remote.host.name for remote in answering if remote not in seen):
+            return dict.fromkeys(runs, f"{fold(silent)} did not say whether it is in use")
+        return {
+            run: f"{remote.host.name}: {reason}"
+            for remote in sorted(seen, key=lambda remote: remote.host.name, reverse=True)
+            for run, reason in seen[remote].items()
+        }
+
+    def _has_changed(self, run: str, parts: dict[Remote, Remains]) -> bool:
+        return any(part.changed > self._changed[remote, run] for remote, part in parts.items())
 
     def _judged(self, item: Item, parts: dict[str, Remains]) -> Item:
         reasons = [item.kept, *(f"{host}: {p.kept}" for host, p in parts.items() if p.kept)]
@@ -141,9 +195,9 @@ class Cleaner:
         runs, failed = self._runs_by_remote(items), dict[str, str]()
 
         def work(remote: Remote) -> None:
-            for run in runs[remote]:
+            for run, result in [(run, remote.send(step, run)) for run in runs[remote]]:
                 try:
-                    remote.call(step, run)
+                    result()
                 except OrchestratorError as error:
                     failed[run] = f"some of it is left: {error.message}"
                     self._errors[remote.host.name] = error
@@ -173,3 +227,18 @@ class Cleaner:
             except OrchestratorError as error:
                 self._errors[remote.host.name] = error
         return results
+
+
+def _with_unpulled(item: Item, parts: Iterable[Remains]) -> Item:
+    counts = [part.unpulled for part in parts]
+    files = sum(count.files for count in counts)
+    if not all(count.is_known for count in counts):
+        pulled = Pulled.UNKNOWN
+    elif not files:
+        pulled = Pulled.ALL
+    elif any(count.has_receipts for count in counts):
+        pulled = Pulled.PART
+    else:
+        pulled = Pulled.NEVER
+    size = sum(count.bytes for count in counts)
+    return replace(item, pulled=pulled, unpulled_files=files, unpulled_bytes=size)

@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import Future
 from pathlib import Path
 
-from orchestrator.agent import curves, mirror
+from orchestrator.agent import claims, curves, mirror
 from orchestrator.backends.fleet import in_background
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Run
@@ -55,6 +55,7 @@ class EventMirror:
             try:
                 remote = run.desk.fleet.one(host)
                 if remote is not watching:
+                    remote.call(claims.for_reading, run.entry.run, None)
                     remote.call(curves.watch, run.plan)
                     watching = remote
                 self._catch_up(remote, run.entry.run, folder)

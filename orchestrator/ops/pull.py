@@ -6,10 +6,10 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.agent import outputs
+from orchestrator.agent import claims, outputs, receipts
 from orchestrator.agent.outputs import File, Listing, Span
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Run
@@ -17,7 +17,7 @@ from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.job import Host
 from orchestrator.core.text import size
 from orchestrator.core.value import dataclass, field
-from orchestrator.ops import landing
+from orchestrator.ops import landing, origin
 from orchestrator.ops.landing import Arrival
 from orchestrator.ops.waves import in_waves
 
@@ -42,6 +42,7 @@ class Pulled:
     folder: str
     hosts: dict[str, Haul]
     unreachable: dict[str, str]
+    origin: list[str] = field(default_factory=list)  # the files written beside the hosts' folders
 
     @property
     def is_complete(self) -> bool:
@@ -58,9 +59,11 @@ def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None
     hauls: dict[str, Haul] = {}
     errors: dict[str, OrchestratorError] = {}
     seen: set[str] = set()
-    with _opened(run, base) as folder:
+    written: list[str] = []
+    with _opened(run, base) as folder, closing(_Hold(run, wanted)) as hold:
 
         def list_on(remote: Remote) -> Listing:
+            hold.take(remote)
             return remote.call(outputs.listing, plan, wanted)
 
         for wave in in_waves(desk, hosts, list_on, awaits_work=True):
@@ -70,21 +73,53 @@ def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None
                 files = [file for file in listing.files if file.identity not in seen]
                 seen.update(file.identity for file in files)
                 transfers[name] = _Transfer(run, run.host(name), hauls[name], folder, files)
-            errors |= wave.errors | _carry_out(run, transfers, folder)
+            errors |= wave.errors | _carry_out(run, transfers, folder, hold)
+        if not wanted and plan.head in hauls and plan.head not in errors:
+            written = origin.bring(run, folder)
     if wanted and not seen and not errors and not any(haul.links for haul in hauls.values()):
         raise OrchestratorError(
             f"no file of {run.entry.run} matches {wanted!r}",
             "`inv pull -n` lists its files. Other paths on the hosts start with / or ~.",
         )
-    return Pulled(run.entry.run, str(folder), hauls, {n: e.message for n, e in errors.items()})
+    unreachable = {name: error.message for name, error in errors.items()}
+    return Pulled(run.entry.run, str(folder), hauls, unreachable, written)
+
+
+class _Hold:
+    """Keeps `clean` away from the run, which it deletes only if every host of it agrees."""
+
+    def __init__(self, run: Run, wanted: str | None) -> None:
+        self._run = run
+        self._wanted = wanted
+        self._remotes: set[Remote] = set()
+
+    def take(self, remote: Remote) -> None:
+        """A host that was dialled again has lost its lock, and takes it anew."""
+        if remote not in self._remotes and not self._run.desk.dry:
+            self._remotes.add(remote)
+            remote.call(claims.for_reading, self._run.entry.run, self._wanted)
+
+    def close(self) -> None:
+        """A program's connections outlive its pull. Nothing is awaited, as a host may be gone."""
+        for remote in list(self._remotes):
+            remote.send(claims.release, [self._run.entry.run])
 
 
 def _carry_out(
-    run: Run, transfers: dict[str, "_Transfer"], folder: Path
+    run: Run, transfers: dict[str, "_Transfer"], folder: Path, hold: _Hold
 ) -> dict[str, OrchestratorError]:
     fleet = run.desk.fleet
     hosts = [transfer.host for transfer in transfers.values()]
-    compared = fleet.ask(hosts, lambda remote: transfers[remote.host.name].compare(remote))
+
+    def compare(remote: Remote) -> int:
+        hold.take(remote)
+        return transfers[remote.host.name].compare(remote)
+
+    def move(remote: Remote) -> None:
+        hold.take(remote)
+        transfers[remote.host.name].move(remote)
+
+    compared = fleet.ask(hosts, compare)
     needed = sum(compared.results.values())
     if not run.desk.dry and needed > (free := shutil.disk_usage(folder).free):
         raise OrchestratorError(
@@ -92,7 +127,7 @@ def _carry_out(
             "Name a PATH to pull less, or another disk with --to.",
         )
     hosts = [host for host in hosts if host.name in compared.results]
-    return compared.errors | fleet.ask(hosts, lambda r: transfers[r.host.name].move(r)).errors
+    return compared.errors | fleet.ask(hosts, move).errors
 
 
 @contextmanager
@@ -128,11 +163,14 @@ def _opened(run: Run, base: Path) -> Iterator[Path]:
 class _Transfer:
     def __init__(self, run: Run, host: Host, haul: Haul, folder: Path, files: list[File]) -> None:
         self.desk, self.host, self.haul = run.desk, host, haul
+        self.run = run.entry.run
+        self.landed: receipts.Stamps = {}
         self.arrivals: deque[Arrival] = deque()
         for file in files:
             with self._noting(file):
                 if landing.is_here(landing.inside(folder, f"{host.name}/{file.path}"), file):
                     haul.unchanged += 1
+                    self.landed[file.source] = [file.size, file.modified]
                 else:
                     self.arrivals.append(Arrival(folder, host.name, file))
 
@@ -165,6 +203,7 @@ class _Transfer:
                     self._land(remote, arrival, span, piece)
         if total:
             self.desk.listener.transfer(label, haul.bytes, haul.bytes)
+        remote.call(receipts.record, self.run, self.landed)
 
     def _next_batch(self) -> list[tuple[Arrival, Span]]:
         batch: list[tuple[Arrival, Span]] = []
@@ -193,6 +232,7 @@ class _Transfer:
                 arrival.give_up()
                 raise OSError(0, changed)
         arrival.finish()
+        self.landed[file.source] = [file.size, file.modified]
         self.haul.files.append(file.path)
 
     @contextmanager

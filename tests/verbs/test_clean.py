@@ -1,9 +1,14 @@
 import os
+import shutil
 import time
 from pathlib import Path
 
+import pytest
+
+from tests.support.desk import ORCH, patched_orch
 from tests.support.wait import until
-from tests.verbs.helpers import finished, folder, job
+from tests.verbs.helpers import finished, folder, job, second_desk
+from tests.verbs.test_pull import HELD_UP
 
 
 def runs_on(host):
@@ -20,6 +25,10 @@ def is_locked(path):
 
 def names(items):
     return {item["run"] for item in items}
+
+
+def reasons(desk, *flags, **options):
+    return {i["run"]: i["kept"] for i in desk.json("clean", "--yes", *flags, **options)["kept"]}
 
 
 def test_deletes_ended_runs_and_their_code_but_nothing_else(desk):
@@ -117,3 +126,114 @@ def test_a_run_resumed_while_clean_asks_is_kept_and_a_shared_folder_goes_whole(l
     desk.orch("kill", "--grace", "1")
     assert names(desk.json("clean", "--yes")["deleted"]) == {run}
     assert not runs_on(host)
+
+
+def test_keeps_a_run_for_the_whole_of_a_pull_from_another_desk(desk):
+    desk.inventory(job("echo weights > {logdir}/model.pt"))
+    run, laptop = finished(desk), second_desk(desk)
+    pulling = desk.spawn("pull", "--run", run, program=patched_orch(HELD_UP), **laptop)
+    until(lambda: list(laptop["cwd"].glob("pulled/*/.partial/*")), 60)
+    assert "another command is at work on it" in reasons(desk)[run]
+    (desk.home / "go").touch()
+    assert pulling.wait(60) == 0
+    assert len(list(laptop["cwd"].glob("pulled/*/*/logdir/model.pt"))) == 2
+    (item,) = desk.json("clean", "--yes")["deleted"]
+    assert item["pulled"] == "all"
+
+
+def test_shows_which_outputs_were_never_pulled(local_desk):
+    desk, host = local_desk, local_desk.hosts["gpu1"]
+    desk.inventory(job("echo 123 > {logdir}/{process}.pt; echo 1 > result.txt"))
+    run = finished(desk)
+
+    def unpulled():
+        (item,) = desk.json("clean", "-n")["deleted"]
+        return item["pulled"], item["unpulled_files"], item["unpulled_bytes"]
+
+    desk.orch("pull", "-n")
+    assert unpulled() == ("never", 5, 10)
+    desk.orch("pull", "*.pt")
+    assert unpulled() == ("part", 3, 2)
+    desk.orch("pull")
+    assert unpulled() == ("all", 0, 0)
+    (folder(host, run) / "logdir/late.pt").write_text("late")
+    (folder(host, run) / "code/result.txt").write_text("2\n")
+    terminal = desk.on_terminal("clean")
+    terminal.expect("all but 2 files")
+    terminal.expect(f"never pulled would be lost, in {run}")
+    (folder(host, run) / "logdir/later.pt").write_text("not in the question")
+    terminal.type("y\n")
+    terminal.expect("it has changed since it was shown")
+    assert terminal.wait() == 0 and runs_on(host) == {run}
+
+
+def test_keeps_what_a_queued_run_of_another_project_names_until_that_ends(local_desk):
+    desk, host = local_desk, local_desk.hosts["gpu1"]
+    desk.inventory(job("echo weights > {logdir}/model.pt", workers=1), defaults={"slots": 1})
+    old = finished(desk, "--hosts", "gpu1")
+    best = desk.folder / "best.pt"
+    best.symlink_to(folder(host, old) / "logdir/model.pt")
+    other = second_desk(desk)
+    gpu2 = ["--hosts", "gpu2"]
+    desk.orch("deploy", *gpu2, "--name", "busy", "--", "sleep", "600", **other)
+    queued = desk.json("deploy", *gpu2, "--queue", "--", "cat", str(best), **other)["run"]
+    assert f"{queued} has not ended, and names it" in reasons(desk)[old]
+    assert queued in reasons(desk, "--run", old, check=1)[old]
+    desk.orch("kill", queued, **other)
+    assert names(desk.json("clean", "--yes")["deleted"]) == {old}
+    desk.orch("kill", "busy", "--grace", "1", **other)
+
+
+def test_keeps_what_a_deploy_under_way_or_a_resumed_run_names(local_desk):
+    desk, host = local_desk, local_desk.hosts["gpu1"]
+    go = desk.folder / "go"
+    desk.inventory(job("true", workers=1))
+    old = finished(desk)
+    path = f"~/.orchestrator/runs/{old}/logdir"
+    install = f"touch {go}.asked; until [ -e {go} ]; do sleep 0.1; done"
+    command = '[ "$ORCH_RESTARTS" = 0 ] || sleep 600; true'
+    desk.inventory(job(command, workers=1, install=install))
+    deploying = desk.spawn("deploy", "--follow", f"--args={path}")
+    until(go.with_suffix(".asked").exists, 60)
+    assert "is starting, and names it" in reasons(desk)[old]
+    go.touch()
+    assert deploying.wait(60) == 0
+    assert old in names(desk.json("clean", "-n")["deleted"])
+
+    plain = finished(desk)
+    desk.orch("resume", plain, f"--args={path}")
+    assert f"{plain} has not ended, and names it" in reasons(desk)[old]
+    assert not list(host.home.glob(".orchestrator/notice-*"))
+
+
+def test_keeps_a_run_in_which_a_process_works_or_has_a_file_open(local_desk):
+    desk, host = local_desk, local_desk.hosts["gpu1"]
+    desk.inventory(job("echo weights > {logdir}/model.pt", workers=1))
+    entered, opened = finished(desk), finished(desk)
+    with open(folder(host, opened) / "logdir/model.pt") as file:
+        reader = desk.spawn("600", program=["sleep"], stdin=file)
+    visitor = desk.spawn("600", program=["sleep"], cwd=folder(host, entered) / "logdir")
+    until(lambda: Path(f"/proc/{visitor.pid}/cwd").resolve().name == "logdir")
+    kept = reasons(desk)
+    assert f"pid {visitor.pid}" in kept[entered] and f"pid {reader.pid}" in kept[opened]
+    for process in (reader, visitor):
+        process.kill()
+        process.wait()
+    assert names(desk.json("clean", "--yes")["deleted"]) == {entered, opened}
+
+
+@pytest.mark.slow
+def test_deletes_2000_runs_with_1024_open_files(local_desk):
+    desk, host = local_desk, local_desk.hosts["gpu1"]
+    desk.inventory(job("true"))
+    run = finished(desk)
+    (note,) = desk.home.glob(".local/state/orchestrator/runs/*/*.json")
+    for number in range(1999):
+        twin = f"{run}{number:04}"
+        shutil.copytree(folder(host, run), folder(host, twin), symlinks=True)
+        for plan in folder(host, twin).glob("hosts/*/run.json"):
+            plan.write_text(plan.read_text().replace(run, twin))
+        note.with_stem(twin).write_text(note.read_text().replace(run, twin))
+    limited = ["prlimit", "--nofile=1024", *ORCH]  # which the local agents inherit
+    assert "Deleted 2000 runs" in desk.run(*limited, "clean", "--yes", timeout=600).stdout
+    assert not runs_on(host) and not noted(desk)

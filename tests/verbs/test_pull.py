@@ -1,10 +1,12 @@
 import os
 import random
+import shlex
 
 import pytest
 
 from orchestrator.agent.outputs import File
 from orchestrator.ops.landing import Arrival
+from tests.records.test_format1 import restore
 from tests.support.desk import patched_orch
 from tests.support.wait import until
 from tests.verbs.helpers import finished, folder, job
@@ -53,6 +55,7 @@ def test_keeps_hosts_apart_and_then_moves_only_what_is_new(desk):
     done = desk.orch("pull", "-v")
     assert "gpu1/logdir/private" in done.stderr and "\x1b" not in done.stdout
     assert files_in(here) == {
+        "command.txt": (here / "command.txt").read_bytes(),
         **{f"gpu{n + 1}/logs/w-{n}.log": f"said {n}\n".encode() for n in (0, 1)},
         **{f"{host}/logdir/model.pt": f"{host}\n".encode() for host in desk.hosts},
         **{f"{host}/workdir/result.txt": b"made\n" for host in desk.hosts},
@@ -117,6 +120,7 @@ def test_a_shared_folder_comes_once_and_no_link_at_the_desk_is_written_through(l
     assert "never written through" in desk.orch("pull", check=1).stderr
     assert not list(outside.iterdir())
     assert set(files_in(here)) == {
+        "command.txt",
         "gpu1/logs/w-0.log",
         "gpu1/logs/install.log",
         "gpu1/logdir/w-0.pt",
@@ -154,3 +158,33 @@ def test_a_file_that_is_rewritten_meanwhile_does_not_replace_a_whole_one(local_d
     (desk.home / "go").touch()
     assert "changed while it was copied" in pulling.communicate(timeout=120)[1]
     assert (pulling.returncode, (here / "gpu1/logdir/model.pt").read_text()) == (1, "whole\n")
+
+
+def test_brings_the_command_line_the_commit_and_the_diff(local_desk):
+    desk = local_desk
+    desk.inventory(job("true", workers=1))
+    desk.write("train.py", "rate = 1\n")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        desk.run(*git, *words)
+    desk.write("train.py", "rate = 2\n")
+    run = finished(desk, "--", "echo", "two words; $HOME")
+    here = desk.project / "pulled" / run
+
+    assert "git.diff" in desk.orch("pull", "-n").stdout and not here.exists()
+    assert desk.json("pull")["origin"] == ["command.txt", "commit.txt", "git.diff"]
+    words = shlex.split((here / "command.txt").read_text(), comments=True)
+    assert words[1:] == ["deploy", "--follow", "--json", "--", "echo", "two words; $HOME"]
+    assert (here / "commit.txt").read_text() == desk.run("git", "rev-parse", "HEAD").stdout
+    desk.run("git", "checkout", "train.py")
+    desk.run("git", "apply", here / "git.diff")
+    assert (desk.project / "train.py").read_text() == "rate = 2\n"
+    assert "is up to date" in desk.orch("pull").stdout
+
+
+def test_brings_the_command_line_of_a_run_in_format_1(desk):
+    restore(desk)
+    pulled = desk.json("pull", "--run", "plain")
+    assert " deploy" in (desk.project / pulled["folder"] / "command.txt").read_text()
+    (item,) = desk.json("clean", "--run", "plain", "-n")["deleted"]
+    assert item["pulled"] == "all"

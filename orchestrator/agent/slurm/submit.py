@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from orchestrator.agent import store
+from orchestrator.agent import claims, store
 from orchestrator.agent.login import Shell
 from orchestrator.agent.prepare import Draft
 from orchestrator.agent.session import Part, Session
@@ -136,6 +136,7 @@ def submit(
         warnings += err.strip().splitlines()
     ledger.save(replace(submission, is_complete=True))
     undo.is_due = session.part(Draft).is_ours_to_remove = False
+    session.part(claims.Claims).withdraw()
     return list(dict.fromkeys(warnings))
 
 

@@ -6,7 +6,9 @@ from orchestrator.cli.status_view import state_cell
 from orchestrator.config.ranges import fold
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.text import duration, size
-from orchestrator.ops.clean import Cleaner, Item, Scope, Survey
+from orchestrator.ops.clean import Cleaner, Item, Pulled, Scope, Survey
+
+_RUNS_NAMED = 5
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -44,10 +46,11 @@ def run(desk: Desk, console: Console, options: Options) -> int:
 
 def _show(console: Console, survey: Survey) -> None:
     if survey.doomed and not console.is_json:
-        header = ("RUN", "STATE", "UNCHANGED", "SIZE", "HOSTS")
+        header = ("RUN", "STATE", "UNCHANGED", "SIZE", "PULLED", "HOSTS")
         console.table(header, [_row(item) for item in survey.doomed])
     elif survey.doomed:
-        console.say("\n".join(f"{item.run}  {size(item.size)}" for item in survey.doomed))
+        for item in survey.doomed:
+            console.say(f"{item.run}  {size(item.size)}  pulled: {_pulled(item)}")
     _show_kept(console, survey.kept)
     if count := survey.of_other_projects:
         console.note(f"Other projects' ended runs ({count}) are kept; --all-projects adds them.")
@@ -60,7 +63,15 @@ def _show_kept(console: Console, kept: list[Item]) -> None:
 
 def _row(item: Item) -> list[Cell]:
     state = state_cell(item.state) if item.state else Styled("never started", "dim")
-    return [item.run, state, duration(item.idle), size(item.size), fold(item.hosts)]
+    pulled = Styled(_pulled(item), "dim" if item.pulled is Pulled.ALL else "yellow")
+    return [item.run, state, duration(item.idle), size(item.size), pulled, fold(item.hosts)]
+
+
+def _pulled(item: Item) -> str:
+    if item.pulled is Pulled.PART:
+        files = "1 file" if item.unpulled_files == 1 else f"{item.unpulled_files:,} files"
+        return f"all but {files}"
+    return str(item.pulled.value)
 
 
 def _amount(survey: Survey) -> str:
@@ -75,6 +86,16 @@ def _confirm(desk: Desk, options: Options, survey: Survey) -> None:
         return
     if desk.prompts is None:
         raise BadInput("nothing was deleted, as there is no terminal to ask on", "Add --yes.")
-    outputs = "The logs and checkpoints in these folders go too.\n" * bool(survey.doomed)
-    if not desk.prompts.confirm(f"{outputs}Delete {_amount(survey)}?"):
+    if not desk.prompts.confirm(f"{_losses(survey)}Delete {_amount(survey)}?"):
         raise OrchestratorError("nothing was deleted")
+
+
+def _losses(survey: Survey) -> str:
+    """The table may be long, or sent to a file, so the question repeats what matters most."""
+    runs = [item.run for item in survey.doomed if item.pulled is not Pulled.ALL]
+    if not runs:
+        return ""
+    names = ", ".join(runs[:_RUNS_NAMED])
+    if len(runs) > _RUNS_NAMED:
+        names += f" and {len(runs) - _RUNS_NAMED:,} more"
+    return f"Outputs that were never pulled would be lost, in {names}.\n"

@@ -26,6 +26,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
 def _show(console: Console, pulled: Pulled, dry: bool) -> None:
     hauls = pulled.hosts.values()
     paths = [f"{host}/{path}" for host, haul in pulled.hosts.items() for path in haul.files]
+    paths += pulled.origin
     if paths and (dry or console.is_verbose):
         console.out("\n".join(paths))
     links = [f"{host}/{path}" for host, haul in pulled.hosts.items() for path in haul.links]
