@@ -108,7 +108,7 @@ class Run:
     def kill(
         self, what: str | None = None, *, grace: float | None = None, signal: str = "TERM"
     ) -> list[str]:
-        """Returns the processes that were running. Raises unless it is sure that they are gone."""
+        """Returns what was running or waiting to. Raises unless it is sure that all is gone."""
         if not self._may_end:
             raise find.not_ours(self._run.entry)
         killed = kill.kill(self._target(what), Manner(grace, kill.signal_named(signal)))
@@ -116,7 +116,7 @@ class Run:
             alive = (f"{host}: {', '.join(left)}" for host, left in killed.survivors.items())
             message = "\n".join([f"{self.id} may go on:", *alive, *killed.unreachable.values()])
             raise OrchestratorError(message, "Kill it again once its hosts answer.")
-        return killed.processes
+        return [*killed.processes, *killed.cancelled]
 
     def pull(self, path: str | None = None, *, to: Location | None = None) -> Path:
         """Returns the folder that has a folder for each host."""

@@ -30,6 +30,7 @@ class Stopped:
     overtaken: List[str] = field(default_factory=list)  # ended by an earlier word to kill,
     overtaken_ago: float = 0  # which came this long ago, perhaps over the link
     cleared: Dict[str, List[str]] = field(default_factory=dict)  # on a head: see messages.Cleared
+    unstarted: List[str] = field(default_factory=list)  # likewise
 
 
 def kill_run(session: Session, run: str, manner: messages.Manner, grace: float) -> Stopped:
@@ -40,11 +41,11 @@ def kill_run(session: Session, run: str, manner: messages.Manner, grace: float) 
     ago = time.time() - (killed_at or 0)
     deadline = time.monotonic() + grace
     door = live.get(doors.SUPERVISOR)
-    cleared: Dict[str, List[str]] = {}
+    cleared = messages.Cleared({})
     answers = doors.answers(door, messages.Finish(True, manner), 3) if door else iter(())
     if door and next(answers, None):
         door.settimeout(grace + _OVERTIME)
-        cleared = next((each.hosts for each in answers if isinstance(each, messages.Cleared)), {})
+        cleared = next((each for each in answers if isinstance(each, messages.Cleared)), cleared)
         _await_exit(live, deadline + _OVERTIME)
     else:
         if live or procs.marked(folders.mark()):
@@ -57,7 +58,7 @@ def kill_run(session: Session, run: str, manner: messages.Manner, grace: float) 
     if not survivors:
         tmux.remove_folder(post_of(folders).tmux)
     overtaken = set(_interrupted_since(folders, killed_at) if killed_at else []).difference(running)
-    return Stopped(running, survivors, sorted(overtaken), ago, cleared)
+    return Stopped(running, survivors, sorted(overtaken), ago, cleared.hosts, cleared.unstarted)
 
 
 def _killed_at(folders: Folders) -> Optional[float]:

@@ -29,6 +29,7 @@ class Killed:
     processes: list[str]  # that were running
     survivors: dict[str, list[str]] = field(default_factory=dict)  # by host
     unreachable: dict[str, str] = field(default_factory=dict)
+    cancelled: list[str] = field(default_factory=list)  # processes or trials that waited to start
 
     @property
     def is_complete(self) -> bool:

@@ -64,6 +64,12 @@ class Member:
     def was_interrupted(self) -> bool:
         return self.report is not None and self.report.interrupted
 
+    @property
+    def was_killed(self) -> bool:
+        """By the user, and by name, so it does not go again with its group."""
+        is_told = self.stop is not None and self.stop.state is State.KILLED
+        return is_told or (self.state is State.KILLED and not self.was_interrupted)
+
     def renew(self, not_before: float) -> None:
         self.attempt += self.ordered
         self.has_run |= self.ordered
@@ -121,6 +127,16 @@ class Trial:
     def is_untouched(self) -> bool:
         return self.is_idle and not any(member.has_run for member in self.members.values())
 
+    @property
+    def waiting(self) -> List[str]:
+        """The processes that do not run now, but will."""
+        regroups = self.verdict is Verdict.REGROUP
+        return [
+            name
+            for name, member in self.members.items()
+            if not member.is_live and (not member.is_over or (regroups and not member.was_killed))
+        ]
+
     def work(self, job: Job) -> List[Member]:
         return [m for m in self.members.values() if not job.role(m.slot.role).service]
 
@@ -154,7 +170,7 @@ class Trial:
             self.verdict, self.stop_at = Verdict.END, now
         if self.verdict is Verdict.REGROUP and not any(m.is_live for m in members):
             for member in members:
-                if member.state is not State.KILLED or member.was_interrupted:
+                if not member.was_killed:
                     member.renew(now + self.pause)
             self.verdict, self.pause = None, 0
         if self.verdict:
@@ -171,6 +187,10 @@ class Trial:
         names = list(names)
         whole = set(names) == set(self.members)
         self.cancelled |= whole
+        for name in set(names).intersection(self.waiting):
+            member = self.members[name]
+            if member.report:  # it is between two attempts
+                member.report = replace(member.report, state=State.KILLED, interrupted=False)
         if whole or any(job.role(self.members[n].slot.role).stops_on_failure for n in names):
             self.verdict, self.stop_at = Verdict.END, 0
         return self._stop(names, State.KILLED, manner)
@@ -194,7 +214,7 @@ class Trial:
     def _forgive_interruptions(self, job: Job) -> None:
         """What ended with its host or its run goes again, at no cost in retries."""
         members = self.members.values()
-        victims = [m for m in members if m.was_interrupted and not m.again]
+        victims = [m for m in members if m.was_interrupted and not (m.again or m.was_killed)]
         work = self.work(job)
         if not victims or self.cancelled:
             return

@@ -9,7 +9,7 @@ from orchestrator.core import codec, frames
 from orchestrator.core.facts import Room
 from orchestrator.core.report import Report, State, Vitals
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 
 class Message:
@@ -248,6 +248,7 @@ class Cleared(Message):
     """A head's last word to an agent that killed the run: `Bye.killed` of the hosts that left."""
 
     hosts: Dict[str, List[str]]
+    unstarted: List[str] = field(default_factory=list)  # what waited to start, and now will not
 
 
 _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}

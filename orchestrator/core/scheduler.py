@@ -8,8 +8,9 @@ from orchestrator.core import codec, messages, placement
 from orchestrator.core.errors import OrchestratorError, Unavailable
 from orchestrator.core.facts import Room
 from orchestrator.core.lifecycle import Order, Trial
-from orchestrator.core.names import qualified, trial_of
+from orchestrator.core.names import qualified, trial_name, trial_of
 from orchestrator.core.plan import Plan
+from orchestrator.core.report import State
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import dataclass, field, replace
 
@@ -32,10 +33,11 @@ class Progress:
     trials: List[Trial] = field(default_factory=list)
     next_trial: int = 0
     turns: List[Turn] = field(default_factory=list)
-    cancelled: List[int] = field(default_factory=list)  # before they began
+    cancelled: List[Optional[int]] = field(default_factory=list)  # before they began
     waiting_for: str = ""
     killed: bool = False
     ended: bool = False
+    barred: List[str] = field(default_factory=list)  # processes killed before they had a place
 
 
 def begin(plan: Plan, host: str, attempt: int = 0) -> Progress:
@@ -143,12 +145,24 @@ class Scheduler:
         if request.restart and not has_acted:
             message = f"{min(names)} is already being stopped"
             raise OrchestratorError(message, "See `inv status`, then `inv resume`.")
-        for number in [trial_of(name) for name in names if name.endswith("/")]:
-            queued = [turn for turn in self.progress.turns if turn.number == number]
-            if number is not None and (queued or number >= self.progress.next_trial):
-                self.progress.turns = [t for t in self.progress.turns if t not in queued]
-                self.progress.cancelled.append(number)
+        if not request.restart:
+            self._bar(sorted(names))
         return orders
+
+    def unstarted(self) -> List[str]:
+        """The processes that wait for their next attempt, and the trials that wait for a place."""
+        progress = self.progress
+        names = [name for trial in progress.trials for name in trial.waiting]
+        for number in self._unplaced():
+            if number is not None:
+                names.append(trial_name(number))
+                continue
+            for role in self.job.roles:
+                if isinstance(role.count, int):
+                    names += [role.process_name(index) for index in range(role.count)]
+                else:
+                    names.append(role.name)
+        return [name for name in names if name not in progress.barred]
 
     def requeue_failed(self, finished: Dict[int, Trial]) -> None:
         progress = self.progress
@@ -156,9 +170,53 @@ class Scheduler:
         for number, trial in finished.items():
             if not trial.has_succeeded and number not in busy:
                 progress.turns.append(Turn(number, trial.last_attempt + 1))
-        never_began = set(progress.cancelled) - set(finished)
+        never_began = {number or 0 for number in progress.cancelled} - set(finished)
         progress.turns += [Turn(n) for n in sorted(never_began) if n < progress.next_trial]
-        progress.cancelled, self._may_fit = [], True
+        progress.cancelled = []
+        progress.barred = []
+        self._may_fit = True
+
+    def _unplaced(self) -> List[Optional[int]]:
+        progress = self.progress
+        numbers = [turn.number for turn in progress.turns]
+        if self.job.is_sweep:
+            cancelled = set(progress.cancelled)
+            to_come = range(progress.next_trial, self.job.trial_count)
+            numbers += [number for number in to_come if number not in cancelled]
+        return numbers
+
+    def _bar(self, names: List[str]) -> None:
+        """Keep those of these processes and trials that have no place yet from ever starting."""
+        progress = self.progress
+        unplaced = set(self._unplaced())
+        chosen = [name for name in names if trial_of(name) in unplaced]
+        barred = {*progress.barred, *chosen}
+        doomed = {number for number in map(trial_of, chosen) if self._is_doomed(number, barred)}
+        progress.turns = [turn for turn in progress.turns if turn.number not in doomed]
+        progress.cancelled += sorted(doomed, key=lambda number: number or 0)
+        progress.barred = sorted(name for name in barred if trial_of(name) not in doomed)
+
+    def _is_doomed(self, number: Optional[int], barred: Set[str]) -> bool:
+        """Without the barred processes the trial would end at once, so it need not wait."""
+        if qualified(number, "") in barred:
+            return True
+        has_work = any(not role.service for role in self.job.roles)
+        goes_on = False
+        for role in self.job.roles:
+            count = role.count if isinstance(role.count, int) else 0
+            names = {qualified(number, role.process_name(index)) for index in range(count)}
+            if role.stops_on_failure and names & barred:
+                return True
+            may_grow = isinstance(role.count, str) or bool(role.fills_gpus and role.gpus)
+            if (may_grow or names - barred) and not (role.service and has_work):
+                goes_on = True
+        return not goes_on
+
+    def _kill_barred(self, trial: Trial) -> None:
+        barred = self.progress.barred
+        if names := set(barred).intersection(trial.members):
+            trial.kill(self.job, names, messages.Manner())
+            self.progress.barred = [name for name in barred if name not in names]
 
     def _trial(self, number: Optional[int]) -> Optional[Trial]:
         return next((trial for trial in self.progress.trials if trial.number == number), None)
@@ -179,6 +237,7 @@ class Scheduler:
     def _withdraw(self, trial: Trial) -> List[Order]:
         self.progress.turns.append(Turn(trial.number, trial.last_attempt))
         self.progress.turns.sort(key=lambda turn: turn.number or 0)
+        self._bar([name for name, member in trial.members.items() if member.state is State.KILLED])
         return self._remove(trial)
 
     def _remove(self, trial: Trial) -> List[Order]:
@@ -229,6 +288,7 @@ class Scheduler:
                 progress.next_trial += 1
             trial = Trial.placed(turn.number, slots, turn.attempt)
             trial.serial = next(self._serials)
+            self._kill_barred(trial)
             self._rest_ports(slots)
             progress.trials.append(trial)
             progress.waiting_for = ""

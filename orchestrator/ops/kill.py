@@ -1,11 +1,13 @@
 """End runs or some of their processes, or send them a signal."""
 
 from orchestrator.backends.desk import Desk
-from orchestrator.backends.run import Killed
-from orchestrator.core.errors import BadInput
+from orchestrator.backends.run import Killed, Run
+from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.messages import Manner
 from orchestrator.core.names import TENSORBOARD
 from orchestrator.core.report import State
+from orchestrator.core.status import ProcessStatus
+from orchestrator.core.value import replace
 from orchestrator.ops.find import Target, every_live_run, find_live
 
 ENDING_SIGNALS = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGKILL")
@@ -48,21 +50,42 @@ def refuse_if_a_name(targets: list[Target], task: str) -> None:
 
 def kill(target: Target, manner: Manner) -> Killed:
     """A signal that does not ask a process to end is only delivered."""
-    run, names = target.run, names_of(target)
+    run = target.run
+    ends = manner.signal in ENDING_SIGNALS
+    is_part = not target.is_whole and target.selection.word != TENSORBOARD
+    chosen: list[ProcessStatus] = []
+    waiting: list[str] = []
+    if is_part or run.desk.dry:
+        status = run.status()
+        chosen = target.processes(status)
+        if ends and not status.state.has_ended:
+            waiting = [process.name for process in chosen if process.state is State.PENDING]
     if run.desk.dry:
-        live = [p for p in target.processes(run.status()) if p.state is State.RUNNING]
-        return Killed(run.entry.run, [process.name for process in live])
-    if manner.signal in ENDING_SIGNALS:
-        return run.kill(names, manner)
-    return run.send_signal(names, manner.signal)
+        live = [process.name for process in chosen if process.state is State.RUNNING]
+        return Killed(run.entry.run, live, cancelled=waiting)
+    if not ends:
+        return run.send_signal(_names(target, chosen), manner.signal)
+    killed = run.kill(_names(target, chosen), manner)
+    return _with_cancelled(run, killed, waiting) if waiting and killed.is_complete else killed
 
 
-def names_of(target: Target) -> list[str] | None:
+def _with_cancelled(run: Run, killed: Killed, waiting: list[str]) -> Killed:
+    """Only the head can keep a process from starting, so see that it has."""
+    expected = set(waiting).difference(killed.processes)
+    after = [process for process in run.status().processes if process.name in expected]
+    if unmoved := [p.name for p in after if p.state is State.PENDING and p.host is None]:
+        raise OrchestratorError(
+            f"{unmoved[0]} still waits to start: the run's head did not cancel it",
+            f"End the whole run with `inv kill {run.entry.run}`.",
+        )
+    return replace(killed, cancelled=[process.name for process in after])
+
+
+def _names(target: Target, chosen: list[ProcessStatus]) -> list[str] | None:
     if target.is_whole:
         return None
     if target.selection.word == TENSORBOARD:
         return [TENSORBOARD]
-    chosen = target.processes(target.run.status())
     if target.selection.trial is not None:
         return [f"{target.selection.word}/"]
-    return [process.name for process in chosen if process.host]
+    return [process.name for process in chosen]

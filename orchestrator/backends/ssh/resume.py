@@ -119,4 +119,4 @@ def _continued(picture: Picture, head: str) -> Progress:
         turns += [Turn(number) for number in range(next_trial) if number not in known]
     elif not trials and not turns:
         turns = [Turn(None)]
-    return Progress(trials, next_trial, turns, progress.cancelled)
+    return Progress(trials, next_trial, turns, progress.cancelled, barred=progress.barred)

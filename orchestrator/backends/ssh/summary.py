@@ -11,6 +11,7 @@ from orchestrator.core.names import trial_name
 from orchestrator.core.process import Group
 from orchestrator.core.report import Report, State
 from orchestrator.core.status import ProcessStatus, RunStatus, TrialStatus
+from orchestrator.core.value import replace
 
 
 class _Fault(NamedTuple):
@@ -42,6 +43,7 @@ class Summary:
         by_number = {trial.number: trial for trial in [*picture.finished.values(), *picture.active]}
         head = picture.progress.get(plan.head)
         waiting = {turn.number for turn in head.turns} if head else set()
+        barred = set(head.barred if head else [])
         for trial in [
             *(t for t in picture.finished.values() if by_number[t.number] is t),
             *picture.active,
@@ -50,7 +52,7 @@ class Summary:
                 placed.setdefault(trial.number, []).extend(self._processes(trial))
         processes, trials = [], []
         for number in range(self.job.trial_count) if self.job.is_sweep else [None]:
-            own = placed.get(number) or values.unplaced(plan, number, self._unplaced_state(number))
+            own = placed.get(number) or self._unplaced(number, barred)
             processes += own
             if number is not None:
                 trials.append(self._trial(number, own, by_number.get(number)))
@@ -122,6 +124,10 @@ class Summary:
             trial.number or 0, followed_a_peer(report), is_unseen, time, host, report.process
         )
         self.faults[fault] = report
+
+    def _unplaced(self, number: int | None, barred: set[str]) -> list[ProcessStatus]:
+        processes = values.unplaced(self.plan, number, self._unplaced_state(number))
+        return [replace(p, state=State.KILLED) if p.name in barred else p for p in processes]
 
     def _unplaced_state(self, number: int | None) -> State:
         head = self.picture.progress.get(self.plan.head)

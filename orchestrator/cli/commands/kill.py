@@ -19,7 +19,10 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     for result in [] if console.is_json else results:
         names = ", ".join(result.processes) or "no process"
         if desk.dry:
-            console.out(f"Would send {manner.signal} to {names} of {result.run}.")
+            if result.processes or not result.cancelled:
+                console.out(f"Would send {manner.signal} to {names} of {result.run}.")
+            if result.cancelled:
+                console.out(f"Would keep {_brief(result.cancelled)} of {result.run} from starting.")
         elif manner.signal not in kill.ENDING_SIGNALS:
             console.out(f"Sent {manner.signal} to {names} of {result.run}.")
             _report_trouble(console, result)
@@ -29,13 +32,26 @@ def run(desk: Desk, console: Console, options: Options) -> int:
 
 
 def report(console: Console, killed: Killed) -> None:
-    count = len(killed.processes)
-    names = ", ".join(killed.processes) if count <= 3 else f"{count} processes"
-    done = f"Killed {names} of {killed.run}" if count else f"Nothing to kill in {killed.run}"
+    done = _what_ended(killed)
     console.out(f"{done}; nothing is left." if killed.is_complete else f"{done}, but:")
     _report_trouble(console, killed)
     if killed.unreachable:
         console.say(console.advice("Run `inv kill` again once they can be reached."))
+
+
+def _what_ended(killed: Killed) -> str:
+    count = len(killed.processes)
+    names = ", ".join(killed.processes) if count <= 3 else f"{count} processes"
+    if count and killed.cancelled:
+        return f"Killed {names} of {killed.run}, and kept {_brief(killed.cancelled)} from starting"
+    if killed.cancelled:
+        return f"Kept {_brief(killed.cancelled)} of {killed.run} from starting"
+    return f"Killed {names} of {killed.run}" if count else f"Nothing to kill in {killed.run}"
+
+
+def _brief(names: list[str]) -> str:
+    first = ", ".join(names[:3])
+    return f"{first} and {len(names) - 3} more" if len(names) > 3 else first
 
 
 def _report_trouble(console: Console, killed: Killed) -> None:
