@@ -11,8 +11,11 @@ from orchestrator.agent import store
 from orchestrator.core import codec
 from orchestrator.core.deployer import Deployer
 from orchestrator.core.job import Host
+from orchestrator.core.messages import Manner
 from orchestrator.core.plan import Plan
 from orchestrator.core.value import dataclass, field, replace
+
+_OWED = ".owed"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class Entry:
     is_slurm: bool = False
     is_linked: bool = False
     deployer: Deployer = field(default_factory=Deployer)
+    owed_processes: list[str] = field(default_factory=list)  # as kill_is_owed, for a part of it
+    owed_hosts: list[str] = field(default_factory=list)  # empty while a kill is under way
+    owed_manner: Manner = field(default_factory=Manner)
+
+    @property
+    def owes_a_kill(self) -> bool:
+        return self.kill_is_owed or bool(self.owed_processes)
 
     @classmethod
     def of(cls, plan: Plan, project: str, hosts: list[Host]) -> "Entry":
@@ -56,6 +66,13 @@ def entries(project: str = "*") -> Iterator[Entry]:
             yield entry
 
 
+def owing_a_kill() -> list[Entry]:
+    """Every command asks, so these have a mark that spares it reading the whole index."""
+    paths = (mark.with_suffix(".json") for mark in _folder().glob(f"*/*{_OWED}"))
+    found = (store.load(Entry, str(path)) for path in paths)
+    return [entry for entry in found if entry and entry.owes_a_kill]
+
+
 def save(entry: Entry) -> None:
     path = _path(entry)
     with suppress(OSError):  # a run can be found without it
@@ -63,10 +80,15 @@ def save(entry: Entry) -> None:
         path.parent.mkdir(exist_ok=True)
         store.write(str(path), codec.dumps(entry))
         os.utime(path, (entry.created, entry.created))
+        if entry.owes_a_kill:
+            path.with_suffix(_OWED).touch()
+        else:
+            path.with_suffix(_OWED).unlink(missing_ok=True)
 
 
 def forget(entry: Entry) -> None:
     _path(entry).unlink(missing_ok=True)
+    _path(entry).with_suffix(_OWED).unlink(missing_ok=True)
 
 
 def _path(entry: Entry) -> Path:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from orchestrator.cli import help
 from orchestrator.cli.console import Console
@@ -14,8 +14,12 @@ from orchestrator.cli.parse import Options, nearest, parse
 from orchestrator.cli.verbs import VERBS, Verb
 from orchestrator.core.errors import BadInput, OrchestratorError
 
+if TYPE_CHECKING:
+    from orchestrator.backends.desk import Desk
+
 INTERRUPTED = 130
 _PIPE_CLOSED = 141
+_FINISH_NO_KILL_FIRST = ("init", "export", "kill")
 
 
 def main() -> NoReturn:
@@ -66,7 +70,11 @@ def execute(program: str, verb: Verb, options: Options) -> int:
             terminal_prompts(console) as prompts,
             Desk(Path.cwd(), inventory, Progress(console), prompts, dry, line) as desk,
         ):
+            if verb.name not in _FINISH_NO_KILL_FIRST:
+                _finish_owed_kills(desk)
             code = int(command.run(desk, console, options))
+            if verb.name == "kill":  # afterwards, so that its own --grace and --signal count
+                _finish_owed_kills(desk)
         gc.freeze()
         return code
 
@@ -87,6 +95,12 @@ def _own_words(options: Options) -> list[str]:
             else:
                 words += [f"--{name}", str(value)]
     return [*words, "--", *options.command] if options.command else words
+
+
+def _finish_owed_kills(desk: "Desk") -> None:
+    from orchestrator.ops.owed_kills import finish_owed_kills
+
+    finish_owed_kills(desk)
 
 
 def guarded(console: Console, run: Callable[[], int]) -> int:

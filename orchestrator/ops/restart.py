@@ -19,12 +19,15 @@ def restart(target: Target, manner: Manner) -> RunStatus:
     run = target.run
     status = run.status()
     if status.state.has_ended:
-        raise OrchestratorError(f"{status.run} has ended", "Start it again with `inv resume`.")
+        raise OrchestratorError(
+            f"{status.run} has ended", f"Start it again with `inv resume {status.run}`."
+        )
     active = {trial.name for trial in status.trials if trial.state is State.RUNNING}
     chosen = [p for p in target.processes(status) if p.host and (not p.trial or p.trial in active)]
     if not chosen:
         message = f"nothing of {target.selection.word or status.run} is running"
-        raise BadInput(message, "`inv resume --failed` runs a sweep's failed trials again.")
+        hint = f"`inv resume {status.run} --failed` runs a sweep's failed trials again."
+        raise BadInput(message, hint)
     if run.desk.dry:
         return status
     chosen = _with_their_groups(run.plan.job, chosen, status)
