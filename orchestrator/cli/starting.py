@@ -36,7 +36,8 @@ class Companion:
             report(console, run.kill(None, Manner()))
             console.say(f"It ran for {ran}.")
         else:
-            console.note(f"\n{run.entry.run} goes on: see `inv status`, or end it with `inv kill`.")
+            name = run.entry.run
+            console.note(f"\n{name} goes on: end it with `inv kill {name}`.")
 
     def join(self, run: Run) -> None:
         self._run, self._since = run, time.time()
@@ -57,9 +58,11 @@ def show_start(console: Console, status: RunStatus) -> None:
     status_view.show(console, status)
     if not status.state.has_ended:
         worker = min(status.processes, key=lambda p: p.role != "worker", default=None)
-        steps = ["status", f"logs {worker.name} -f" if worker else "logs -f", "tensorboard", "kill"]
-        shown = [step for step in steps if status.tensorboard or step != "tensorboard"]
-        console.note(f"Next: {', '.join(f'`inv {step}`' for step in shown)}")
+        logs = f"logs {worker.name} -f" if worker else "logs -f"
+        steps = ["`inv status`", f"`inv {logs}`"]
+        if status.tensorboard:
+            steps.append("`inv tensorboard`")
+        console.note(f"Next: {', '.join(steps)}, `inv kill {status.run}`")
 
 
 def exit_code(status: RunStatus) -> int:

@@ -55,7 +55,7 @@ def show_trouble(console: Console, status: RunStatus) -> None:
         )
         if failure.excerpt:
             console.out(textwrap.indent(failure.excerpt, "  | ", lambda _: True))
-        whole = f"All its output: `inv logs {failure.process}`"
+        whole = f"All its output: `inv logs {failure.process} --run {status.run}`"
         console.out(console.advice("\n".join(filter(None, [failure.advice, whole]))))
 
 

@@ -155,7 +155,7 @@ def _of_roles(plan: Plan, roles: List[Role], largest: int, is_dialled: bool) -> 
     if is_dialled and "requeue" in options:
         raise BadInput(
             f"{first.name} cannot be requeued: other jobs keep the address that it started with",
-            "Remove `requeue`; `inv resume` starts them all again.",
+            "Remove `requeue`; a `resume` of the run starts them all again.",
         )
     if is_dialled:
         options["no-requeue"] = ""

@@ -16,7 +16,9 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         )
     target = find_live(desk, options.word, options.text("run"))
     if target is None:
-        raise OrchestratorError("this project has no live run", "Use `inv resume`.")
+        raise OrchestratorError(
+            "this project has no live run", "`inv runs` lists the ended ones, which `resume` takes."
+        )
     status = restart(target, manner)
     if desk.dry:
         console.note(f"Would restart {options.word} of this run:")
