@@ -6,9 +6,11 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from orchestrator.backends import private_keys
 from orchestrator.core.job import Sync
 
 _NEVER = (".git", ".hg", ".ssh", ".orchestrator", "__pycache__")
@@ -33,6 +35,19 @@ def listed(project: Path, sync: Sync) -> Iterator[str]:
             yield path
 
 
+def names_key(sync: Sync, path: str) -> bool:
+    """Whether `sync.include` asks for this private key. A folder, `*` or `*.json` does not."""
+    name = os.path.basename(path)
+    naming = []
+    for pattern in sync.include:
+        last = pattern.rpartition("/")[2]
+        is_for_keys = last.endswith(private_keys.SUFFIXES) or last.startswith("id_")
+        is_exact = name in (last, last.replace("\\", ""))
+        if pattern.startswith("!") or is_exact or (is_for_keys and fnmatchcase(name, last)):
+            naming.append(pattern)
+    return bool(_matcher(naming)(path))
+
+
 def commit_and_diff(project: Path, sent: set[str]) -> tuple[str, bytes]:
     """The diff covers only files that the run gets, so that it leaks nothing left out."""
     commit = _git(project, "rev-parse", "--verify", "-q", "HEAD").decode().strip()
@@ -43,7 +58,7 @@ def commit_and_diff(project: Path, sent: set[str]) -> tuple[str, bytes]:
     diff = (
         _git(project, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", *shown) if shown else b""
     )
-    return commit, diff[:_LARGEST_DIFF]
+    return commit, private_keys.without_removed_keys(diff[: 2 * _LARGEST_DIFF])[:_LARGEST_DIFF]
 
 
 def _unignored(project: Path, prefix: str, excluded: Matcher) -> Iterator[str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from orchestrator.agent import code
-from orchestrator.backends import project_files
+from orchestrator.backends import private_keys, project_files
 from orchestrator.backends.remote import Remote
 from orchestrator.core import text
 from orchestrator.core.errors import BadInput, OrchestratorError
@@ -34,17 +34,27 @@ class Snapshot:
     def __init__(self, project: Path, sync: Sync) -> None:
         self._contents: dict[str, bytes | _OnDisk] = {}
         self._kept = 0
+        self.keys_left_out: list[str] = []
+        self.keys_sent: list[str] = []
         try:
             statuses = _within_limits(project, sync)
             self.paths = set(statuses)
             listings: list[list[list[str]]] = [[] for _ in range(_PARTS)]
-            for path, status in sorted(statuses.items()):
-                entry = [path, *self._add_file(project, path, status)]
+            # Links come last, since where one leads depends on what is left out.
+            for path in sorted(statuses, key=lambda p: (stat.S_ISLNK(statuses[p].st_mode), p)):
+                content = _read_if_small(f"{project}/{path}", statuses[path])
+                if content is not None and private_keys.is_key(path, content):
+                    if not project_files.names_key(sync, path):
+                        self.keys_left_out.append(path)
+                        self.paths.remove(path)
+                        continue
+                    self.keys_sent.append(path)
+                entry = [path, *self._add_file(project, path, statuses[path], content)]
                 listings[zlib.crc32(os.fsencode(path)) % _PARTS].append(entry)
         except OSError as error:
             message = f"cannot read {error.filename}: {error.strerror}"
             raise BadInput(message, "Add it to sync.exclude or .gitignore.") from error
-        self.parts = [self._add(json.dumps(listing).encode()) for listing in listings if listing]
+        self.parts = [self._add(json.dumps(sorted(each)).encode()) for each in listings if each]
 
     def deliver(
         self,
@@ -86,14 +96,18 @@ class Snapshot:
         self._contents[name := code.name_of(content)] = content
         return name
 
-    def _add_file(self, project: Path, path: str, status: os.stat_result) -> tuple[str, str]:
+    def _add_file(
+        self, project: Path, path: str, status: os.stat_result, content: bytes | None
+    ) -> tuple[str, str]:
         full = f"{project}/{path}"
         if stat.S_ISLNK(status.st_mode):
             return code.LINK, self._add(os.fsencode(self._link_target(project, path)))
         kind = code.PROGRAM if status.st_mode & stat.S_IXUSR else code.FILE
-        if status.st_size <= _PIECE and self._kept < _KEPT_IN_MEMORY:
-            with open(full, "rb", buffering=0) as file:
-                return kind, self._add(file.read())
+        if content is not None and self._kept < _KEPT_IN_MEMORY:
+            return kind, self._add(content)
+        if content is not None:
+            self._contents[name := code.name_of(content)] = _OnDisk(full, len(content))
+            return kind, name
         large, digest = _OnDisk(full, status.st_size), hashlib.sha256()
         for piece, _ in _pieces(large):
             digest.update(piece)
@@ -112,6 +126,13 @@ class Snapshot:
             if inside == "." or any(f"{p}/".startswith(f"{inside}/") for p in self.paths):
                 return os.path.relpath(real, project / folder)
         return target if os.path.isabs(target) else str(real)
+
+
+def _read_if_small(path: str, status: os.stat_result) -> bytes | None:
+    if stat.S_ISLNK(status.st_mode) or status.st_size > _PIECE:
+        return None
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 def _pieces(content: bytes | _OnDisk) -> Iterator[tuple[bytes, bool]]:

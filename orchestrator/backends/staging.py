@@ -30,8 +30,18 @@ class Cargo:
         secrets = desk.secrets(job)
         copies = not job.workdir and not all(host.workdir for host in request.hosts)
         snapshot = Snapshot(request.project, job.sync) if copies else None
-        sent = snapshot.paths if snapshot else set()
+        sent = snapshot.paths.difference(snapshot.keys_sent) if snapshot else set()
+        if snapshot and snapshot.keys_left_out:
+            desk.listener.warning(_keys_warning(snapshot.keys_left_out))
         return cls(secrets, snapshot, *project_files.commit_and_diff(request.project, sent))
+
+
+def _keys_warning(paths: list[str]) -> str:
+    more = f" and {len(paths) - 10} more" if len(paths) > 10 else ""
+    return (
+        f"private keys are not sent to the hosts: {', '.join(paths[:10])}{more}. "
+        "To send one, give its path in sync.include; to silence this, in sync.exclude."
+    )
 
 
 def python_hooks(job: Job) -> dict[str, bytes]:
