@@ -37,6 +37,7 @@ class Head:
     ) -> None:
         self.plan, self.host, self.folders = plan, host, plan.folders(host)
         self.scheduler, self.progress, self._finish = Scheduler(plan, progress), progress, finish
+        self.mirror = mirror.Mirror(plan, host)
         self.peers: Dict[str, Peer] = {}
         self.is_committed = False
         self.killers: List[Peer] = []  # agents
@@ -67,7 +68,7 @@ class Head:
             self._finish(message)
         elif isinstance(message, (messages.Offer, messages.Chunk)):
             with suppress(OSError):  # TensorBoard's troubles are never the run's
-                peer.send(mirror.take(self.folders.mirror, message))
+                peer.send(self.mirror.take(message))
         elif isinstance(message, messages.Polled):
             if message.serial in self._censuses:
                 self._censuses[message.serial].heard.append(host)

@@ -3,12 +3,15 @@
 import fcntl
 import os
 import re
+import select
 import subprocess
 import time
 from contextlib import ExitStack, suppress
 from typing import Dict, List, Optional, Set
 
 from orchestrator.agent import doors, procs, shell, store
+from orchestrator.agent.log_file import LogFile, segment_path, segments
+from orchestrator.agent.log_writer import Log
 from orchestrator.agent.login import Shell
 from orchestrator.agent.prepare import Draft
 from orchestrator.agent.session import Part, Session
@@ -19,6 +22,8 @@ from orchestrator.core.script import script
 from orchestrator.core.value import dataclass
 
 INSTALL = "install"
+_STEP = 0.3  # seconds
+_LARGEST_STEP = 1 << 20  # bytes
 _STEERS_INSTALLERS = r"PATH$|VIRTUAL_ENV$|PYTHON|PIP_|UV_|CONDA_|POETRY_"
 # What pip leaves in a project that it builds. No later run misses it.
 _LITTER = r"(src/)?[^/]+\.egg-info/|build/(lib|temp|bdist|scripts-)[^/]*/|(.*/)?__pycache__/"
@@ -69,9 +74,7 @@ class Installer(Part):
                 self.close()
                 return Step(b"", True)
             self.child = self._start(secrets)
-        with suppress(subprocess.TimeoutExpired):
-            self.child.wait(0.3)
-        output = self.log.read()
+        output = self._read_output(self.child)
         if self.child.returncode is None:
             return Step(output, False)
         try:
@@ -93,24 +96,55 @@ class Installer(Part):
         store.write(path, os.fsencode(script(self.process)), 0o700)
         login = self.session.part(Shell).login()
         self.copied = self._in_copy()
-        with open(self.log_path, "wb") as log:
-            self.log = self.files.enter_context(open(self.log_path, "rb"))  # noqa: SIM115
+        _remove_log(self.log_path)
+        self.log = Log(self.log_path, self.files)
+        self.pipe, end = os.pipe()
+        self.files.callback(os.close, self.pipe)
+        try:
             return subprocess.Popen(
                 ["bash", path],
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=end,
+                stderr=end,
                 env=shell.environment(self.folders, self.site, login, secrets, INSTALL),
                 start_new_session=True,
             )
+        finally:
+            os.close(end)
+
+    def _read_output(self, child: "subprocess.Popen[bytes]") -> bytes:
+        """Log what comes within one step. It passes through us so that it cannot fill the disk."""
+        output = bytearray()
+        deadline = time.monotonic() + _STEP
+        while child.poll() is None and len(output) < _LARGEST_STEP and time.monotonic() < deadline:
+            if select.select([self.pipe], [], [], 0.02)[0]:
+                data = os.read(self.pipe, _LARGEST_STEP)
+                output += data
+                if not data:
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(_STEP)
+        # One read empties the pipe. What the child has left running may never close it.
+        if select.select([self.pipe], [], [], 0)[0]:
+            output += os.read(self.pipe, _LARGEST_STEP)
+        self.log.write(bytes(output))
+        return bytes(output)
 
     def _conclude(self, code: int) -> None:
-        whole = store.read(self.log_path) or b""
+        self.log.finish()
+        log = LogFile(self.log_path)
         if code:
             what = "`install`" if self.job.install else "`setup`"
-            message = f"{what} failed with exit code {code}\n{diagnosis.excerpt(whole[-20000:])}"
-            raise OrchestratorError(message, f"All of its output is in {self.log_path} there.")
-        store.write(self.folders.log(INSTALL), whole)
+            message = f"{what} failed with exit code {code}\n{diagnosis.excerpt(log.tail(20000))}"
+            hint = f"All of its output is in {self.log_path} there."
+            if log.is_split:
+                hint = f"The disk is nearly full. What was kept is in {self.log_path}* there."
+            raise OrchestratorError(message, hint)
+        from shutil import move
+
+        kept = self.folders.log(INSTALL)
+        _remove_log(kept)
+        for segment in log.segments:
+            move(segment.path, segment_path(kept, segment.start))
         # What is built in this run's copy, or points into it, is of no use to the next run.
         note = f"{self.folders.shared}/installed-in-copy"  # for hosts that share the copy
         if self._in_copy() - self.copied or self._is_editable_subfolder():
@@ -135,6 +169,11 @@ class Installer(Part):
         named = re.findall(_EDITABLE, "\n".join([self.job.install, *self.inputs]))
         paths = {os.path.normpath(os.path.join(self.folders.code, path)) for path in named}
         return any(p.startswith(f"{self.folders.code}/") and os.path.isdir(p) for p in paths)
+
+
+def _remove_log(path: str) -> None:
+    for segment in segments(path):
+        store.remove(segment.path)
 
 
 def _contents(workdir: str, patterns: List[str]) -> List[str]:

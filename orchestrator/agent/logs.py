@@ -1,13 +1,13 @@
 """Read and follow logs in pieces of bounded size, however large the files are."""
 
-import os
 import re
 import select
 import time
 from itertools import islice
-from typing import BinaryIO, Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterator, List, Optional, Tuple
 
 from orchestrator.agent import doors
+from orchestrator.agent.log_file import LogFile
 from orchestrator.agent.records import process_names
 from orchestrator.agent.session import Part, Session
 from orchestrator.core.value import dataclass, field
@@ -15,6 +15,7 @@ from orchestrator.core.value import dataclass, field
 _BLOCK = 1 << 16
 _BATCH = 1 << 22
 _POLL = 0.05
+_GROWING = 60.0  # seconds since a log's last output
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,19 @@ class Reader(Part):
         self.offsets: Dict[str, int] = dict(query.offsets)
         self.backlog: Dict[str, int] = {}  # each log's size when we came
         self.active: Dict[str, None] = {}
+        self.held: Dict[str, LogFile] = {}  # split logs, as they were when we came
         self.rescan_at = 0.0
         self.starts: List[Piece] = []
         self.rescan()
         for name in self.active:
-            with open(self.folders.log(name), "rb") as file:
-                self.backlog[name] = size = file.seek(0, os.SEEK_END)
-                if query.lines is not None and name not in self.offsets:
-                    self.offsets[name] = self._start_of_last(file, size, query.lines)
-                    self.starts.append(Piece(name, b"", self.offsets[name]))
+            log = LogFile(self.folders.log(name))
+            if log.is_split and time.time() - log.modified / 1e9 < _GROWING:
+                log.hold()
+                self.held[name] = log
+            self.backlog[name] = log.size
+            if query.lines is not None and name not in self.offsets:
+                self.offsets[name] = self._start_of_last(log, query.lines)
+                self.starts.append(Piece(name, b"", self.offsets[name]))
 
     def rescan(self) -> None:
         """Of thousands of logs, only those that have grown are polled."""
@@ -66,8 +71,7 @@ class Reader(Part):
         began = time.monotonic()
         names = process_names(self.folders.process(""))
         for name in sorted(filter(re.compile(self.query.pattern).fullmatch, names), key=natural):
-            path = self.folders.log(name)
-            if os.path.exists(path) and os.path.getsize(path) > self.offsets.get(name, 0):
+            if LogFile(self.folders.log(name)).size > self.offsets.get(name, 0):
                 self.active[name] = None
         self.rescan_at = time.monotonic() + 20 * (time.monotonic() - began)
 
@@ -76,14 +80,15 @@ class Reader(Part):
         pieces, self.starts, room = self.starts, [], _BATCH
         for name in list(self.active):
             start = self.offsets.get(name, 0)
-            limit = room if self.query.follow else min(room, self.backlog[name] - start)
-            with open(self.folders.log(name), "rb", buffering=0) as file:
-                data = os.pread(file.fileno(), limit, start)
-            is_cut = len(data) == room
+            log = self.held.get(name) or LogFile(self.folders.log(name))
+            data, end = log.read(start, log.size if self.query.follow else self.backlog[name], room)
+            is_cut = len(data) >= room
             if is_cut or (self.grep and not to_the_end):
                 whole = data[: (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1)]
-                data = whole or (data if len(data) == _BATCH else b"")
-            self.offsets[name] = start + len(data)
+                whole = whole or (data if len(data) == _BATCH else b"")
+                end -= len(data) - len(whole)
+                data = whole
+            self.offsets[name] = end
             if data:
                 pieces.append(Piece(name, self._shown(name, data, start), self.offsets[name]))
             room -= len(data)
@@ -91,7 +96,8 @@ class Reader(Part):
                 if self.query.follow:  # to the back, so that a flood does not hide the others
                     self.active[name] = self.active.pop(name)
                 break
-            del self.active[name]
+            if not (self.held.pop(name, None) and self.query.follow):  # or it may have grown since
+                del self.active[name]
         return pieces
 
     def _shown(self, name: str, data: bytes, start: int) -> bytes:
@@ -113,10 +119,10 @@ class Reader(Part):
     def _matches(self, line: bytes) -> bool:
         return not self.grep or bool(self.grep.search(line.decode(errors="surrogateescape")))
 
-    def _start_of_last(self, file: BinaryIO, size: int, count: int) -> int:
-        lines = _lines_backward(file, size)
+    def _start_of_last(self, log: LogFile, count: int) -> int:
+        lines = _lines_backward(log)
         starts = (offset for offset, line in lines if self._matches(_last_state(line)))
-        return min(islice(starts, count), default=size)
+        return min(islice(starts, count), default=log.size)
 
 
 def read(session: Session, query: Query) -> Batch:
@@ -148,18 +154,27 @@ def _last_state(line: bytes) -> bytes:
     return line.rstrip(b"\r").rpartition(b"\r")[2]
 
 
-def _lines_backward(file: BinaryIO, size: int) -> Iterator[Tuple[int, bytes]]:
+def _lines_backward(log: LogFile) -> Iterator[Tuple[int, bytes]]:
     """Each line's offset, and its text or, of a very long one, the end of that."""
-    position, partial = size, b""
-    while position:
-        start = max(0, position - _BLOCK)
-        block = os.pread(file.fileno(), position - start, start)
-        end = len(block) - (position == size and block.endswith(b"\n"))
+    after_gap = None
+    for first, last in reversed(log.spans()):
+        if after_gap is not None:
+            yield last, log.gap_line(last, after_gap).strip()
+        yield from _lines_of_span(log, first, last)
+        after_gap = first
+
+
+def _lines_of_span(log: LogFile, first: int, last: int) -> Iterator[Tuple[int, bytes]]:
+    position, partial = last, b""
+    while position > first:
+        start = max(first, position - _BLOCK)
+        block, _ = log.read(start, position, _BLOCK)
+        end = len(block) - (position == last and block.endswith(b"\n"))
         while (newline := block.rfind(b"\n", 0, end)) >= 0:
             yield start + newline + 1, block[newline + 1 : end] + partial
             end, partial = newline, b""
         if len(partial) < _BLOCK:
             partial = block[:end] + partial
         position = start
-    if size:
-        yield 0, partial
+    if last > first:
+        yield first, partial

@@ -8,13 +8,17 @@ import time
 from contextlib import suppress
 from typing import Callable, Dict, Optional, Union
 
+from orchestrator.agent import disk, doors, store
 from orchestrator.agent.events import EventFile, Finder
 from orchestrator.core import messages
+from orchestrator.core.folders import Folders
+from orchestrator.core.plan import Plan
 
 _CHUNK = 1 << 18
 _SCAN_INTERVAL = 0.5
 _SCAN_BUDGET = 0.001
 _OFFER_AGAIN_AFTER = 5.0
+_NO_MORE = 2**62  # An offset past the end of any file.
 
 
 class Source:
@@ -64,13 +68,100 @@ class Source:
             self.behind[file.path] = file
 
 
+class Mirror:
+    """A run's mirror on its head.
+
+    A kept logdir holds the event files of earlier runs too. Those that an earlier run's mirror has
+    are borrowed from it as hard links, which cost no space and outlast a `clean` of that run.
+    """
+
+    def __init__(self, plan: Plan, host: str) -> None:
+        self._folders = plan.folders(host)
+        self._mark = ""  # Runs with the same kept logdir know each other by a file of this name.
+        if plan.job.logdir is not None:
+            self._mark = f"mirror-of-{doors.digest(f'{plan.origin.project_key} {plan.job.logdir}')}"
+        self._earlier: Optional[Dict[str, str]] = None
+        self._borrowed: Dict[str, str] = {}
+        self._taken_of_reserve = 0
+
+    def take(self, message: Union[messages.Offer, messages.Chunk]) -> messages.Want:
+        path = _inside(self._folders.mirror, message.path)
+        if self._mark and not os.path.exists(path):
+            self._borrow(message.path, path)
+        if isinstance(message, messages.Chunk):
+            count = len(message.data)
+        else:
+            count = min(_CHUNK, message.size - _size(path))
+        space = disk.space(self._folders.own)
+        if count > 0 and space.free - count < space.reserve:
+            # A large disk that is nearly full still has room for ordinary curves.
+            if self._taken_of_reserve + count > space.free // 16:
+                _touch(cut_mark(self._folders))
+                return messages.Want(message.path, _NO_MORE)
+            if isinstance(message, messages.Chunk):
+                self._taken_of_reserve += count
+        return take(self._folders.mirror, message)
+
+    def close(self) -> None:
+        """Give back what was borrowed, or the links alone would grow with the square of runs."""
+        for name, lender in self._borrowed.items():
+            path = f"{self._folders.mirror}/{name}"
+            with suppress(OSError):
+                if os.path.getsize(lender) >= os.path.getsize(path):
+                    os.unlink(path)
+                    while name := os.path.dirname(name):
+                        os.rmdir(f"{self._folders.mirror}/{name}")
+
+    def _borrow(self, name: str, path: str) -> None:
+        if self._earlier is None:
+            self._earlier = self._earlier_files()
+            _touch(f"{self._folders.own}/{self._mark}")
+        if name in self._earlier:
+            self._borrowed[name] = self._earlier[name]
+            with suppress(OSError):  # Where there can be no link, the file is sent again.
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.link(self._earlier[name], path)
+
+    def _earlier_files(self) -> Dict[str, str]:
+        """Return each file's path in the oldest mirror that has it, by its name in any mirror."""
+        own = self._folders
+        runs = set(store.listing(f"{own.root}/runs")) - {own.run}
+        others = [Folders(own.root, run, own.host) for run in sorted(runs, reverse=True)]
+        return {
+            file.path: file.source
+            for other in others
+            if os.path.exists(f"{other.own}/{self._mark}")
+            for file in Finder(other.mirror, "", is_mirror=True).grown()
+        }
+
+
+def cut_mark(folders: Folders) -> str:
+    """Return the path of the file that says that the mirror had to refuse something."""
+    return f"{folders.mirror}.cut"
+
+
 def take(mirror: str, message: Union[messages.Offer, messages.Chunk]) -> messages.Want:
     """Store what follows on from what the mirror has, and say where that now ends."""
-    if {"", ".", ".."}.intersection(message.path.split("/")) or "\0" in message.path:
-        raise PermissionError(f"{message.path!r} is outside the mirror")
-    path = f"{mirror}/{message.path}"
+    path = _inside(mirror, message.path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "ab") as file:
-        if isinstance(message, messages.Chunk) and message.offset <= file.tell():
-            file.write(message.data[file.tell() - message.offset :])
+    # Not in append mode: two runs that share the file may both write the same bytes.
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        size = file.seek(0, os.SEEK_END)
+        if isinstance(message, messages.Chunk) and message.offset <= size:
+            file.write(message.data[size - message.offset :])
         return messages.Want(message.path, file.tell())
+
+
+def _inside(mirror: str, name: str) -> str:
+    if {"", ".", ".."}.intersection(name.split("/")) or "\0" in name:
+        raise PermissionError(f"{name!r} is outside the mirror")
+    return f"{mirror}/{name}"
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+def _touch(path: str) -> None:
+    with open(path, "ab"):
+        pass

@@ -6,7 +6,7 @@ import time
 import zlib
 from typing import Dict, List, Optional
 
-from orchestrator.agent import attempts, doors, store, vitals
+from orchestrator.agent import attempts, doors, mirror, store, vitals
 from orchestrator.agent.session import Session
 from orchestrator.core import codec, frames, messages
 from orchestrator.core.deployer import Deployer
@@ -45,6 +45,7 @@ class Overview:
     now: float
     heard: List[str] = field(default_factory=list)  # hosts that `progress` is up to date for
     vitals: Dict[str, Vitals] = field(default_factory=dict)
+    mirror_is_cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ def _overview(folders: Folders, detail: bool) -> Overview:
         now=time.time(),
         heard=census.heard if census and live else [],
         vitals=census.vitals if census and live else {},
+        mirror_is_cut=os.path.exists(mirror.cut_mark(folders)),
     )
 
 

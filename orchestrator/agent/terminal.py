@@ -1,7 +1,7 @@
 """A process's terminal: its output goes to its log, and to its tmux window if it has one.
 
-The wrapper owns the terminal, and tmux only shows it. So the log is exact and complete, and
-neither a slow window nor a dead tmux server can hold up or end the process.
+The wrapper owns the terminal, and tmux only shows it. So the log is exact, and neither a slow
+window nor a dead tmux server can hold up or end the process.
 """
 
 import fcntl
@@ -9,42 +9,16 @@ import os
 import struct
 import termios
 import tty
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Callable, List, Optional
 
 from orchestrator.agent import store
+from orchestrator.agent.log_writer import Log as Log
 from orchestrator.agent.loop import Loop
 from orchestrator.core.messages import Window
 
 _TAIL = 16_000
-_MOST_UNWRITTEN = 16 * 2**20
 _CTRL_C = b"\x03"
-
-
-class Log:
-    """Waits out a full disk in memory, and then says how much it had to drop."""
-
-    def __init__(self, path: str, opened: ExitStack) -> None:
-        self.fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        opened.callback(os.close, self.fd)
-        self._unwritten = bytearray()
-        self._dropped = 0
-
-    @property
-    def is_behind(self) -> bool:
-        return bool(self._unwritten or self._dropped)
-
-    def write(self, data: bytes = b"") -> None:
-        if self._dropped or len(self._unwritten) > _MOST_UNWRITTEN:
-            self._dropped += len(data)
-        else:
-            self._unwritten += data
-        with suppress(OSError):
-            while self._unwritten:
-                del self._unwritten[: os.write(self.fd, self._unwritten)]
-            if self._dropped:
-                os.write(self.fd, b"\n[%d bytes dropped: the disk was full]\n" % self._dropped)
-                self._dropped = 0
 
 
 class Terminal:

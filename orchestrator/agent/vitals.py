@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Dict, Iterable, List, Mapping
 
 from orchestrator.agent import gpus, procs
+from orchestrator.agent.log_file import LogFile
 from orchestrator.core.facts import Card
 from orchestrator.core.folders import Folders
 from orchestrator.core.report import Report, State, Vitals
@@ -58,9 +59,8 @@ def measure(
 
 def _from_log(folders: Folders, report: Report) -> Vitals:
     uptime = max(0, time.time() - (report.began_at or 0))
-    with suppress(OSError), open(folders.log(report.process), "rb") as log:
-        status = os.fstat(log.fileno())
-        log.seek(max(0, status.st_size - 1000))
-        quiet = min(uptime, max(0, time.time() - status.st_mtime))
-        return Vitals(quiet, uptime, screen_lines(log.read(1000))[-1][:200])
+    with suppress(OSError):
+        log = LogFile(folders.log(report.process))
+        quiet = min(uptime, max(0, time.time() - log.modified / 1e9))
+        return Vitals(quiet, uptime, screen_lines(log.tail(1000))[-1][:200])
     return Vitals(uptime, uptime)

@@ -43,6 +43,7 @@ class Report:
     began_at: Optional[float] = None  # these three are on the host's clock
     ended_at: Optional[float] = None
     failed_at: Optional[float] = None
+    log_cut: bool = False  # its log has a gap, because the disk was nearly full
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ The API returns these, so they are standard dataclasses. No host imports them.
 """
 
 from dataclasses import dataclass, field
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Sequence
 
 from orchestrator.core import diagnosis
 from orchestrator.core.names import qualified, trial_name
@@ -13,6 +13,11 @@ from orchestrator.core.process import Group
 from orchestrator.core.report import Report, State, Vitals
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import replace
+
+MIRROR_IS_CUT = (
+    "The head's TensorBoard lacks some curves, because its disk was nearly full. "
+    "TensorBoard on the desk has them all."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class ProcessStatus:
     memory: Optional[int] = None
     gpu_utilisation: Optional[int] = None
     command: Optional[str] = None  # in a dry run
+    log_cut: bool = False  # its log has a gap, because the disk was nearly full
 
 
 @dataclass(frozen=True)
@@ -123,9 +129,26 @@ def process_status(
         signal=report.signal,
         restarts=attempt,
         ready=report.ready,
+        log_cut=report.log_cut,
         values=group.values(slot),
         **vars(vitals if vitals and state is State.RUNNING else Vitals(uptime=ran)),
     )
+
+
+def log_notes(processes: Sequence[ProcessStatus]) -> List[str]:
+    """Return a note for each host on which logs were cut."""
+    cut: Dict[Optional[str], List[str]] = {}
+    for process in processes:
+        if process.log_cut:
+            cut.setdefault(process.host, []).append(process.name)
+    notes = []
+    for host, names in cut.items():
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        notes.append(
+            f"Output of {', '.join(names[:3])}{more} was dropped, because the disk on {host} was "
+            "nearly full. A log keeps its start and its latest part, and marks the gap."
+        )
+    return notes
 
 
 def unplaced(plan: Plan, trial: Optional[int], state: State) -> List[ProcessStatus]:

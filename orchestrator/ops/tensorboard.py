@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from orchestrator.backends.run import Run
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.report import State
-from orchestrator.core.status import Board, RunStatus
+from orchestrator.core.status import MIRROR_IS_CUT, Board, RunStatus
 from orchestrator.core.value import dataclass
 from orchestrator.ops import desk_board
 from orchestrator.ops.event_mirror import EventMirror
@@ -133,6 +133,8 @@ def _unfit(run: Run, status: RunStatus) -> str:
         return f"{status.head} runs no TensorBoard"
     if not run.plan.job.link and len(run.plan.sites) > 1:
         return "the hosts have no link"
+    if MIRROR_IS_CUT in status.notes:
+        return f"the disk on {status.head} was too full for the curves"
     return ""
 
 

@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Dict, List, Optional, Tuple
 
 from orchestrator.agent import store, vitals
+from orchestrator.agent.log_file import LogFile
 from orchestrator.agent.session import Part, Session
 from orchestrator.agent.slurm.client import Client
-from orchestrator.agent.slurm.ledger import Ledger, Submission, tail
+from orchestrator.agent.slurm.ledger import Ledger, Submission
 from orchestrator.agent.slurm.review import Review
 from orchestrator.core import diagnosis, slurm_rules
 from orchestrator.core.errors import OrchestratorError
@@ -20,6 +21,7 @@ from orchestrator.core.slurm_rules import Evidence, Order
 from orchestrator.core.value import dataclass, field, replace
 
 _LISTING_LASTS = 10.0
+_TAIL = 16_000
 _TO_OBEY = 8.0  # seconds beyond the grace, after which Slurm is asked to end a job
 _SLURM_KILLS_WITHIN = 45.0  # its KillWait is 30 s unless the site has changed it
 
@@ -150,7 +152,9 @@ def _verdict(folders: Folders, known: Evidence) -> Report:
     """With the last lines of a process that Slurm ended, which its wrapper took for a kill."""
     report = slurm_rules.verdict(known)
     if report.state.is_failure and report.pid and not report.excerpt:
-        return replace(report, excerpt=diagnosis.excerpt(tail(folders.log(known.name)) or b""))
+        with suppress(OSError):
+            last_lines = LogFile(folders.log(known.name)).tail(_TAIL)
+            return replace(report, excerpt=diagnosis.excerpt(last_lines))
     return report
 
 

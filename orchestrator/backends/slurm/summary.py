@@ -48,6 +48,7 @@ def status(plan: Plan, survey: Survey) -> RunStatus:
         state = State.FAILED  # nothing of it can be left running
     failed = sorted((e for e in survey.sightings if e.report.state.is_failure), key=_blame)
     failures = [_failure(plan, each) for each in failed]
+    noted = [p for p in processes if p.state.has_ended and p.reason in _NOTED]
     return RunStatus(
         *(plan.run, plan.job.name, state, plan.head, None),
         first_failure=failures[0].process if failures else None,
@@ -59,7 +60,7 @@ def status(plan: Plan, survey: Survey) -> RunStatus:
         folder=plan.folders(plan.head).shared,
         waiting_for="; ".join(_by_reason([p for p in processes if p.state is State.PENDING])),
         unreachable={plan.head: f"{plan.head}: {survey.error}"} if survey.error else {},
-        notes=_by_reason([p for p in processes if p.state.has_ended and p.reason in _NOTED]),
+        notes=[*_by_reason(noted), *values.log_notes(processes)],
     )
 
 

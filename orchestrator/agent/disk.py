@@ -1,0 +1,20 @@
+"""How much of a disk our own output may take: logs, and the mirror of event files."""
+
+import os
+from typing import NamedTuple, Union
+
+_LARGEST_RESERVE = 20 * 10**9
+
+
+class Space(NamedTuple):
+    free: int
+    reserve: int  # what is left to checkpoints, and to other people
+
+
+def space(where: Union[int, str]) -> Space:
+    """Measure the disk that holds a path or an open file."""
+    status = os.statvfs(where)
+    if not status.f_blocks:  # Some file systems give no size.
+        return Space(2**62, 0)
+    total = status.f_blocks * status.f_frsize
+    return Space(status.f_bavail * status.f_frsize, min(total // 4, _LARGEST_RESERVE))
