@@ -5,14 +5,14 @@ import os
 import stat
 from fnmatch import fnmatchcase
 from hashlib import sha256
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Container, Dict, Iterator, List, Optional, Tuple
 
-from orchestrator.agent import claims, code, store
+from orchestrator.agent import claims, code, copies, store
 from orchestrator.agent.records import process_names
 from orchestrator.agent.session import Session
 from orchestrator.core import placeholders
 from orchestrator.core.plan import Plan
-from orchestrator.core.process import logdir, own_workdir
+from orchestrator.core.process import experiment_copies, logdir, own_workdir
 from orchestrator.core.value import dataclass, field
 
 
@@ -57,15 +57,20 @@ def listing(session: Session, plan: Plan, wanted: Optional[str]) -> Listing:
         return lister.found
     for name in process_names(folders.process("")):
         lister.add(os.path.realpath(folders.log(name)), f"logs/{name}.log", name)
+    trials = range(plan.job.trial_count) if plan.job.is_sweep else [None]
     if plan.job.logdir is None:
         lister.add_tree(logdir(plan, site, None), "logdir", {})
     else:
-        for trial in range(plan.job.trial_count) if plan.job.is_sweep else [None]:
+        for trial in trials:
             label = "" if trial is None else f"/{plan.trial_label(trial)}"
             lister.add_tree(logdir(plan, site, trial), f"logdir{label}", {})
     given = own_workdir(plan.job, site)
     if given is None:
-        lister.add_tree(folders.code, "workdir", {} if wanted else _as_sent(session, plan.run))
+        sent = {} if wanted else _as_sent(session, plan.run)
+        lister.add_tree(folders.code, "workdir", sent)
+        for label, copy in experiment_copies(plan, site, trials).items():
+            if os.path.isdir(copy.code):
+                lister.add_tree(copy.code, f"workdir/{label}", sent, copies.unchanged(copy))
     elif wanted:  # nothing tells this run's outputs from the rest of the user's own folder
         values = {**plan.job.vars, "run": plan.run, "host": session.host}
         folder = placeholders.fill(given, lambda each: values.get(each.name, "\0"))
@@ -109,11 +114,15 @@ class _Lister:
         self.wanted = wanted and os.path.normpath(wanted)
         self.found = Listing()
 
-    def add_tree(self, root: str, area: str, unchanged: Dict[str, str]) -> None:
+    def add_tree(
+        self, root: str, area: str, unchanged: Dict[str, str], left_out: Container[str] = ()
+    ) -> None:
         root = os.path.realpath(root)
         if os.path.isfile(root):
             return self.add(root, area, "")
         for source, inner in self._walk(root):
+            if inner in left_out:
+                continue
             path = f"{area}/{inner}"
             target = os.path.realpath(source) if os.path.islink(source) else source
             if target != source and not (target.startswith(f"{root}/") and os.path.isfile(target)):

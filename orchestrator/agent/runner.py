@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Callable, Dict, List, Optional
 
 from orchestrator.agent import attempts, store
+from orchestrator.agent.copies import Copy
 from orchestrator.agent.loop import Loop
 from orchestrator.agent.probe import ports_wanted
 from orchestrator.agent.reservations import Reservations, names_of
@@ -211,7 +212,8 @@ class Runner:
                 return Charge(report, env, grace=0, gives_way=True)
             return Charge(report, env, _CHORE_GRACE, is_logged=False)
         role = self.job.role(slot.role)
-        return Charge(report, env, self.job.grace, role, slot.port, process.done_file)
+        copy = Copy(process.copy, name, keeps_spare=self.job.is_sweep) if process.copy else None
+        return Charge(report, env, self.job.grace, role, slot.port, process.done_file, copy=copy)
 
     def _title(self, name: str) -> str:
         slot = self.slots.get(name)

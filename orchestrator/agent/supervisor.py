@@ -7,7 +7,18 @@ import time
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from orchestrator.agent import chores, doors, kernel, mirror, procs, shell, stop, store, vitals
+from orchestrator.agent import (
+    chores,
+    copies,
+    doors,
+    kernel,
+    mirror,
+    procs,
+    shell,
+    stop,
+    store,
+    vitals,
+)
 from orchestrator.agent.login import Login
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.records import Post, post_of
@@ -228,6 +239,7 @@ class Supervisor:
         while self.runner.wards.live:
             self._turn()
         self.tmux.close()
+        copies.discard_spares(self.folders)
         detached_by = time.monotonic() + _DETACHING
         while _has_tmux_server() and time.monotonic() < detached_by:
             self.loop.turn(0.02)

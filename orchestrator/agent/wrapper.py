@@ -10,13 +10,15 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any, Dict, Iterable, List, Optional, Union
 
-from orchestrator.agent import attempts, doors, forks, kernel, procs
+from orchestrator.agent import attempts, doors, forks, kernel, procs, store
+from orchestrator.agent.copies import Copy
 from orchestrator.agent.cues import FileCue, LogCue, PortCue
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.terminal import Log, Terminal
 from orchestrator.core import diagnosis, messages
 from orchestrator.core.folders import Folders
 from orchestrator.core.job import Role
+from orchestrator.core.names import trial_of
 from orchestrator.core.report import Report, State
 from orchestrator.core.script import STARTED_FD
 from orchestrator.core.value import dataclass, replace
@@ -25,6 +27,8 @@ _TRACEBACK = diagnosis.TRACEBACK.encode()
 _TRACEBACK_COUNTS_FOR = 10.0  # seconds: a failure began when its traceback was printed
 _OOM_INTERVAL = 10.0  # between readings of the kernel's count, of which four are kept
 _GIVES_WAY_FOR = 10.0
+_DISK_RETRY_INTERVAL = 5.0
+_HEEDS_EVERY = 0.05  # seconds between looks for orders, while the copy is made
 _MAY_BE_IGNORED = [
     signal.Signals[f"SIG{name}"] for name in ("INT", "QUIT", "HUP", "PIPE", "XFSZ", "TTOU")
 ]
@@ -41,6 +45,11 @@ class Charge:
     is_logged: bool = True
     gives_way: bool = False  # to the job, while that starts
     window: Optional[messages.Window] = None
+    copy: Optional[Copy] = None
+
+
+class _StoppedEarly(Exception):
+    """An order to stop came while the copy was being made."""
 
 
 class Wrapper:
@@ -56,7 +65,7 @@ class Wrapper:
         self.status: Optional[int] = None
         self.has_children, self.was_terminated, self.is_culprit = True, False, False
         self.kill_at = self.ctrl_c_at = float("inf")
-        self.traceback_at = self.ticked = 0.0
+        self.traceback_at = self.ticked = self.heeded = 0.0
         self.oom_kills = [procs.out_of_memory_kills()]
         role = charge.role
         self.ready: Union[LogCue, PortCue, None] = None
@@ -97,9 +106,18 @@ class Wrapper:
         self.door.listen(128)  # from now on, those who connect learn this pid and not the maker's
         self.loop.on_signals({signal.SIGCHLD: self._reap, signal.SIGTERM: self._on_term})
         try:
+            self._enter_copy()
             self._spawn()
         except OSError as error:
+            self._leave_copy()
             return self._publish(state=State.FAILED, reason=f"could not start: {error}")
+        except _StoppedEarly:
+            assert self.stop
+            self._leave_copy()
+            interrupted = self.stop.interrupted or (self.was_terminated and not self.peers)
+            return self._publish(
+                state=self.stop.state, interrupted=interrupted, reason="never started"
+            )
         while self.has_children:
             self.loop.turn(self._pause())
             self._tick(time.monotonic())
@@ -108,7 +126,39 @@ class Wrapper:
         self.loop.turn(0)
         self.terminal.tick()
         self.terminal.close_window()
-        self._publish(**self._ending())
+        ending = self._ending()
+        self._leave_copy()  # first, so that the next trial finds the spare
+        self._publish(**ending)
+
+    def _enter_copy(self) -> None:
+        if self.charge.copy is None:
+            return
+        while True:
+            try:
+                self.charge.copy.enter(self._heed_orders)
+                break
+            except OSError as error:
+                # A full disk must not use up a sweep's trials, one after another.
+                if error.errno not in store.DISK_FULL or trial_of(self.report.process) is None:
+                    raise
+            self.loop.turn(_DISK_RETRY_INTERVAL)
+            if self.stop:
+                raise _StoppedEarly
+        self.began = time.monotonic()
+        if isinstance(self.done, FileCue) and self.charge.done_file:
+            self.done = FileCue(self.charge.done_file)  # one that the project has does not count
+
+    def _heed_orders(self) -> None:
+        if time.monotonic() - self.heeded > _HEEDS_EVERY:
+            self.heeded = time.monotonic()
+            self.loop.turn(0)
+            if self.stop:
+                raise _StoppedEarly
+
+    def _leave_copy(self) -> None:
+        if self.charge.copy:
+            with suppress(OSError, ValueError):  # the copy then only keeps more than it needs
+                self.charge.copy.leave()
 
     def _pause(self) -> float:
         is_ending, is_ready = self.kill_at < float("inf"), self.report.ready

@@ -18,7 +18,7 @@ _LINE_LENGTH = 400
 # Without these folders a path fits the screen, and names the same file on the desk.
 _RUN_FOLDER = (
     r"""(?<![^\s"'])/[^\s"']*/runs/[^/\s]+-\d{8}-\d{6}-\w+/"""
-    r"(code/(?=[\w.])|hosts/[^/\s]+/processes/\S+/(?=cmd\.sh: ))"
+    r"((copies/[^/\s]+/)?code/(?=[\w.])|hosts/[^/\s]+/processes/\S+/(?=cmd\.sh: ))"
 )
 
 # What a process prints when it dies only because a peer did.

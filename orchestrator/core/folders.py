@@ -8,6 +8,49 @@ from orchestrator.core.value import dataclass
 
 
 @dataclass(frozen=True)
+class CopyFolders:
+    """Where one experiment has its own copy of the project. Hosts with one home share it."""
+
+    run: str  # the run's shared folder
+    experiment: str
+    is_shared: bool = False  # by several processes
+
+    @property
+    def source(self) -> str:
+        return f"{self.run}/code"
+
+    @property
+    def top(self) -> str:
+        return f"{self.run}/copies/{self.experiment}"
+
+    @property
+    def code(self) -> str:
+        return f"{self.top}/code"
+
+    @property
+    def lock(self) -> str:
+        return f"{self.top}/lock"
+
+    @property
+    def users(self) -> str:
+        """Holds a file for each process that works in the copy."""
+        return f"{self.top}/users"
+
+    @property
+    def placed(self) -> str:
+        """Lists what came from the source. It is there only while the copy is whole."""
+        return f"{self.top}/placed.json"
+
+    @property
+    def changed(self) -> str:
+        return f"{self.top}/changed.json"
+
+    @property
+    def spares(self) -> str:
+        return f"{self.run}/spares"
+
+
+@dataclass(frozen=True)
 class Folders:
     """A run's files on one host. `own` is keyed by host, because homes may be shared."""
 
@@ -27,6 +70,9 @@ class Folders:
     @property
     def code(self) -> str:
         return f"{self.shared}/code"
+
+    def copy(self, experiment: str, is_shared: bool = False) -> CopyFolders:
+        return CopyFolders(self.shared, experiment, is_shared)
 
     @property
     def own(self) -> str:

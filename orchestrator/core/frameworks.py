@@ -3,7 +3,7 @@
 import json
 from typing import Dict, List, NamedTuple
 
-from orchestrator.core.job import Framework
+from orchestrator.core.job import Framework, Job
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.slot import Slot
 
@@ -25,11 +25,15 @@ def variables(
     return Variables(fixed, {**_NO_PREALLOCATION, **defaults} if is_shared else defaults)
 
 
+def has_tf_config(job: Job, role: str) -> bool:
+    return job.framework is Framework.TENSORFLOW and role in _TENSORFLOW_ROLES
+
+
 def _of_framework(
     plan: Plan, slots: List[Slot], slot: Slot, cluster: Dict[str, List[str]], attempt: int
 ) -> Variables:
     framework = plan.job.framework
-    if framework is Framework.TENSORFLOW and slot.role in _TENSORFLOW_ROLES:
+    if has_tf_config(plan.job, slot.role):
         tasks = {role: cluster[role] for role in _TENSORFLOW_ROLES if cluster.get(role)}
         config = {"cluster": tasks, "task": {"type": slot.role, "index": slot.index}}
         return Variables({"TF_CONFIG": json.dumps(config)}, {})

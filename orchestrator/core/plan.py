@@ -64,6 +64,9 @@ class Plan:
     trials_share_logdir: bool = True
     resumes: int = 0
     format: int = FORMAT
+    # A run stored without these must go on in the folders where its checkpoints are.
+    own_logdirs: bool = False  # for independent processes
+    own_copies: bool = False  # of the project, for trials and independent processes
 
     @property
     def head(self) -> str:

@@ -2,12 +2,13 @@
 
 import json
 from functools import cached_property
-from typing import Dict, Iterable, List, Optional
+from typing import Collection, Dict, Iterable, List, Optional
 
-from orchestrator.core import frameworks, placeholders
+from orchestrator.core import experiments, frameworks, placeholders
 from orchestrator.core.bash import without_last_comment
 from orchestrator.core.errors import BadInput
-from orchestrator.core.job import Command, Env, Framework, Job
+from orchestrator.core.folders import CopyFolders
+from orchestrator.core.job import Command, Env, Framework, Job, Role
 from orchestrator.core.names import qualified, trial_name
 from orchestrator.core.placeholders import Lookup, Reference
 from orchestrator.core.plan import Plan, Site
@@ -34,6 +35,7 @@ class Process:
     peers: List[str] = field(default_factory=list)  # addresses that no proxy should get
     imports: List[str] = field(default_factory=list)  # folders that lead PYTHONPATH
     done_file: Optional[str] = None
+    copy: Optional[CopyFolders] = None  # where `workdir` is its experiment's own copy
 
 
 class Group:
@@ -64,6 +66,22 @@ class Group:
     def _peers(self) -> List[str]:
         return list(dict.fromkeys(self.sites[s.host].address for s in self.slots if s.port))
 
+    @cached_property
+    def _independent(self) -> Optional[Role]:
+        return experiments.independent_role(self.plan)
+
+    def _copy(self, slot: Slot) -> Optional[CopyFolders]:
+        plan = self.plan
+        if not has_own_copies(plan, self.sites[slot.host]):
+            return None
+        folders = plan.folders(slot.host)
+        if self._independent:
+            experiment = experiments.of_process(plan, self.trial, self._independent, slot.index)
+            return folders.copy(experiment.name)
+        if self.trial is None:
+            return None
+        return folders.copy(experiments.of_trial(plan, self.trial).name, len(self.slots) > 1)
+
     def values(self, slot: Slot) -> Dict[str, str]:
         """What sets this process apart: its trial's values, and its own."""
         own = self.plan.job.role(slot.role).values_of(slot.index, len(self.by_role[slot.role]))
@@ -93,7 +111,10 @@ class Group:
             return self._role_fact(reference, values, slot)
 
         values["logdir"] = logdir(plan, site, self.trial)
-        folder = workdir(plan, site, lookup)
+        if self._independent:
+            values["logdir"] += f"/{experiments.process_label(role, slot.index)}"
+        copy = self._copy(slot)
+        folder = copy.code if copy else workdir(plan, site, lookup)
         layers = [
             Layer(_filled(site.host.env, lookup), site.host.setup),
             Layer(_filled(role.env, lookup), role.setup),
@@ -127,8 +148,9 @@ class Group:
             fixed,
             added.defaults,
             self._peers,
-            _imports(plan, site),
+            _imports(plan, site, folder),
             done_file,
+            copy,
         )
 
     def _role_fact(self, reference: Reference, values: Dict[str, str], asker: Slot) -> str:
@@ -178,6 +200,25 @@ def own_workdir(job: Job, site: Site) -> Optional[str]:
     return job.workdir or site.host.workdir
 
 
+def has_own_copies(plan: Plan, site: Site) -> bool:
+    return plan.own_copies and own_workdir(plan.job, site) is None
+
+
+def experiment_copies(
+    plan: Plan, site: Site, trials: Iterable[Optional[int]]
+) -> Dict[str, CopyFolders]:
+    """Return the copies that these trials have if they run on this host, by their labels."""
+    if not has_own_copies(plan, site):
+        return {}
+    folders = plan.folders(site.host.name)
+    independent = experiments.independent_role(plan)
+    return {
+        experiment.label: folders.copy(experiment.name)
+        for trial in trials
+        for experiment in experiments.experiments(plan, trial, independent)
+    }
+
+
 def workdir(plan: Plan, site: Site, lookup: Lookup) -> str:
     given = own_workdir(plan.job, site)
     if given is None:
@@ -186,6 +227,7 @@ def workdir(plan: Plan, site: Site, lookup: Lookup) -> str:
 
 
 def logdir(plan: Plan, site: Site, trial: Optional[int]) -> str:
+    """Return the run's or the trial's logdir. Independent processes each get a folder in it."""
     if plan.job.logdir is None:
         folder = f"{plan.folders(site.host.name).shared}/logdir"
     else:
@@ -196,11 +238,13 @@ def logdir(plan: Plan, site: Site, trial: Optional[int]) -> str:
     return folder
 
 
-def event_folders(plan: Plan, site: Site, trials: Iterable[Optional[int]]) -> Dict[str, str]:
+def event_folders(plan: Plan, site: Site, trials: Collection[Optional[int]]) -> Dict[str, str]:
     """Where to look for event files, each with the name that TensorBoard gives what is there."""
     labels = {logdir(plan, site, t): "" if t is None else plan.trial_label(t) for t in trials}
     if own_workdir(plan.job, site) is None:
         labels[plan.folders(site.host.name).code] = ""
+    for label, copy in experiment_copies(plan, site, trials).items():
+        labels[copy.code] = label
     return labels
 
 
@@ -218,14 +262,14 @@ def _filled(env: Env, lookup: Lookup) -> Env:
     return {name: value and placeholders.fill(value, lookup) for name, value in env.items()}
 
 
-def _imports(plan: Plan, site: Site) -> List[str]:
+def _imports(plan: Plan, site: Site, folder: str) -> List[str]:
     # A Slurm node has no folder of its own: it uses the login node's.
     folders = plan.folders(site.host.name if site.host.slurm is None else plan.head)
     path = [f"{folders.own}/profiler"] if plan.job.profile else []
     if plan.job.framework is Framework.JAX:
         path.append(f"{folders.own}/jax")  # see backends/jax_plugin.py
     if own_workdir(plan.job, site) is None:
-        path += [folders.code, f"{folders.code}/src"]
+        path += [folder, f"{folder}/src"]
     return path
 
 

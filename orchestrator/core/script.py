@@ -4,6 +4,7 @@ from shlex import join, quote
 from typing import Iterator, List
 
 from orchestrator.core.bash import lone_program
+from orchestrator.core.folders import CopyFolders
 from orchestrator.core.process import Layer, Process
 
 STARTED_FD = "ORCH_STARTED_FD"  # if set, the script writes to it once `setup` has passed
@@ -24,6 +25,7 @@ def script(process: Process) -> str:
         "#!/usr/bin/env bash",
         f"_orch_started=${{{STARTED_FD}-}} _orch_depth=${{#BASH_SOURCE[@]}}; unset {STARTED_FD}",
         *(["_orch_variables() {", *fixed, "}", "_orch_variables"] if fixed else []),
+        *(_fill_by_hand(process.copy) if process.copy else []),
         f"builtin cd -- {quote(process.workdir)} || exit",
         *layers,
         *(["_orch_variables"] if fixed and layers else []),
@@ -43,6 +45,13 @@ def shown(process: Process) -> str:
     if isinstance(process.command, str):
         return "; ".join([*process.assignments, process.command.strip()])
     return join(process.command)
+
+
+def _fill_by_hand(copy: CopyFolders) -> Iterator[str]:
+    """Without a wrapper, the files that were taken from an ended copy are put back here."""
+    # cp would complain of each environment, which is a folder there and a link here.
+    fill = join(["flock", copy.lock, "cp", "-an", f"{copy.source}/.", copy.code])
+    yield f"[[ $_orch_started || -e {quote(copy.placed)} ]] || {fill} 2>/dev/null"
 
 
 def _layer(layer: Layer) -> Iterator[str]:

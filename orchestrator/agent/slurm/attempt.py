@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Optional
 
 from orchestrator.agent import attempts, procs, shell, store
+from orchestrator.agent.copies import Copy
 from orchestrator.agent.login import Login
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.wrapper import Charge, Wrapper
@@ -55,7 +56,9 @@ class Attempt:
         store.write(folders.script(name), os.fsencode(script(process)), 0o700)
         attempts.claim(folders, report)
         env = shell.environment(folders, plan.sites[0], Login(dict(os.environ), b""), {}, name)
-        charge = Charge(report, env, plan.job.grace, role, port, process.done_file)
+        # No spare is kept, since nothing of ours is sure to be there to remove the last one.
+        copy = Copy(process.copy, name, keeps_spare=False) if process.copy else None
+        charge = Charge(report, env, plan.job.grace, role, port, process.done_file, copy=copy)
         with ExitStack() as opened:
             wrapper = _StepWrapper(folders, charge, opened)
             self._pid = wrapper.start([], detach=True)

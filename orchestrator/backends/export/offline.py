@@ -46,6 +46,7 @@ def plan_export(desk: Desk, request: Request, folder: Path) -> Export:
     used = [host for host in hosts if any(slot.host == host.name for slot in slots)]
     sites = [_site(host, addresses[host.name]) for host in used]
     plan = replace(planning.new_plan(desk, job, ""), sites=sites, slots=slots)
+    plan = replace(plan, own_copies=False)  # the scripts work in the project itself
     machines: dict[str, list[str]] = {}
     for host in used:
         machines.setdefault(rooms[host.name].machine, []).append(host.name)

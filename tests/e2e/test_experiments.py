@@ -1,0 +1,123 @@
+"""Trials and independent processes never overwrite each other's files."""
+
+import json
+
+from tests.e2e.jobs import await_end, folder_of, tree
+
+# It goes on from its checkpoint, edits one file of the project and deletes another.
+TRAIN = """\
+import json, os, pathlib, sys
+import helper
+
+lr, out = sys.argv[1:]
+last = pathlib.Path("checkpoints/last.pt")
+history = json.loads(last.read_text()) if last.exists() else []
+history.append([lr, open("notes.txt").read(), os.path.exists("once.txt"), open("built").read()])
+last.parent.mkdir(exist_ok=True)
+last.write_text(json.dumps(history))
+pathlib.Path(out, "model.pt").write_text(lr + open("data/set").read())
+with open("alias.txt", "r+") as notes:
+    notes.write(lr)
+pathlib.Path("once.txt").unlink(missing_ok=True)
+assert os.path.samefile(os.path.dirname(helper.__file__), "src")
+sys.exit(lr == os.environ.get("FAILS_ONCE") and len(history) == 1)
+"""
+
+
+def write_project(desk, data, **keys):
+    data.mkdir()
+    (data / "set").write_text(" on data")
+    desk.write("train.py", TRAIN)
+    desk.write("src/helper.py", "")
+    desk.write("notes.txt", "-")
+    desk.write("once.txt", "")
+    desk.write("weights.bin", "w" * 100_000)
+    (desk.project / "alias.txt").symlink_to("notes.txt")
+    job = {
+        "command": "python3 train.py {lr} {logdir}",
+        "install": "echo -n made > built",
+        "sync": {"links": {"data": str(data)}},
+        "tensorboard": False,
+    }
+    desk.inventory({**job, **keys})
+
+
+def pulled(desk, area):
+    """The files of one area, whichever host they came from."""
+    desk.orch("pull", "--to", str(desk.folder / "pulled"))
+    files = tree(desk.folder / "pulled").items()
+    return {path.partition(f"/{area}/")[2]: data for path, data in files if f"/{area}/" in path}
+
+
+def assert_kept_apart(desk, labels, retried=None):
+    """`labels` has the label for each value of lr."""
+    workdir = pulled(desk, "workdir")
+    assert workdir.pop("built") == b"made"
+    for lr, label in labels.items():
+        history = [[lr, "-", True, "made"]]
+        if lr == retried:
+            history.append([lr, lr, False, "made"])
+        assert json.loads(workdir.pop(f"{label}/checkpoints/last.pt")) == history
+        assert workdir.pop(f"{label}/notes.txt") == lr.encode()
+    assert not workdir
+    models = {f"{label}/model.pt": f"{lr} on data".encode() for lr, label in labels.items()}
+    assert pulled(desk, "logdir") == models
+
+
+def test_each_trial_has_its_own_files_and_leaves_only_its_changes(desk):
+    roles = {"worker": {"restarts": 1}}
+    keys = {"matrix": {"lr": "1..5"}, "parallel": 2, "env": {"FAILS_ONCE": "2"}, "roles": roles}
+    write_project(desk, desk.folder / "data", **keys)
+
+    desk.orch("deploy")
+    desk.orch("wait")
+    await_end(desk)
+
+    assert_kept_apart(desk, {str(n + 1): f"t{n}-lr={n + 1}" for n in range(5)}, retried="2")
+    status = desk.status()
+    for host in desk.hosts.values():
+        folder = folder_of(host, status)
+        assert list(folder.rglob("weights.bin")) == [folder / "code/weights.bin"]
+
+
+def test_independent_processes_have_their_own_copies_and_logdirs(local_desk):
+    roles = {"worker": {"each": {"lr": [1, 2, 3, 4]}}}
+    write_project(local_desk, local_desk.folder / "data", roles=roles, logdir="kept")
+
+    local_desk.orch("deploy")
+    local_desk.orch("wait")
+
+    assert_kept_apart(local_desk, {str(n + 1): f"w-{n}-lr={n + 1}" for n in range(4)})
+
+
+def test_the_processes_of_a_trial_share_a_copy_until_the_last_has_ended(local_desk):
+    desk = local_desk
+    host = next(iter(desk.hosts))
+    desk.write("shipped", "kept")
+    records = "{logdir}/../../hosts/*/processes/{trial}/first-0/attempt-0.jsonl"
+    await_first = f"until grep -qs succeeded {records}; do sleep 0.05; done"
+    roles = {
+        "first": {"command": "echo {n} > note"},
+        "second": {"command": await_first + "; cat note shipped > {logdir}/seen"},
+    }
+    desk.inventory({"matrix": {"n": [1, 2]}, "roles": roles, "tensorboard": False})
+
+    desk.orch("deploy", "--hosts", host)
+    desk.orch("wait")
+
+    assert pulled(desk, "logdir") == {"t0-n=1/seen": b"1\nkept", "t1-n=2/seen": b"2\nkept"}
+
+
+def test_an_ended_trial_can_be_started_by_hand(local_desk):
+    desk = local_desk
+    name, host = next(iter(desk.hosts.items()))
+    write_project(desk, desk.folder / "data", matrix={"lr": [7]})
+    desk.orch("deploy", "--hosts", name)
+    desk.orch("wait")
+    await_end(desk)
+    folder = folder_of(host, desk.status())
+
+    desk.run("bash", folder / f"hosts/{name}/processes/t0/w-0/cmd.sh")
+
+    history = json.loads((folder / "copies/t0/code/checkpoints/last.pt").read_text())
+    assert [notes for _, notes, _, _ in history] == ["-", "7"]
