@@ -1,4 +1,5 @@
 PYTHON ?= python3
+TEST_WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/.installed
 PYTEST = "$(BIN)/python" -m pytest
@@ -59,7 +60,7 @@ demo: $(READY)
 	@echo 'The demo has ended. `make tensorboard` shows its curves, and `make logs` its output.'
 
 test: $(READY) system-packages
-	$(PYTEST) -n 4
+	$(PYTEST) -n $(TEST_WORKERS)
 
 test-all: test test-heavy
 
@@ -69,7 +70,7 @@ test-heavy: $(READY) .venv-all/.installed system-packages
 	$(PYTEST) -n 2 -m '(frameworks or slurm or slow) and not soak'
 
 soak: $(READY) system-packages
-	$(PYTEST) -n 4 -m soak
+	$(PYTEST) -n $(TEST_WORKERS) -m soak
 
 bench: $(READY) system-packages
 	@scripts/system-packages bench

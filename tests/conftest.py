@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.desk import Desk
 from tests.support.lab import Lab, take_own_loopback, why_no_lab
 from tests.support.pythons import VENV_ALL, find_python38
+from tests.support.ttys import why_no_ssh_terminal
 
 settings.register_profile(
     "seeded",
@@ -71,6 +72,13 @@ def lab(tmp_path):
     folders = (tmp_path / f"lab{number}" for number in itertools.count())
     with contextlib.ExitStack() as labs:
         yield lambda *args, **options: labs.enter_context(Lab(next(folders), *args, **options))
+
+
+@pytest.fixture
+def ssh_terminal():
+    """For a test that asks a host on loopback for a terminal, as `attach` does."""
+    if reason := why_no_ssh_terminal():
+        pytest.skip(reason)
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.desk import Desk
+from tests.support.hosts import finish
 from tests.support.pythons import CHECKOUT
+from tests.support.sshd import find_program
 from tests.support.wait import until
 
 LOGIN_PREFIX = "bash -lic 'python -c \"import sys, yaml; print(sys.prefix)\"'"
@@ -150,3 +152,15 @@ def test_make_hands_values_to_inv_as_text(local_desk):
     ]
     assert not (local_desk.project / "ran").exists()
     assert "ARGS" in local_desk.make("logs", "ARGS=it's", check=2).stderr
+
+
+def test_only_a_needed_program_keeps_the_tests_from_starting(tmp_path):
+    # Without apt-get on PATH, nothing can be installed.
+    for name in ("uname", "id", "ls", "ssh", "sshd", "tmux", "lsof", "git", "ps"):
+        (tmp_path / name).symlink_to(find_program(name))
+    argv = [CHECKOUT / "scripts/system-packages", "test"]
+    note = finish(argv, env={"PATH": tmp_path}).stderr
+    assert "skipped" in note and "install zsh tcsh" in note
+
+    (tmp_path / "tmux").unlink()
+    assert finish(argv, check=1, env={"PATH": tmp_path}).stderr.endswith("install tmux\n")

@@ -10,7 +10,7 @@ from tests.support.sshd import Sshd
 from tests.support.wait import until
 
 
-def test_run_behind_a_bastion_by_each_transport(desk):
+def test_run_behind_a_bastion_by_each_transport(desk, ssh_terminal):
     with Sshd(desk.folder / "bastion") as bastion:
         desk.ssh.add("bastion", bastion)
         with desk.ssh.config.open("a") as config:

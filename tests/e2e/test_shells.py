@@ -49,11 +49,10 @@ def test_bashrc_that_starts_another_shell_is_read_and_one_that_exits_is_named(de
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ["zsh", "tcsh"])), reason="needs zsh and tcsh")
-def test_talkative_zsh_and_tcsh_logins(desk):
+def test_talkative_zsh_and_tcsh_logins(desk, ssh_terminal):
     for shell, rc in ("zsh", ".zshenv"), ("tcsh", ".tcshrc"):
-        login = (
-            f'ForceCommand cd; SHELL={shutil.which(shell)} exec {shell} -c "$SSH_ORIGINAL_COMMAND"'
-        )
+        command = f'env SHELL={shutil.which(shell)} {shell} -c "$SSH_ORIGINAL_COMMAND"'
+        login = f"ForceCommand cd; exec {command}"
         desk.add_ssh_host(shell, [login]).write(rc, "printf 'Welcome, and no newline'\n")
     desk.inventory(job("[[ {host} ]] && echo $((6 * 7)); read"))
     desk.orch("deploy", "--hosts", "zsh,tcsh")

@@ -33,7 +33,7 @@ def windows(desk, process):
     return tmux(desk, process, "list-windows", "-aF", "#{window_name}").split()
 
 
-def test_attach_gives_pdb_and_ctrl_c_ends_the_process_for_good(desk):
+def test_attach_gives_pdb_and_ctrl_c_ends_the_process_for_good(desk, ssh_terminal):
     desk.write("debugged.py", DEBUGGED)
     roles = {"worker": {"count": 3, "restarts": 2}, "ps": {"count": 1, "hosts": ["gpu1"]}}
     extra = ["echo this is extra; sleep 600"]

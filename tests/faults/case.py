@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tests.faults import faults
+from tests.support.faketime import libfaketime
 from tests.support.lab_host import USERS
 from tests.support.wait import until
 
@@ -87,7 +88,7 @@ class Case:
             job["framework"] = "torch"  # so that the workers stop and start as one group
         python = {}
         if self.fault is faults.clock_skewed:
-            (library,) = Path("/usr/lib").glob("*/faketime/libfaketime.so.1")
+            library = libfaketime()
             (self.victim.bin / "skewed").write_text(SKEWED_PYTHON.format(library=library))
             (self.victim.bin / "skewed").chmod(0o755)
             (self.victim.folder / "var-tmp/skew").write_text("+0")

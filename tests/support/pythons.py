@@ -1,6 +1,7 @@
 """Where the checkout and the interpreters that tests use are."""
 
 import functools
+import glob
 import os
 import subprocess
 import sys
@@ -15,7 +16,9 @@ VENV_ALL = CHECKOUT / ".venv-all"
 def find_python38():
     """A Python 3.8 from PATH, pyenv or `make test-all`, or None."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    folders = [*os.get_exec_path(), *pyenv.glob("versions/3.8*/bin"), CHECKOUT / ".venv-py38/bin"]
+    # After `su`, PYENV_ROOT may be out of reach. Path.glob would raise an error there.
+    versions = [pyenv / name for name in glob.glob("versions/3.8*/bin", root_dir=pyenv)]
+    folders = [*os.get_exec_path(), *versions, CHECKOUT / ".venv-py38/bin"]
     for folder in folders:
         candidate = Path(folder) / "python3.8"
         if os.access(candidate, os.X_OK):

@@ -10,10 +10,12 @@ import socket
 import subprocess
 from pathlib import Path
 
+from tests.support.ttys import sshd_prefix
 from tests.support.wait import until
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-USER = pwd.getpwuid(os.getuid()).pw_name
+ACCOUNT = pwd.getpwuid(os.getuid())
+USER = ACCOUNT.pw_name
 # The default key exchange costs a fifth of a second more.
 QUICK_LOGIN = ["-o", "BatchMode=yes", "-o", "KexAlgorithms=curve25519-sha256"]
 
@@ -39,6 +41,7 @@ def free_port(address="127.0.0.1"):
 class Sshd:
     """An sshd that logs the current user in, with `folder`/home as HOME and working folder.
 
+    Its sessions run in bash, whatever the account's login shell is.
     `config` lines win over the built-in ones. `bin`, then `path`, lead the sessions' PATH.
     Use it in a `with` block, or call start() and stop(); a second start keeps the port.
     """
@@ -56,7 +59,7 @@ class Sshd:
         self.authorized_keys = self.folder / "authorized_keys"
         self.host_key = self.folder / "host_key"
         search = ":".join(map(str, [self.bin, *path, SYSTEM_PATH]))
-        self.env = {"HOME": str(self.home), "PATH": search, **(env or {})}
+        self.env = {"HOME": str(self.home), "PATH": search, "SHELL": "/bin/bash", **(env or {})}
         self._process = None
         self.bin.mkdir(parents=True)
         self.home.mkdir(parents=True, exist_ok=True)
@@ -109,7 +112,8 @@ class Sshd:
     def _listen(self, port):
         pid_file = self.folder / "sshd.pid"
         pid_file.unlink(missing_ok=True)
-        command = [find_program("sshd"), "-D", "-e", "-f", self._write_config(port, pid_file)]
+        config = self._write_config(port, pid_file)
+        command = [*sshd_prefix(), find_program("sshd"), "-D", "-e", "-f", config]
         with self.log.open("ab") as log:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={}
@@ -130,8 +134,7 @@ class Sshd:
             f'PidFile "{pid_file}"',
             f'AuthorizedKeysFile "{self.authorized_keys}"',
             f"SetEnv {variables}",
-            # sshd starts a session in the account's real home, whatever HOME says.
-            'ForceCommand cd && eval "${SSH_ORIGINAL_COMMAND:-exec $SHELL -l}"',
+            f"ForceCommand {_session_command()}",
             "PermitUserRC no",
             "StrictModes no",
             "UsePAM no",
@@ -143,6 +146,15 @@ class Sshd:
         config = self.folder / "sshd_config"
         config.write_text("\n".join(lines) + "\n")
         return config
+
+
+def _session_command():
+    """What sshd has the account's login shell run."""
+    # sshd starts a session in the account's real home, whatever HOME says.
+    command = 'cd && eval "${SSH_ORIGINAL_COMMAND:-exec $SHELL -l}"'
+    if Path(ACCOUNT.pw_shell).name == "bash":
+        return command  # A second bash would read .bashrc again.
+    return f"exec /bin/bash -c {shlex.quote(command)}"
 
 
 def _is_sshd(pid):
