@@ -11,6 +11,7 @@ from orchestrator.core.messages import Manner
 from orchestrator.core.report import State
 from orchestrator.core.status import RunStatus
 from orchestrator.core.text import duration
+from orchestrator.ops.deploy import has_failed
 
 
 class Companion:
@@ -48,7 +49,7 @@ class Companion:
 
     def stay(self, run: Run, status: RunStatus, from_start: bool) -> int:
         if not self._stays:
-            return exit_code(status)
+            return exit_code(run, status)
         return follow(self._console, run, self._since if self._in_foreground else None, from_start)
 
 
@@ -65,5 +66,7 @@ def show_start(console: Console, status: RunStatus) -> None:
         console.note(f"Next: {', '.join(steps)}, `inv kill {status.run}`")
 
 
-def exit_code(status: RunStatus) -> int:
+def exit_code(run: Run, status: RunStatus) -> int:
+    if has_failed(run.plan.job, status):
+        return 1
     return int(status.state not in (State.RUNNING, State.PENDING, State.SUCCEEDED))

@@ -15,12 +15,15 @@ from orchestrator.backends.ssh.deploy import SshDeploy
 from orchestrator.backends.succession import Succession
 from orchestrator.config.request import Request
 from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.job import Job
 from orchestrator.core.messages import Manner
 from orchestrator.core.report import State
 from orchestrator.core.status import RunStatus
 from orchestrator.ops.find import state_of
 
 _RESUME_FLAGS = {"--run", "--args", "--failed"}
+
+_CLEARS_UP_WITHIN = 3.0  # seconds
 
 
 class _Deployment(Protocol):
@@ -42,7 +45,7 @@ def deploy(
 ) -> tuple[Run, RunStatus]:
     """Returns once the processes are ready. `on_commit` hears of the run as it may begin."""
     run = _deployment(desk, request, replace, free_ports).start(on_commit)
-    return run, _settle(run, set())
+    return run, _settle(run, None)
 
 
 def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
@@ -60,17 +63,34 @@ def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
     return _settle(run, before)
 
 
-def _settle(run: Run, old_failures: set[tuple[str, int]]) -> RunStatus:
-    """A run of which a part could not start is ended; its logs stay."""
+def _settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
+    """A run of which a part could not start is ended; its logs stay. None is for a new run."""
     status = run.status()
-    new = {p.name for p in status.processes if (p.name, p.restarts) not in old_failures}
+    new = {p.name for p in status.processes if (p.name, p.restarts) not in (old_failures or ())}
     failures = [f for f in [status.failure, *status.later_failures] if f and f.process in new]
     # One trial that dies early is just a failed trial, but a bad `setup` would fail them all.
     is_fatal = any(f.before_ready and not (run.entry.is_sweep and f.after_setup) for f in failures)
-    if is_fatal and not run.entry.is_slurm:  # there, nothing has started yet
+    if run.entry.is_slurm:  # there, nothing has started yet
+        return status
+    if is_fatal:
         run.kill(None, Manner(by_user=False))
         return run.status()
+    if has_failed(run.plan.job, status) and not status.state.has_ended:
+        run.await_change(_CLEARS_UP_WITHIN)
+        return run.status()
     return status
+
+
+def has_failed(job: Job, status: RunStatus) -> bool:
+    """Also while the run still stops its other processes, or clears up after them."""
+    failed = [process for process in status.processes if process.state.is_failure]
+    if not failed:
+        return False
+    if job.is_sweep:
+        return all(trial.state.has_ended for trial in status.trials)
+    work = [process for process in status.processes if not job.role(process.role).service]
+    stops_the_rest = any(job.role(process.role).stops_on_failure for process in failed)
+    return stops_the_rest or all(process.state.has_ended for process in work)
 
 
 def _deployment(desk: Desk, request: Request, replace: bool, free_ports: bool) -> _Deployment:

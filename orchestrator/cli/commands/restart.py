@@ -23,4 +23,5 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if desk.dry:
         console.note(f"Would restart {options.word} of this run:")
     show_start(console, status)
-    return exit_code(status)
+    failed_again = any(p.restarts and p.state.is_failure for p in target.processes(status))
+    return int(failed_again and not desk.dry) or exit_code(target.run, status)
