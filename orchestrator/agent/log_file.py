@@ -7,6 +7,7 @@ no byte is ever moved, a reader's offset stays true, and a gap shows in the name
 
 import io
 import os
+import time
 from contextlib import suppress
 from typing import Any, Dict, List, NamedTuple, Tuple
 
@@ -15,6 +16,7 @@ from orchestrator.agent import store
 LARGEST_DROPPED = 16 * 2**20  # A larger file was written while there was room, and stays.
 _DIGITS = 16
 _TRIES = 100
+_GROWING = 60.0  # seconds since a log's last output
 
 
 class Segment(NamedTuple):
@@ -73,15 +75,19 @@ class LogFile:
     def is_split(self) -> bool:
         return len(self.segments) > 1
 
-    def hold(self) -> None:
+    def hold_if_growing(self) -> bool:
         """Take the latest part into memory, since a flood replaces it within milliseconds."""
+        if not self.is_split or time.time() - self.modified / 1e9 > _GROWING:
+            return False
         for _ in range(_TRIES):
             latest = [each for each in reversed(self.segments) if each.may_be_dropped]
             self._held = {}
             self._held = {each.start: self._bytes(each, 0, each.size) for each in latest}
             if all(len(self._held[each.start]) == each.size for each in latest):
-                return
+                return True
             self.segments = segments(self._path)
+        self._held = {}
+        return False
 
     def spans(self) -> List[Tuple[int, int]]:
         """Return the start and end of each stretch that has no gap in it."""

@@ -15,7 +15,6 @@ from orchestrator.core.value import dataclass, field
 _BLOCK = 1 << 16
 _BATCH = 1 << 22
 _POLL = 0.05
-_GROWING = 60.0  # seconds since a log's last output
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,7 @@ class Reader(Part):
         self.rescan()
         for name in self.active:
             log = LogFile(self.folders.log(name))
-            if log.is_split and time.time() - log.modified / 1e9 < _GROWING:
-                log.hold()
+            if log.hold_if_growing():
                 self.held[name] = log
             self.backlog[name] = log.size
             if query.lines is not None and name not in self.offsets:

@@ -1,15 +1,17 @@
 """List and read what a run has written on this host, for `pull`."""
 
+import io
 import json
 import os
 import stat
 from fnmatch import fnmatchcase
 from hashlib import sha256
-from typing import Container, Dict, Iterator, List, Optional, Tuple
+from typing import BinaryIO, Container, Dict, Iterator, List, Optional, Tuple
 
 from orchestrator.agent import claims, code, copies, store
+from orchestrator.agent.log_file import LogFile, LogText
 from orchestrator.agent.records import process_names
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Part, Session
 from orchestrator.core import placeholders
 from orchestrator.core.plan import Plan
 from orchestrator.core.process import experiment_copies, logdir, own_workdir
@@ -47,6 +49,14 @@ class Piece:
     error: str = ""
 
 
+class _SplitLogs(Part):
+    """Logs that are stored in several files, as they were when they were listed."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.by_source: Dict[str, LogFile] = {}
+
+
 def listing(session: Session, plan: Plan, wanted: Optional[str]) -> Listing:
     lister = _Lister(session, plan, wanted)
     site, folders = plan.site(session.host), session.folders(plan.run)
@@ -56,7 +66,7 @@ def listing(session: Session, plan: Plan, wanted: Optional[str]) -> Listing:
         lister.add_tree(os.path.realpath(path), f"files{path}".rstrip("/"), {})
         return lister.found
     for name in process_names(folders.process("")):
-        lister.add(os.path.realpath(folders.log(name)), f"logs/{name}.log", name)
+        lister.add_log(os.path.realpath(folders.log(name)), f"logs/{name}.log", name)
     trials = range(plan.job.trial_count) if plan.job.is_sweep else [None]
     if plan.job.logdir is None:
         lister.add_tree(logdir(plan, site, None), "logdir", {})
@@ -82,23 +92,27 @@ def read(session: Session, spans: List[Span]) -> List[Piece]:
     pieces = []
     for span in spans:
         try:
-            with open(span.source, "rb") as file:
+            log = session.part(_SplitLogs).by_source.get(span.source)
+            with _open(span.source, log) as file:
                 file.seek(span.offset)
-                pieces.append(Piece(file.read(span.length), os.fstat(file.fileno()).st_mtime_ns))
+                data = file.read(span.length)
+                modified = log.modified if log else os.fstat(file.fileno()).st_mtime_ns
+                pieces.append(Piece(data, modified))
         except OSError as error:
             pieces.append(Piece(b"", 0, error.strerror or str(error)))
     return pieces
 
 
 def digests(session: Session, spans: List[Span]) -> List[str]:
-    return [digest(span.source, span.length) for span in spans]
+    logs = session.part(_SplitLogs).by_source
+    return [digest(span.source, span.length, logs.get(span.source)) for span in spans]
 
 
-def digest(path: str, length: int) -> str:
+def digest(path: str, length: int, log: Optional[LogFile] = None) -> str:
     """Of a file's first bytes; empty if it cannot be read."""
     summed = sha256()
     try:
-        with open(path, "rb") as file:
+        with _open(path, log) as file:
             while length and (block := file.read(min(length, 1 << 20))):
                 summed.update(block)
                 length -= len(block)
@@ -107,12 +121,17 @@ def digest(path: str, length: int) -> str:
     return summed.hexdigest()
 
 
+def _open(path: str, log: Optional[LogFile]) -> BinaryIO:
+    return io.BufferedReader(LogText(log)) if log else open(path, "rb")
+
+
 class _Lister:
     def __init__(self, session: Session, plan: Plan, wanted: Optional[str]) -> None:
         self.shared = os.path.realpath(session.folders(plan.run).shared)
         self.sharers = sorted(store.listing(f"{self.shared}/hosts")) or [session.host]
         self.wanted = wanted and os.path.normpath(wanted)
         self.found = Listing()
+        self.split_logs = session.part(_SplitLogs).by_source
 
     def add_tree(
         self, root: str, area: str, unchanged: Dict[str, str], left_out: Container[str] = ()
@@ -129,6 +148,17 @@ class _Lister:
                 self.found.links += [path] if self._is_wanted(path, inner) else []
             elif inner not in unchanged or not _is_as_sent(source, unchanged[inner]):
                 self.add(target, path, inner)
+
+    def add_log(self, source: str, path: str, inner: str) -> None:
+        log = LogFile(source)
+        if not log.is_split:
+            return self.add(source, path, inner)
+        if self._is_wanted(path, inner):
+            log.hold_if_growing()
+            self.split_logs[source] = log
+            identity = f"{self.sharers[0]} {source} {path}"
+            size = LogText(log).size
+            self.found.files.append(File(path, source, size, log.modified, False, identity))
 
     def add(self, source: str, path: str, inner: str) -> None:
         if not self._is_wanted(path, inner):

@@ -267,6 +267,7 @@ class Supervisor:
             for path, content in self.handover.replaced.items():
                 store.write(path, content, durable=True)
         if self.head:
+            self.head.mirror.close()
             self.head.tell_killers()
 
     def _finds_remains(self) -> bool:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Callable, List, Optional
 
 from orchestrator.agent import store
-from orchestrator.agent.log_writer import Log as Log
+from orchestrator.agent.log_writer import Log
 from orchestrator.agent.loop import Loop
 from orchestrator.core.messages import Window
 

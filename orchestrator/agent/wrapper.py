@@ -13,8 +13,9 @@ from typing import Any, Dict, Iterable, List, Optional, Union
 from orchestrator.agent import attempts, doors, forks, kernel, procs, store
 from orchestrator.agent.copies import Copy
 from orchestrator.agent.cues import FileCue, LogCue, PortCue
+from orchestrator.agent.log_writer import Log
 from orchestrator.agent.loop import Loop, Peer
-from orchestrator.agent.terminal import Log, Terminal
+from orchestrator.agent.terminal import Terminal
 from orchestrator.core import diagnosis, messages
 from orchestrator.core.folders import Folders
 from orchestrator.core.job import Role
@@ -81,6 +82,7 @@ class Wrapper:
         self.door = opened.enter_context(doors.open_door(folders, self.report.process))
         self.loop.watch(self.door.fileno(), self._admit)
         log = Log(folders.log(self.report.process), opened) if charge.is_logged else None
+        self.log = log
         self.terminal = Terminal(self.loop, log, self._on_output, self._on_ctrl_c)
         if charge.window:
             self.terminal.show_in(charge.window)
@@ -121,10 +123,13 @@ class Wrapper:
         while self.has_children:
             self.loop.turn(self._pause())
             self._tick(time.monotonic())
+            self._note_gap()
         while self.terminal.drain():
             pass
         self.loop.turn(0)
-        self.terminal.tick()
+        if self.log:
+            self.log.finish()
+        self._note_gap()
         self.terminal.close_window()
         ending = self._ending()
         self._leave_copy()  # first, so that the next trial finds the spare
@@ -226,6 +231,10 @@ class Wrapper:
             reason = f"not ready within {role.ready_timeout:g} s"
             self.report = replace(self.report, reason=reason, failed_at=time.time())
             self._stop(State.FAILED)
+
+    def _note_gap(self) -> None:
+        if self.log and not self.report.log_cut and self.log.is_cut:
+            self._publish(log_cut=True)
 
     def _reap(self) -> None:
         try:
