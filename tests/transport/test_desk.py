@@ -53,7 +53,9 @@ print(input())
 
 
 @pytest.mark.parametrize("index", [0, 2])
-def test_terminal_gives_a_tty_and_the_exit_code(rig, terminal, index, ssh_terminal):
+def test_terminal_gives_a_tty_and_the_exit_code(rig, terminal, index, request):
+    if index == 0:
+        request.getfixturevalue("ssh_terminal")
     rig.host("box")
     program = f"sys.exit(Dialer(None).terminal(hosts[{index}], ['sh', '-c', 'tty -s && exit 7']))"
     assert python(program, stdin=terminal[1], stdout=terminal[1]).returncode == 7

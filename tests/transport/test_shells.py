@@ -26,9 +26,11 @@ def test_every_shell_reads_the_same_words(shell, words):
 
 @pytest.mark.parametrize("shell", SHELLS[2:])
 def test_talkative_login_shell(rig, transport, shell):
-    server = rig.server(f'ForceCommand exec {shell} -c "$SSH_ORIGINAL_COMMAND"')
+    # The account's own login shell may read these files too, and must not greet a second time.
+    login = f'exec env GREETING=Welcome {shell} -c "$SSH_ORIGINAL_COMMAND"'
+    server = rig.server(f"ForceCommand {login}")
     for name in ".tcshrc", ".zshenv":
-        (server.home / name).write_text("echo Welcome\n")
+        (server.home / name).write_text("printenv GREETING\n")
     (server.home / "say").symlink_to("/bin/echo")
     pipe = rig.pipe(rig.host("box", server, transport), ["~/say", "it's; (fine)!x"])
     assert output(pipe) == b"Welcome\nit's; (fine)!x\n"
