@@ -22,6 +22,7 @@ from orchestrator.core.report import State
 from orchestrator.core.status import ProcessStatus, RunStatus
 from orchestrator.ops import deploy as deploying
 from orchestrator.ops import find, kill, logs, pull, wait, watch
+from orchestrator.ops.owed_kills import finish_owed_kills
 
 __all__ = [
     "BadInput",
@@ -192,6 +193,7 @@ def deploy(
     desk = _desk(folder, inventory)
     try:
         request = load_request(desk.inventory_path, named, flags, desk.start, None)
+        finish_owed_kills(desk)
         started, status = deploying.deploy(desk, request, replace, free_ports)
         if (failure := status.failure) and failure.before_ready and status.state.has_ended:
             message = f"{failure.process} could not start on {failure.host}, {failure.ending}"
@@ -214,6 +216,7 @@ def find_run(
     """
     desk = _desk(folder, inventory)
     try:
+        finish_owed_kills(desk)
         found = find.find(desk, None, run).run
         return Run(found, find.may_change(found, run))
     except BaseException:

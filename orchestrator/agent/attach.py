@@ -22,7 +22,9 @@ def command(session: Session, run: str, process: str, may_act: bool) -> List[str
     """Unless it `may_act`, tmux is left exactly as it is."""
     folders = session.folders(run)
     if not doors.knock(folders, process):
-        raise OrchestratorError(f"{process} is not running", f"See `inv logs {process}`.")
+        raise OrchestratorError(
+            f"{process} is not running", f"See `inv logs {process} --run {run}`."
+        )
     argv = _attach(folders, process)
     if not argv and not may_act:
         hint = "Without --dry, `attach` opens it again."
@@ -31,7 +33,9 @@ def command(session: Session, run: str, process: str, may_act: bool) -> List[str
         doors.ask(folders, messages.Show(process), 20)
         argv = _attach(folders, process)
     if not argv:
-        raise OrchestratorError(f"{process} has no window", f"Use `inv logs -f {process}`.")
+        raise OrchestratorError(
+            f"{process} has no window", f"Use `inv logs -f {process} --run {run}`."
+        )
     if may_act:
         _leave_with_the_window(post_of(folders).tmux)
     return argv

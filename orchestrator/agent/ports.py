@@ -13,6 +13,7 @@ from orchestrator.agent.session import Session
 from orchestrator.core.deployer import Deployer
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.folders import Folders
+from orchestrator.core.plan import Plan
 from orchestrator.core.value import dataclass, field
 
 _EPHEMERAL = 32768  # the kernel hands out ports from here up, reserved or not
@@ -30,6 +31,11 @@ class Holder:
     run: str = ""  # if a run of this user started it
     run_is_live: bool = False
     deployer: Deployer = field(default_factory=Deployer)  # of that run
+
+    @property
+    def has_record(self) -> bool:
+        """What a deleted run left is nobody's, and there is no run to name in a kill."""
+        return bool(self.deployer.folder)
 
 
 def can_bind(port: int, lingering: bool) -> bool:
@@ -118,14 +124,15 @@ def evict(session: Session, targets: List[Holder]) -> List[Holder]:
 
 
 def evictable(
-    session: Session, ports: List[int], own_too: bool, leaving: List[str]
+    session: Session, plan: Plan, ports: List[int], own_too: bool, leaving: List[str]
 ) -> List[Holder]:
     """Those that a deploy may kill. Any other holder stops it, but for the runs it replaces."""
     found = [holder for holder in holders(session, ports) if holder.run not in leaving]
     for holder in found:
+        is_own = holder.run == plan.run or holder.deployer.is_same(plan.origin.deployer)
         if holder.pid is None:
             hint = "Choose another `port`."
-        elif holder.run_is_live:
+        elif holder.run_is_live or (holder.has_record and not is_own):
             hint = f"End that run with `inv kill {holder.run}`, or choose another `port`."
         elif not (holder.run or own_too):
             hint = "Add --free-ports to kill it, or choose another `port`."
@@ -145,7 +152,9 @@ def _holder(port: int, proc: procs.Proc) -> Holder:
     if folders is None:
         return Holder(port, who, proc.pid, proc.birth)
     deployer = records.deployer_of(folders)
-    who += f" of run {folders.run}, deployed by {deployer}"
+    who += f" of run {folders.run}"
+    if deployer.folder:
+        who += f", deployed by {deployer}"
     return Holder(port, who, proc.pid, proc.birth, folders.run, doors.is_live(folders), deployer)
 
 

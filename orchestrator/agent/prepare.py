@@ -5,9 +5,9 @@ import socket
 import zlib
 from typing import Dict, List, Optional
 
-from orchestrator.agent import claims, code, doors, ports, procs, reservations, store
+from orchestrator.agent import claims, code, doors, ports, procs, records, reservations, store
 from orchestrator.agent.login import Shell
-from orchestrator.agent.probe import Holdings
+from orchestrator.agent.probe import Holdings, live_namesakes
 from orchestrator.agent.session import Part, Session
 from orchestrator.agent.shell import save_functions
 from orchestrator.core import codec
@@ -77,7 +77,7 @@ def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, b
     draft = session.part(Draft)
     plan = draft.plan
     site = plan.site(session.host)
-    ports.evictable(session, needs.fixed_ports, needs.free_ports, needs.leaving)
+    ports.evictable(session, plan, needs.fixed_ports, needs.free_ports, needs.leaving)
     has_copy = own_workdir(plan.job, site) is None
     for folder in needs.workdirs:
         if not os.path.isdir(folder):
@@ -105,7 +105,9 @@ def reserve(session: Session, needs: Needs) -> int:
     """Take this host's part of the plan. Returns the port of the link, on a head that needs one."""
     draft, held = session.part(Draft), session.part(Holdings).reservations
     plan = draft.plan
-    name = f"orchestrator/name/{doors.digest(repr((session.root, session.host, plan.job.name)))}"
+    name = _reserved_name(session, plan)
+    if plan.resumes:
+        refuse_rivals(session, plan, live_namesakes(session, plan.job.name))
     if not held.take(_RUN, name):
         holder = reservations.holder(name)
         if holder is None or holder.uid == os.getuid():
@@ -119,9 +121,25 @@ def reserve(session: Session, needs: Needs) -> int:
             f"port {board} is reserved by another run",
             "Choose another `port` for `tensorboard`, or leave it out.",
         )
-    ports.evict(session, ports.evictable(session, needs.fixed_ports, needs.free_ports, []))
+    ports.evict(session, ports.evictable(session, plan, needs.fixed_ports, needs.free_ports, []))
     held.hold(None, plan.job, needs.slots, fresh=True)
     return _open_link_port(session, plan)
+
+
+def _reserved_name(session: Session, plan: Plan) -> str:
+    """A job's name is taken only for its own desk and folder."""
+    parts = [session.root, session.host, plan.job.name]
+    if plan.origin.desk:
+        parts += [plan.origin.desk, plan.origin.project]
+    return f"orchestrator/name/{doors.digest(repr(tuple(parts)))}"
+
+
+def refuse_rivals(session: Session, plan: Plan, namesakes: List[str]) -> None:
+    """Refuse to resume a run beside a live one of its name, desk and folder."""
+    for run, deployer in records.deployers(session, namesakes).items():
+        if run != plan.run and deployer.may_be_same(plan.origin.deployer):
+            message = f"another run named {plan.job.name} is live: {run}, deployed by {deployer}"
+            raise OrchestratorError(message, f"End it first: `inv kill {run}`.")
 
 
 def _check_resumable(session: Session, plan: Plan, folders: Folders) -> None:

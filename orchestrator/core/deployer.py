@@ -21,3 +21,9 @@ class Deployer:
     def is_same(self, other: "Deployer") -> bool:
         """The names are only for people to read: a laptop's name changes with its network."""
         return bool(self.desk) and (self.desk, self.folder) == (other.desk, other.folder)
+
+    def may_be_same(self, other: "Deployer") -> bool:
+        """Where a record names no desk, only the folder can tell two apart."""
+        if self.desk and other.desk:
+            return self.is_same(other)
+        return self.folder == other.folder

@@ -206,7 +206,10 @@ class _Placer:
             raise Unavailable(message, "Change `cards`.")
         if not self._spare(card) and card.uuid not in self.named:
             message = f"card {name} of {host.name} is not free\n{self._describe(host)}"
-            raise Unavailable(message, "Name another card, or add --queue or --share-gpus.")
+            raise Unavailable(
+                message,
+                "Name another card, or use `inv deploy --queue` or `inv deploy --share-gpus`.",
+            )
         self.named.add(card.uuid)
         return card
 
@@ -226,7 +229,10 @@ class _Placer:
         elif any(self.rooms[host.name].gpu_error for host in hosts):
             hint = "Have the driver mended, leave that host out, or use no GPU: --gpus 0."
         elif any(card.busy for host in hosts for card in self._allowed(host)):
-            hint = "Wait for cards with --queue, use busy ones with --share-gpus, or add hosts."
+            hint = (
+                "Wait for cards with `inv deploy --queue`, use busy ones with "
+                "`inv deploy --share-gpus`, or add hosts."
+            )
         else:
             hint = "Add hosts, pack processes on a card with --gpus 0.5, or use none: --gpus 0."
         return Unavailable("\n".join(lines), hint)

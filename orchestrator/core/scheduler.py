@@ -144,7 +144,9 @@ class Scheduler:
                 orders, has_acted = orders + act(self.job, chosen, request.manner), True
         if request.restart and not has_acted:
             message = f"{min(names)} is already being stopped"
-            raise OrchestratorError(message, "See `inv status`, then `inv resume`.")
+            raise OrchestratorError(
+                message, f"Once the run has ended, use `inv resume {self.plan.run}`."
+            )
         if not request.restart:
             self._bar(sorted(names))
         return orders
@@ -269,7 +271,9 @@ class Scheduler:
             )
             if absent := awaited.difference(self.rooms):
                 if away := sorted(absent - self.linked):
-                    progress.waiting_for = f"{', '.join(away)} to come back; then `inv resume`"
+                    progress.waiting_for = (
+                        f"{', '.join(away)} to come back; then `inv resume {self.plan.run}`"
+                    )
                 break
             rooms = {
                 name: room if name in self.linked else replace(room, free_ports=[])

@@ -13,8 +13,10 @@ def command(target: Target) -> tuple[Host, list[str]]:
         return target.run.attach_command(TENSORBOARD)
     running = [p for p in target.processes(target.run.status()) if p.state is State.RUNNING]
     if not running:
-        word = target.selection.word or target.run.entry.run
-        raise OrchestratorError(f"{word} is not running", f"`inv logs {word}` shows its output.")
+        word, run = target.selection.word, target.run.entry.run
+        what = f"{word} --run {run}" if word else run
+        hint = f"`inv logs {what}` shows its output."
+        raise OrchestratorError(f"{word or run} is not running", hint)
     return target.run.attach_command(min(running, key=lambda p: p.role != "worker").name)
 
 

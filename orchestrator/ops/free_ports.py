@@ -15,7 +15,7 @@ def holders(desk: Desk, hosts: list[Host], numbers: list[int]) -> Answers[list[H
 
 def may_kill(desk: Desk, holder: Holder) -> bool:
     """A listener of a run goes only if this desk and folder deployed that run."""
-    if not holder.run:
+    if not holder.has_record:
         return holder.pid is not None
     if is_here(desk, holder.deployer):
         return True

@@ -39,12 +39,18 @@ def targets(desk: Desk, what: str | None, run: str | None, everything: bool) -> 
 
 def refuse_if_a_name(targets: list[Target], task: str) -> None:
     """In `inv kill export`, a user who means the role would lose the whole run."""
-    entries = [target.run.entry for target in targets]
-    if any(task in (entry.name, *entry.roles, "tensorboard") for entry in entries):
-        name = TENSORBOARD if task == "tensorboard" else task
+    for entry in (target.run.entry for target in targets):
+        if task not in (entry.name, *entry.roles, "tensorboard"):
+            continue
+        if task in entry.roles:
+            what = f"{task} --run {entry.run}"
+        elif task == "tensorboard":
+            what = f"{TENSORBOARD} --run {entry.run}"
+        else:
+            what = entry.run
         raise BadInput(
             f"{task} may be what to kill, or the next task; nothing was killed",
-            f"For the first, use `orch kill {name}`. For the second, make it two commands.",
+            f"For the first, use `orch kill {what}`. For the second, make it two commands.",
         )
 
 

@@ -79,7 +79,8 @@ def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None
     if wanted and not seen and not errors and not any(haul.links for haul in hauls.values()):
         raise OrchestratorError(
             f"no file of {run.entry.run} matches {wanted!r}",
-            "`inv pull -n` lists its files. Other paths on the hosts start with / or ~.",
+            f"`inv pull -n --run {run.entry.run}` lists its files. "
+            "Other paths on the hosts start with / or ~.",
         )
     unreachable = {name: error.message for name, error in errors.items()}
     return Pulled(run.entry.run, str(folder), hauls, unreachable, written)

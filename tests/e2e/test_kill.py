@@ -33,8 +33,8 @@ def test_a_next_task_that_may_be_meant_as_the_victim_is_refused(local_desk):
     desk = local_desk
     desk.inventory(job(roles={"worker": {}, "export": {}}))
     desk.orch("deploy")
-    assert "`orch kill export`" in desk.inv("kill", "export", "-n", check=2).stderr
-    assert "`orch kill tb`" in desk.inv("kill", "tensorboard", check=2).stderr
+    assert "`orch kill export --run job-" in desk.inv("kill", "export", "-n", check=2).stderr
+    assert "`orch kill tb --run job-" in desk.inv("kill", "tensorboard", check=2).stderr
     desk.inv("kill", "export", check=2, env={"XDG_STATE_HOME": desk.folder / "another desk"})
     assert set(states(desk.status()).values()) == {"running"}
     assert "killed" in desk.inv("kill", "runs").stdout

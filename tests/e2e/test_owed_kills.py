@@ -43,7 +43,7 @@ def test_a_verb_about_a_newer_run_finishes_it_and_spares_that_run(desk, verb):
 
 def test_the_kill_of_one_process_is_finished_and_takes_no_other(desk):
     run, said = kill_without_gpu2(desk, "w-1")
-    assert "not reached" in said
+    assert f"`orch kill w-1 --run {run}`" in said
 
     desk.orch("logs", "w-0")
 
@@ -53,7 +53,8 @@ def test_the_kill_of_one_process_is_finished_and_takes_no_other(desk):
 
 @pytest.mark.slow
 def test_a_deploy_of_the_same_name_finishes_it_and_needs_no_replace(desk):
-    kill_without_gpu2(desk)
+    run, said = kill_without_gpu2(desk)
+    assert f"`orch kill {run}`" in said
     newer = desk.json("deploy")
     assert sleepers(desk.hosts["gpu2"]) == {newer["processes"][1]["pid"]}
 

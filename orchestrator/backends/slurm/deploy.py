@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from orchestrator.agent import prepare
 from orchestrator.agent.slurm import submit
-from orchestrator.backends import index, planning
+from orchestrator.backends import index, kept_logdir, planning
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.run import Run
 from orchestrator.backends.slurm import checks, submission
@@ -36,7 +36,8 @@ class SlurmDeploy:
         for warning in checks.warnings(request.job, free_ports):
             desk.listener.warning(warning)
         self.cargo = Cargo.gather(desk, request)
-        self.blank = planning.new_plan(desk, request.job, self.cargo.commit)
+        blank = planning.new_plan(desk, request.job, self.cargo.commit)
+        self.blank = kept_logdir.with_own_folder(desk, blank, request.hosts)
         self.remote = desk.fleet.one(self.host)
 
     def preview(self) -> RunStatus:

@@ -4,6 +4,7 @@ import time
 
 from orchestrator.agent import prepare
 from orchestrator.agent.slurm import control, submit
+from orchestrator.backends import owed
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Killed, NoSuchRun, Run, read_plan
 from orchestrator.backends.slurm import checks, submission, summary
@@ -29,6 +30,8 @@ class SlurmRun(Run):
     def status(self, detail: bool = False) -> RunStatus:
         try:
             plan, survey = self._survey()
+            if owed.finish(self, plan.resumes, [] if survey.error else [self.entry.hosts[0].name]):
+                plan, survey = self._survey()
         except Unreachable as error:
             if self.known_plan is None:
                 raise
@@ -41,18 +44,22 @@ class SlurmRun(Run):
         time.sleep(timeout)
 
     def kill(self, names: list[str] | None, manner: Manner) -> Killed:
-        run, login = self.entry.run, self.entry.hosts[0].name
         _refuse_tensorboard(names)
+        killed = self._kill(names, manner)
+        if names is None:
+            self.note(has_ended=killed.is_complete)
+        owed.note(self, names, manner, killed)
+        return killed
+
+    def _kill(self, names: list[str] | None, manner: Manner) -> Killed:
+        run, login = self.entry.run, self.entry.hosts[0].name
         try:
             stopped = self._remote.call(control.kill, run, names, manner)
         except Unreachable as error:
             return Killed(run, [], unreachable={login: error.message})
         survivors = {login: stopped.survivors} if stopped.survivors else {}
         unreachable = {login: f"{login}: {stopped.error}"} if stopped.error else {}
-        killed = Killed(run, stopped.processes, survivors, unreachable)
-        if names is None:
-            self.note(has_ended=killed.is_complete)
-        return killed
+        return Killed(run, stopped.processes, survivors, unreachable)
 
     def send_signal(self, names: list[str] | None, signal: str) -> Killed:
         _refuse_tensorboard(names)
@@ -61,6 +68,7 @@ class SlurmRun(Run):
 
     def restart(self, names: list[str], manner: Manner) -> None:
         self._remote.call(control.steer, self.entry.run, Order(names, manner, restart=True))
+        owed.forget_processes(self, names)
 
     def resume(self, args: list[str], failed_too: bool) -> None:
         remote, run = self._remote, self.entry.run
@@ -73,10 +81,11 @@ class SlurmRun(Run):
                 hint = "Nothing starts again until Slurm has said what it still runs."
                 raise Unreachable(f"{old.head}: {survey.error}", hint)
             if survey.is_live:
-                raise OrchestratorError(f"{run} is still going", "See `inv status`, or `inv kill`.")
-            if namesakes := remote.call(submit.look, old.job.name).live_namesakes:
-                message = f"another run named {old.job.name} is live: {namesakes[0]}"
-                raise OrchestratorError(message, f"End it first: `inv kill {namesakes[0]}`.")
+                raise OrchestratorError(
+                    f"{run} is still going", f"See `inv status {run}`, or `inv kill {run}`."
+                )
+            namesakes = remote.call(submit.look, old.job.name).live_namesakes
+            remote.call(prepare.refuse_rivals, old, namesakes)
             job = replace(old.job, args=old.job.args + args)
             plan, secrets = replace(old, job=job, resumes=old.resumes + 1), self.desk.secrets(job)
             trials = _unfinished(plan, survey, failed_too) if job.is_sweep else []
@@ -84,13 +93,14 @@ class SlurmRun(Run):
             if secrets:
                 self.desk.listener.warning(checks.SECRETS_IN_SPOOL)
             self.note(has_ended=False)
+            owed.forget(self)
             batches = slurm_batches.divide(plan, trials, largest)
             submission.send(self.desk, remote, plan, batches, secrets)
         self.known_plan = plan
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         message = f"{process} has no window: there is no tmux in a Slurm job"
-        raise BadInput(message, f"Use `inv logs -f {process}`.")
+        raise BadInput(message, f"Use `inv logs -f {process} --run {self.entry.run}`.")
 
     @property
     def _remote(self) -> Remote:

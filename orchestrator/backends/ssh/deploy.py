@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from orchestrator.agent import launch, prepare, probe
-from orchestrator.backends import index, planning
+from orchestrator.backends import index, kept_logdir, planning
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.fleet import each, gather
 from orchestrator.backends.remote import Remote
@@ -33,7 +33,8 @@ class SshDeploy:
         self.desk, self.request = desk, request
         self.free_ports, self.succession = free_ports, succession
         self.cargo = Cargo.gather(desk, request)
-        self.blank = planning.new_plan(desk, request.job, self.cargo.commit)
+        blank = planning.new_plan(desk, request.job, self.cargo.commit)
+        self.blank = kept_logdir.with_own_folder(desk, blank, request.hosts)
         self.remotes = {r.host.name: r for r in desk.fleet.reach(request.hosts)}
         self.is_linked = len(self.remotes) > 1 and request.job.link
         self.staged: set[str] = set()

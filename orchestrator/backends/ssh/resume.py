@@ -89,10 +89,14 @@ def _check(picture: Picture, state: State, args: list[str], failed_too: bool) ->
         raise Unreachable(error.message, hint)
     if args and any(each.is_live for each in seen):
         raise OrchestratorError(
-            f"{plan.run} is still live, so --args cannot change", "Kill it first."
+            f"{plan.run} is still live, so --args cannot change",
+            f"End it first: `inv kill {plan.run}`.",
         )
     if picture.heard.issuperset(picture.overviews) and not (failed_too and plan.job.is_sweep):
-        raise OrchestratorError(f"{plan.run} is still going", "See `inv status`, or `inv restart`.")
+        raise OrchestratorError(
+            f"{plan.run} is still going",
+            f"See `inv status {plan.run}`, or `inv restart {plan.run}`.",
+        )
     head = picture.progress.get(plan.head)
     if plan.job.is_sweep and head and head.ended and (state is State.SUCCEEDED or not failed_too):
         hint = "" if state is State.SUCCEEDED else "Add --failed to run the failed ones again."

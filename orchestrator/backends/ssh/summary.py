@@ -192,7 +192,8 @@ class Summary:
         has_ended = {host for host, progress in picture.progress.items() if progress.ended}
         gone = [host for host in self.unsupervised if self.plan.head_of(host) not in has_ended]
         if gone and not self.is_killed and state in (State.RUNNING, State.PENDING, State.LOST):
-            notes += [f"The supervisor on {fold(gone)} is gone. `inv resume` goes on from here."]
+            advice = f"`inv resume {self.plan.run}` goes on from here."
+            notes += [f"The supervisor on {fold(gone)} is gone. {advice}"]
         cut_off = [
             h for h, seen in picture.overviews.items() if seen.is_supervised and h not in self.heard
         ]

@@ -15,8 +15,10 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if console.is_json:
         console.json({"signal": manner.signal, "dry_run": desk.dry, "runs": results})
     elif not results:
-        console.out("This project has no live run.")
-    for result in [] if console.is_json else results:
+        console.out("This project has no live run from this desk and folder.")
+    for target, result in zip(targets, results, strict=True):
+        if console.is_json:
+            break
         names = ", ".join(result.processes) or "no process"
         if desk.dry:
             if result.processes or not result.cancelled:
@@ -27,16 +29,19 @@ def run(desk: Desk, console: Console, options: Options) -> int:
             console.out(f"Sent {manner.signal} to {names} of {result.run}.")
             _report_trouble(console, result)
         else:
-            report(console, result)
+            report(console, result, None if target.is_whole else target.selection.word)
     return int(not all(result.is_complete for result in results))
 
 
-def report(console: Console, killed: Killed) -> None:
+def report(console: Console, killed: Killed, part: str | None = None) -> None:
+    """`part` is what was named of the run, if not all of it was to end."""
     done = _what_ended(killed)
     console.out(f"{done}; nothing is left." if killed.is_complete else f"{done}, but:")
     _report_trouble(console, killed)
     if killed.unreachable:
-        console.say(console.advice("Run `inv kill` again once they can be reached."))
+        what = f"{part} --run {killed.run}" if part else killed.run
+        advice = f"Once they can be reached, `inv kill {what}` finishes it, as does any other verb."
+        console.say(console.advice(advice))
 
 
 def _what_ended(killed: Killed) -> str:

@@ -46,4 +46,4 @@ def _show(console: Console, pulled: Pulled, dry: bool) -> None:
     for message in pulled.unreachable.values():
         console.say(Styled("not pulled: ", "red"), message)
     if pulled.unreachable:
-        console.say(console.advice("`inv pull` goes on from here."))
+        console.say(console.advice(f"The same `inv pull --run {pulled.run}` goes on from here."))
