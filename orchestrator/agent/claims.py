@@ -101,12 +101,16 @@ def for_resume(session: Session, plan: Plan) -> None:
     session.part(Claims).post(Notice(session.host, plan))
 
 
-def for_reading(session: Session, run: str, path: Optional[str]) -> None:
-    """Keep the run until `release`, and also any run that an absolute `path` lies in."""
+def for_reading(session: Session, run: str, path: Optional[str]) -> bool:
+    """Keep the run until `release`, and also any run that an absolute `path` lies in.
+
+    Return whether the run is still here.
+    """
     if not _share(session, run):
         raise OrchestratorError(f"`inv clean` is deleting {run}", "`inv runs` lists what is left.")
     if path and path.startswith(("/", "~")):
         session.part(Claims).post(Notice(session.host, paths=[os.path.expanduser(path)]))
+    return os.path.exists(session.folders(run).plan)
 
 
 def release(session: Session, runs: List[str]) -> None:

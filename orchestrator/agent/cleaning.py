@@ -71,10 +71,16 @@ def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Rem
     for run in here:
         if run in live or f"/runs/{run}/" in marks:
             kept[run] = "some of it is still running"
-        remains = Remains(kept=kept[run]) if kept[run] else _measure(session.folders(run))
-        if not to_delete and remains.sharers[:1] == [session.host]:
-            remains = replace(remains, unpulled=receipts.unpulled(session, run, remains.sharers))
-        found[run] = remains
+        if kept[run]:
+            found[run] = Remains(kept=kept[run])
+            continue
+        try:
+            found[run] = _measure(session.folders(run))
+            if not to_delete and found[run].sharers[:1] == [session.host]:
+                unpulled = receipts.unpulled(session, run, found[run].sharers)
+                found[run] = replace(found[run], unpulled=unpulled)
+        except FileNotFoundError:
+            found[run] = Remains(kept="another command is deleting it")
     return found
 
 

@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import TypeVar
 
-from orchestrator.agent import claims, cleaning, uses
+from orchestrator.agent import claims, cleaning, records, uses
 from orchestrator.agent.cleaning import Remains
 from orchestrator.agent.session import Session
-from orchestrator.backends import index
+from orchestrator.backends import index, ownership
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.fleet import in_background, result_of
 from orchestrator.backends.remote import Remote
 from orchestrator.config.ranges import fold
+from orchestrator.core.deployer import Deployer
 from orchestrator.core.errors import BadInput, OrchestratorError
+from orchestrator.core.job import Host
 from orchestrator.core.report import State
 from orchestrator.core.value import dataclass, field, replace
-from orchestrator.ops.find import named
+from orchestrator.ops.find import named_to_delete
 from orchestrator.ops.runs import every_host, list_runs, merged
 
 T = TypeVar("T")
@@ -51,6 +53,7 @@ class Item:
     pulled: Pulled = Pulled.UNKNOWN
     unpulled_files: int = 0
     unpulled_bytes: int = 0
+    deployed_by: str = ""  # empty for a run of this desk and folder
 
 
 @dataclass
@@ -59,7 +62,19 @@ class Survey:
     kept: list[Item] = field(default_factory=list)
     spare: int = 0  # bytes of stored project files that no other run was copied from
     of_other_projects: int = 0
+    of_others: list[Item] = field(default_factory=list)  # ended, but not deployed from this desk
     errors: dict[str, OrchestratorError] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    item: Item
+    is_of_this_desk: bool
+
+    def is_chosen(self, scope: Scope, named: str | None) -> bool:
+        if named:
+            return self.item.run == named
+        return not self.item.deployed_by or (self.is_of_this_desk and scope.all_projects)
 
 
 class Cleaner:
@@ -76,28 +91,37 @@ class Cleaner:
         desk, scope = self._desk, self._scope
         if scope.run and (scope.hosts or scope.all_projects):
             raise BadInput("--run names all that is to go", "Leave out --hosts and --all-projects.")
-        only = named(desk, scope.run).entry if scope.run else None
-        hosts = only.hosts if only else every_host(desk, scope.hosts)
+        noted = {entry.run: entry for entry in index.entries()}  # Listing forgets broken deploys.
+        self._roots = sorted({h.root for e in noted.values() if not e.has_ended for h in e.hosts})
+        only, hosts = self._named(scope.run) if scope.run else (None, every_host(desk, scope.hosts))
         listing = merged(list_runs(desk, hosts))
         self._errors = dict(listing.errors)
         self._remotes = desk.fleet.reach([h for h in hosts if h.name not in self._errors])
-        self._roots = sorted({h.root for e in index.entries() if not e.has_ended for h in e.hosts})
-        items, others = [], 0
+        candidates = []
         for known in listing.runs:
             entry, state = known.entry, known.state
-            if only and entry.run != only.run:
-                continue
-            if not (only or scope.all_projects or entry.project == desk.project_key):
-                others += state.has_ended
-                continue
-            kept = "" if state.has_ended else f"it is {state.value}"
-            items.append(Item(entry.run, state, [host.name for host in entry.hosts], kept=kept))
-            reachable = [host for host in entry.hosts if host.name not in self._errors]
-            self._places[entry.run] = [] if kept else desk.fleet.reach(reachable)
-        items += [] if only else self._leftovers({known.entry.run for known in listing.runs})
+            item = Item(entry.run, state, [host.name for host in entry.hosts])
+            if not state.has_ended:
+                item = replace(item, kept=f"it is {state.value}")
+            if not ownership.is_own(desk, entry):
+                item = replace(item, deployed_by=ownership.deployed_by(entry))
+            candidate = _Candidate(item, ownership.is_of_this_desk(entry))
+            candidates.append(candidate)
+            if candidate.is_chosen(scope, only):
+                reachable = [host for host in entry.hosts if host.name not in self._errors]
+                self._places[entry.run] = [] if item.kept else desk.fleet.reach(reachable)
+        candidates += self._leftovers({known.entry.run for known in listing.runs}, noted)
+        items = [each.item for each in candidates if each.is_chosen(scope, only)]
         survey = self._inspect(items, to_delete=False)
         survey.spare = self._spare([item.run for item in survey.doomed], to_delete=False)
-        return replace(survey, of_other_projects=others)
+        for each in candidates:
+            if only or each.item.kept or each.is_chosen(scope, only):
+                continue
+            if each.is_of_this_desk:
+                survey.of_other_projects += 1
+            else:
+                survey.of_others.append(each.item)
+        return survey
 
     def delete(self, shown: Survey) -> Survey:
         """Delete what was shown, but for whatever has changed or come into use since."""
@@ -123,19 +147,44 @@ class Cleaner:
         self._ask(locked, lambda remote: remote.call(claims.release, locked[remote]))
         return done
 
-    def _leftovers(self, recorded: set[str]) -> list[Item]:
-        found: dict[str, list[Remote]] = {}
-        for remote, runs in self._ask(self._remotes, lambda r: r.call(cleaning.leftovers)).items():
-            for run in runs:
-                found.setdefault(run, []).append(remote)
-        for run, remotes in found.items():  # a recorded run's may lie on a host that it left out
+    def _named(self, word: str) -> tuple[str, list[Host]]:
+        """Return the id and the hosts of a run, or of what a deploy left when it broke off."""
+        try:
+            entry = named_to_delete(self._desk, word).entry
+        except BadInput:
+            hosts = every_host(self._desk, None)
+            answers = self._desk.fleet.ask(hosts, lambda remote: remote.call(cleaning.leftovers))
+            hosts = [host for host in hosts if word in answers.results.get(host.name, [])]
+            if not hosts:
+                raise
+            return word, hosts
+        return entry.run, entry.hosts
+
+    def _leftovers(self, recorded: set[str], noted: dict[str, index.Entry]) -> list[_Candidate]:
+        """Return what broken deploys left."""
+
+        def look(remote: Remote) -> dict[str, Deployer]:
+            return remote.call(records.deployers, remote.call(cleaning.leftovers))
+
+        found: dict[str, dict[Remote, Deployer]] = {}
+        for remote, deployers in self._ask(self._remotes, look).items():
+            for run, deployer in deployers.items():
+                found.setdefault(run, {})[remote] = deployer
+        leftovers = []
+        for run, places in found.items():  # a recorded run's may lie on a host that it left out
             if run not in recorded or self._places.get(run):
-                self._places[run] = list(dict.fromkeys([*self._places.get(run, []), *remotes]))
-        return [
-            Item(run, None, [remote.host.name for remote in remotes])
-            for run, remotes in found.items()
-            if run not in recorded
-        ]
+                self._places[run] = list(dict.fromkeys([*self._places.get(run, []), *places]))
+            if run in recorded:
+                continue
+            deployer = max(places.values(), key=lambda each: each.desk)
+            entry = noted.get(run) or index.Entry(
+                *(run, "", "", 0, [], [], False, 0), made_here=False, deployer=deployer
+            )
+            item = Item(run, None, [remote.host.name for remote in places])
+            if not ownership.is_own(self._desk, entry):
+                item = replace(item, deployed_by=ownership.deployed_by(entry))
+            leftovers.append(_Candidate(item, ownership.is_of_this_desk(entry)))
+        return leftovers
 
     def _inspect(self, items: list[Item], to_delete: bool) -> Survey:
         runs = self._runs_by_remote(items)
@@ -154,7 +203,7 @@ class Cleaner:
             elif not judged.kept and self._has_changed(item.run, parts):
                 judged = replace(judged, kept="it has changed since it was shown")
             if judged.kept:
-                survey.kept += [judged] if item.state else []
+                survey.kept += [judged] if item.state or self._scope.run else []
             elif judged.idle >= self._scope.older_than:
                 survey.doomed.append(judged)
         return survey

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.desk import ORCH, patched_orch
 from tests.support.wait import until
-from tests.verbs.helpers import finished, folder, job, second_desk
+from tests.verbs.helpers import another_laptop, finished, folder, job, second_desk
 from tests.verbs.test_pull import HELD_UP
 
 
@@ -169,19 +169,18 @@ def test_shows_which_outputs_were_never_pulled(local_desk):
 
 def test_keeps_what_a_queued_run_of_another_project_names_until_that_ends(local_desk):
     desk, host = local_desk, local_desk.hosts["gpu1"]
-    desk.inventory(job("echo weights > {logdir}/model.pt", workers=1), defaults={"slots": 1})
+    desk.inventory(job("echo weights > {logdir}/model.pt", workers=1))
     old = finished(desk, "--hosts", "gpu1")
     best = desk.folder / "best.pt"
     best.symlink_to(folder(host, old) / "logdir/model.pt")
     other = second_desk(desk)
-    gpu2 = ["--hosts", "gpu2"]
-    desk.orch("deploy", *gpu2, "--name", "busy", "--", "sleep", "600", **other)
-    queued = desk.json("deploy", *gpu2, "--queue", "--", "cat", str(best), **other)["run"]
+    host.gpus.install(1)
+    host.gpus.busy(0)
+    queued = desk.json("deploy", "--hosts", "gpu2", "--queue", "--", "cat", best, **other)["run"]
     assert f"{queued} has not ended, and names it" in reasons(desk)[old]
     assert queued in reasons(desk, "--run", old, check=1)[old]
     desk.orch("kill", queued, **other)
     assert names(desk.json("clean", "--yes")["deleted"]) == {old}
-    desk.orch("kill", "busy", "--grace", "1", **other)
 
 
 def test_keeps_what_a_deploy_under_way_or_a_resumed_run_names(local_desk):
@@ -220,6 +219,25 @@ def test_keeps_a_run_in_which_a_process_works_or_has_a_file_open(local_desk):
         process.kill()
         process.wait()
     assert names(desk.json("clean", "--yes")["deleted"]) == {entered, opened}
+
+
+def test_takes_another_desks_run_or_leftover_only_by_its_id(local_desk):
+    desk, host = local_desk, local_desk.hosts["gpu1"]
+    desk.inventory(job("true", workers=1))
+    laptop = another_laptop(desk.folder / "laptop")
+    theirs, broken = (desk.json("deploy", "--follow", **laptop)["run"] for _ in range(2))
+    (folder(host, broken) / "hosts/gpu1/run.json").unlink()
+    shutil.rmtree(folder(host, broken) / "hosts/gpu1/processes")
+    ours = finished(desk)
+
+    done = desk.json("clean", "--yes", "--all-projects")
+    assert (names(done["deleted"]), names(done["of_others"])) == ({ours}, {theirs, broken})
+    assert f"{broken}, deployed by" in desk.orch("clean", "--yes").stderr
+    assert theirs in desk.orch("clean", "--run", "job", "--yes", check=2).stderr
+    assert runs_on(host) == {theirs, broken}
+    for run in (theirs, broken):
+        assert str(desk.project) in desk.orch("clean", "--run", run, "--yes").stderr
+    assert not runs_on(host)
 
 
 @pytest.mark.slow

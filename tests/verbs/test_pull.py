@@ -186,5 +186,5 @@ def test_brings_the_command_line_of_a_run_in_format_1(desk):
     restore(desk)
     pulled = desk.json("pull", "--run", "plain")
     assert " deploy" in (desk.project / pulled["folder"] / "command.txt").read_text()
-    (item,) = desk.json("clean", "--run", "plain", "-n")["deleted"]
+    (item,) = desk.json("clean", "--run", pulled["run"], "-n")["deleted"]
     assert item["pulled"] == "all"

@@ -20,7 +20,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     survey = shown = cleaner.survey()
     deletes = bool(survey.doomed or survey.spare) and not desk.dry
     if not console.is_json or (deletes and not options.on("yes")):
-        _show(console, survey)
+        _show(console, survey, scope)
     if deletes:
         _confirm(desk, options, survey)
         survey = cleaner.delete(shown)
@@ -30,6 +30,9 @@ def run(desk: Desk, console: Console, options: Options) -> int:
                 "dry_run": desk.dry,
                 "deleted": survey.doomed,
                 "kept": survey.kept,
+                "of_others": [
+                    {"run": item.run, "deployed_by": item.deployed_by} for item in survey.of_others
+                ],
                 "cache_bytes": survey.spare,
                 "unreachable": {name: error.message for name, error in survey.errors.items()},
             }
@@ -44,16 +47,26 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     return int(bool(scope.run and survey.kept))
 
 
-def _show(console: Console, survey: Survey) -> None:
+def _show(console: Console, survey: Survey, scope: Scope) -> None:
     if survey.doomed and not console.is_json:
         header = ("RUN", "STATE", "UNCHANGED", "SIZE", "PULLED", "HOSTS")
         console.table(header, [_row(item) for item in survey.doomed])
     elif survey.doomed:
         for item in survey.doomed:
             console.say(f"{item.run}  {size(item.size)}  pulled: {_pulled(item)}")
+    for item in survey.doomed:
+        is_told = scope.run and item.state  # Finding a run by its name has said so already.
+        if item.deployed_by and not is_told:
+            console.say(f"{item.run} was deployed by {item.deployed_by}")
     _show_kept(console, survey.kept)
     if count := survey.of_other_projects:
         console.note(f"Other projects' ended runs ({count}) are kept; --all-projects adds them.")
+    if count := len(survey.of_others):
+        console.note(f"Other desks' runs ({count}) are kept; `--run ID` deletes one.")
+        # `runs` lists the others, but not what a deploy left when it broke off.
+        for item in survey.of_others:
+            if item.state is None or count <= _RUNS_NAMED or console.is_verbose:
+                console.note(f"  {item.run}, deployed by {item.deployed_by}")
 
 
 def _show_kept(console: Console, kept: list[Item]) -> None:
