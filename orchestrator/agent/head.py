@@ -42,6 +42,7 @@ class Head:
         self.is_committed = False
         self.killers: List[Peer] = []  # agents
         self._cleared: Dict[str, List[str]] = {}
+        self._unstarted: List[str] = []
         self._leaving: Dict[Peer, List[str]] = {}
         self._hosts: Dict[Peer, str] = {}
         self._farewell: Optional[messages.Message] = None
@@ -117,6 +118,8 @@ class Head:
         """Tell every host to leave, and any that comes later too."""
         self._farewell, self._orders = farewell, []
         if isinstance(farewell, messages.Finish) and not self.progress.ended:
+            if not self.progress.killed:
+                self._unstarted = self.scheduler.unstarted()
             self.progress.killed = self._has_news = True
         self.broadcast(farewell)
 
@@ -126,7 +129,7 @@ class Head:
 
     def tell_killers(self) -> None:
         for agent in self.killers:
-            agent.send(messages.Cleared(self._cleared))
+            agent.send(messages.Cleared(self._cleared, self._unstarted))
             agent.flush()
 
     def tick(self, now: float) -> None:

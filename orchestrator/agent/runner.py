@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Callable, Dict, List, Optional
 
-from orchestrator.agent import attempts, store
+from orchestrator.agent import attempts, kept, store
 from orchestrator.agent.copies import Copy
 from orchestrator.agent.loop import Loop
 from orchestrator.agent.probe import ports_wanted
@@ -139,7 +139,8 @@ class Runner:
         self._endings = {name: end for name, end in self._endings.items() if name in self.slots}
 
     def _room(self, taken: List[int]) -> Room:
-        return self.reservations.room(self.job, ports_wanted(self.job), 0, taken)
+        room = self.reservations.room(self.job, ports_wanted(self.job), 0, taken)
+        return replace(room, neighbours=kept.neighbours(self.plan, self.host))
 
     def _repeat(self, name: str, attempt: int) -> bool:
         """If this attempt was ever begun here, say again how it stands."""
@@ -191,8 +192,10 @@ class Runner:
         try:
             if slot:
                 self._hold(trial_of(name), [slot], fresh=False)
-                process = self.groups[trial_of(name)].process(slot, report.attempt)
+                group = self.groups[trial_of(name)]
+                process = group.process(slot, report.attempt)
                 os.makedirs(process.logdir, exist_ok=True)
+                kept.note_use(group, slot, process.logdir)
             else:
                 process = (self.chores or {})[name]
             os.makedirs(self.folders.process(name), exist_ok=True)

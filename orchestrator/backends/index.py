@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from orchestrator.agent import store
-from orchestrator.core import codec
+from orchestrator.core import codec, kept
 from orchestrator.core.deployer import Deployer
 from orchestrator.core.job import Host
 from orchestrator.core.messages import Manner
@@ -36,6 +36,7 @@ class Entry:
     kill_is_owed: bool = False  # a host was away when the run was killed
     is_slurm: bool = False
     is_linked: bool = False
+    logdir: str | None = None  # as kept.name_of gives it; None in a note of release 0.1.0
     deployer: Deployer = field(default_factory=Deployer)
     owed_processes: list[str] = field(default_factory=list)  # as kill_is_owed, for a part of it
     owed_hosts: list[str] = field(default_factory=list)  # empty while a kill is under way
@@ -51,7 +52,7 @@ class Entry:
         roles = [role.name for role in job.roles]
         basics = (plan.run, job.name, project, plan.origin.created)
         entry = cls(*basics, hosts, roles, job.is_sweep, job.grace, places, plan.resumes)
-        entry = replace(entry, deployer=plan.origin.deployer)
+        entry = replace(entry, deployer=plan.origin.deployer, logdir=kept.name_of(plan))
         return replace(entry, is_slurm=plan.sites[0].host.slurm is not None, is_linked=job.link)
 
 

@@ -30,4 +30,5 @@ class JobFlags:
     args: str | None = None
     share_gpus: bool = False
     queue: bool = False
+    anywhere: bool = False
     profile: bool = False

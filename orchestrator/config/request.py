@@ -18,7 +18,7 @@ from orchestrator.config.references import check_references, check_used
 from orchestrator.config.roles import Selection, build_roles, without
 from orchestrator.config.shapes import Section, Value
 from orchestrator.core.job import Host, Job, Mode, Sync, TensorBoard
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Request:
     job: Job
     hosts: list[Host]
     project: Path
+    left_out: list[Host] = field(default_factory=list)  # the inventory's other hosts
+    anywhere: bool = False
 
 
 def load_request(
@@ -54,7 +56,9 @@ def load_request(
     if job.roles and all(role.command for role in job.roles):
         check_used(section, used, problems)
     problems.raise_any()
-    return Request(job, chosen, project)
+    names = {host.name for host in chosen}
+    left_out = [host for host in inventory.hosts if host.name not in names]
+    return Request(job, chosen, project, left_out, flags.anywhere)
 
 
 def _choose(inventory: Inventory, expression: str | None, problems: Problems) -> list[Host]:

@@ -31,6 +31,7 @@ class Room:
     gpu_error: str = ""  # nvidia-smi's words, when it is there and fails
     free_ports: List[int] = field(default_factory=list)
     taken_ports: List[int] = field(default_factory=list)  # fixed ones, found taken
+    neighbours: List[str] = field(default_factory=list)  # hosts whose files of the run it sees
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,13 @@ class Trial:
             if not member.is_live and (not member.is_over or (regroups and not member.was_killed))
         ]
 
+    @property
+    def file_hosts(self) -> Dict[str, str]:
+        """Where each process has left its files; empty if the trial has never run."""
+        if self.is_untouched and not self.last_attempt:
+            return {}
+        return {slot.name: slot.host for slot in self.slots}
+
     def work(self, job: Job) -> List[Member]:
         return [m for m in self.members.values() if not job.role(m.slot.role).service]
 

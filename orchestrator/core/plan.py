@@ -1,7 +1,7 @@
 """A job, placed: the value that dry runs, exports and launches all consume."""
 
 import posixpath
-from typing import List, Optional
+from typing import Dict, List, Optional
 
 from orchestrator.core.deployer import Deployer
 from orchestrator.core.folders import Folders
@@ -62,6 +62,8 @@ class Plan:
     tensorboard_port: Optional[int] = None
     tensorboard_path: str = ""
     trials_share_logdir: bool = True
+    # The hosts that have a process's files from earlier runs, where that limits its place.
+    file_hosts: Dict[str, List[str]] = field(default_factory=dict)
     resumes: int = 0
     format: int = FORMAT
     # A run stored without these must go on in the folders where its checkpoints are.

@@ -47,6 +47,7 @@ class Stopped:
     processes: List[str]
     survivors: List[str]
     error: str = ""
+    unstarted: List[str] = field(default_factory=list)
 
 
 class Listing(Part):
@@ -94,11 +95,12 @@ def kill(session: Session, run: str, names: Optional[List[str]], manner: Manner)
         ledger.post(order)
         return Stopped([], [], f"{refusal.message}; its jobs are told to stop, but unchecked")
     known = [each for each in review.evidence() if order.covers(each.name)]
-    going = [each.name for each in known if not slurm_rules.verdict(each).state.has_ended]
+    running = [each.name for each in known if _runs(each)]
+    unstarted = [e.name for e in known if slurm_rules.verdict(e).state is State.PENDING]
     grace = ledger.plan.job.grace if manner.grace is None else manner.grace
     cancel_at = time.monotonic() + grace * (manner.signal != "SIGKILL") + _TO_OBEY
     try:
-        if going:
+        if running or unstarted:
             ledger.post(replace(order, spared=slurm_rules.unrecorded(known)))
     except OSError:  # the disk is full, so Slurm's own TERM and KILL must do
         if names is not None:
@@ -116,7 +118,7 @@ def kill(session: Session, run: str, names: Optional[List[str]], manner: Manner)
         left = [f"job {job.id} ({job.state})" for job in jobs]
         left += [e.name for e in chosen if e.job in shared and _runs(e)]
         if not left or time.monotonic() > give_up_at:
-            return Stopped(going, left)
+            return Stopped(running, left, unstarted=unstarted)
         if time.monotonic() > cancel_at:
             client.cancel(jobs, review.live)
             cancel_at = float("inf")

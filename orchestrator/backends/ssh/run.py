@@ -150,4 +150,5 @@ class SshRun(Run):
             [name for result in results.values() for name in result.processes],
             {host: result.survivors for host, result in results.items() if result.survivors},
             {host: error.message for host, error in answers.errors.items()},
+            [name for result in results.values() for name in result.unstarted],
         )
