@@ -11,7 +11,7 @@ import os
 import stat
 import time
 from contextlib import contextmanager, suppress
-from typing import Callable, Dict, Iterator, List, Optional, Set
+from typing import Callable, Dict, Iterator, List, Set
 
 from orchestrator.agent import store
 from orchestrator.core.folders import CopyFolders, Folders
@@ -72,12 +72,8 @@ class Copy:
 
     def _create(self, meanwhile: Callable[[], None]) -> None:
         folders = self._folders
-        for name in store.listing(folders.spares):
-            with suppress(OSError):  # another trial was quicker
-                os.rename(f"{folders.spares}/{name}", self._draft)
-                break
-        os.makedirs(self._draft, exist_ok=True)
-        placed = _Filler(folders.source, self._draft, set(), None, meanwhile).fill()
+        self._begin_draft()
+        placed = _Filler(folders.source, self._draft, self._draft, set(), meanwhile).fill()
         store.write(folders.placed, json.dumps(placed).encode())
         store.remove(folders.changed)
         try:
@@ -88,10 +84,18 @@ class Copy:
 
     def _restore(self, meanwhile: Callable[[], None]) -> None:
         folders = self._folders
-        os.makedirs(self._draft)
-        scratch = f"{self._draft}/file"
-        placed = _Filler(folders.source, folders.code, _changed(folders), scratch, meanwhile).fill()
-        store.write(folders.placed, json.dumps(placed).encode())
+        self._begin_draft()
+        filler = _Filler(folders.source, self._draft, folders.code, _changed(folders), meanwhile)
+        store.write(folders.placed, json.dumps(filler.fill()).encode())
+
+    def _begin_draft(self) -> None:
+        """Every start takes a spare if there is one, so they never outnumber the trials at work."""
+        spares = self._folders.spares
+        for name in store.listing(spares):
+            with suppress(FileNotFoundError):  # another trial was quicker
+                os.rename(f"{spares}/{name}", self._draft)
+                break
+        os.makedirs(self._draft, exist_ok=True)
 
     def _trim(self) -> None:
         folders = self._folders
@@ -142,6 +146,12 @@ def unchanged(folders: CopyFolders) -> Set[str]:
     return {path for path in links - changed if os.path.lexists(f"{folders.source}/{path}")}
 
 
+def is_from_project(path: str) -> bool:
+    """Whether this is an experiment's unchanged copy of a file of the project."""
+    source = CopyFolders.source_of(path)
+    return source is not None and os.path.isfile(source) and _is_copy_of(path, os.stat(source))
+
+
 def discard_spares(run: Folders) -> None:
     """Each is renamed first, since a trial on a host with the same home may be taking it."""
     spares = run.copy("").spares
@@ -155,22 +165,22 @@ def discard_spares(run: Folders) -> None:
 class _Filler:
     """Puts into `target` what `source` has, except the `changed` paths.
 
-    With a `scratch` path, the target is an experiment's: nothing there is replaced, and a file
-    appears only when it is whole. Without one, the target is a draft.
+    Each file is made in `draft`, unless a spare has brought it there, and then moved, so that it
+    appears whole. Nothing in the target is replaced. A new copy is its own draft.
     """
 
     def __init__(
         self,
         source: str,
+        draft: str,
         target: str,
         changed: Set[str],
-        scratch: Optional[str],
         meanwhile: Callable[[], None],
     ) -> None:
         self._source = source
+        self._draft = draft
         self._target = target
         self._changed = changed
-        self._scratch = scratch
         self._meanwhile = meanwhile
 
     def fill(self) -> Placed:
@@ -198,7 +208,7 @@ class _Filler:
                 os.mkdir(target)
             return _is_folder(target)
         if entry.is_file(follow_symlinks=False):
-            return self._put_file(entry, target)
+            return self._put_file(entry, path)
         if not (entry.is_symlink() or entry.is_dir()):
             return False  # a socket or a pipe
         text = self._link_text(path) if entry.is_symlink() else entry.path
@@ -206,24 +216,21 @@ class _Filler:
             os.symlink(text, target)
         return os.path.islink(target) and os.readlink(target) == text
 
-    def _put_file(self, entry: "os.DirEntry[str]", target: str) -> bool:
+    def _put_file(self, entry: "os.DirEntry[str]", path: str) -> bool:
         source = entry.stat()
-        modified = max(0, source.st_mtime_ns - _BACKDATED_NS)
-        with suppress(FileNotFoundError):
-            found = os.lstat(target)
-            looks = (found.st_mode, found.st_size, found.st_mtime_ns)
-            if looks == (source.st_mode, source.st_size, modified):
-                return True
-            if self._scratch:
-                return False
-            os.unlink(target)
-        from shutil import copyfile
+        draft = f"{self._draft}/{path}"
+        target = f"{self._target}/{path}"
+        if draft != target and os.path.lexists(target):
+            return _is_copy_of(target, source)
+        if not _is_copy_of(draft, source):
+            from shutil import copyfile
 
-        draft = self._scratch or target
-        copyfile(entry.path, draft)
-        os.chmod(draft, stat.S_IMODE(source.st_mode))
-        os.utime(draft, ns=(source.st_atime_ns, modified))
-        if self._scratch:
+            os.makedirs(os.path.dirname(draft), exist_ok=True)
+            store.remove(draft)
+            copyfile(entry.path, draft)
+            os.chmod(draft, stat.S_IMODE(source.st_mode))
+            os.utime(draft, ns=(source.st_atime_ns, _backdated(source)))
+        if draft != target:
             os.rename(draft, target)
         return True
 
@@ -240,6 +247,19 @@ class _Filler:
             if f"{os.path.normpath(text)}/".startswith(f"{top}/"):
                 return os.path.relpath(text, f"{top}/{folder}")
         return text
+
+
+def _backdated(source: os.stat_result) -> int:
+    return max(0, source.st_mtime_ns - _BACKDATED_NS)
+
+
+def _is_copy_of(path: str, source: os.stat_result) -> bool:
+    try:
+        found = os.lstat(path)
+    except FileNotFoundError:
+        return False
+    looks = (found.st_mode, found.st_size, found.st_mtime_ns)
+    return looks == (source.st_mode, source.st_size, _backdated(source))
 
 
 def _is_environment(folder: "os.DirEntry[str]") -> bool:

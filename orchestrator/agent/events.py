@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from orchestrator.agent import doors
+from orchestrator.agent import copies, doors
 
 _FIRST_TIMESTAMP_ENDS = 21  # bytes into a file
 
@@ -74,6 +74,8 @@ class Finder:
         known = self._seen.get((source, status.st_ino))
         if status.st_size < _FIRST_TIMESTAMP_ENDS or (known and known.size == status.st_size):
             return None
+        if not known and copies.is_from_project(source):
+            return None  # it is shown once, not for each trial
         path = known.path if known else self._mirrored(source, status.st_ino)
         self._seen[source, status.st_ino] = file = EventFile(source, path, status.st_size)
         return file

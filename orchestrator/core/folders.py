@@ -15,6 +15,12 @@ class CopyFolders:
     experiment: str
     is_shared: bool = False  # by several processes
 
+    @staticmethod
+    def source_of(path: str) -> Optional[str]:
+        """Return where the run's own copy has a path of an experiment's copy."""
+        match = re.fullmatch(r"(.*/runs/[^/]+)/copies/[^/]+(/code/.*)", path)
+        return match[1] + match[2] if match else None
+
     @property
     def source(self) -> str:
         return f"{self.run}/code"

@@ -1,8 +1,16 @@
 """Trials and independent processes never overwrite each other's files."""
 
 import json
+import sys
+from contextlib import suppress
 
+import pytest
+
+from tests.e2e.board import curves
 from tests.e2e.jobs import await_end, folder_of, tree
+from tests.support.sshd import free_port
+from tests.support.wait import until
+from tests.verbs.helpers import next_line
 
 # It goes on from its checkpoint, edits one file of the project and deletes another.
 TRAIN = """\
@@ -24,9 +32,10 @@ sys.exit(lr == os.environ.get("FAILS_ONCE") and len(history) == 1)
 """
 
 
-def write_project(desk, data, **keys):
-    data.mkdir()
-    (data / "set").write_text(" on data")
+def write_project(desk, **keys):
+    for host in desk.hosts.values():
+        (host.home / "data").mkdir(exist_ok=True)
+        (host.home / "data/set").write_text(" on data")
     desk.write("train.py", TRAIN)
     desk.write("src/helper.py", "")
     desk.write("notes.txt", "-")
@@ -36,7 +45,7 @@ def write_project(desk, data, **keys):
     job = {
         "command": "python3 train.py {lr} {logdir}",
         "install": "echo -n made > built",
-        "sync": {"links": {"data": str(data)}},
+        "sync": {"links": {"data": "~/data"}},
         "tensorboard": False,
     }
     desk.inventory({**job, **keys})
@@ -67,7 +76,7 @@ def assert_kept_apart(desk, labels, retried=None):
 def test_each_trial_has_its_own_files_and_leaves_only_its_changes(desk):
     roles = {"worker": {"restarts": 1}}
     keys = {"matrix": {"lr": "1..5"}, "parallel": 2, "env": {"FAILS_ONCE": "2"}, "roles": roles}
-    write_project(desk, desk.folder / "data", **keys)
+    write_project(desk, **keys)
 
     desk.orch("deploy")
     desk.orch("wait")
@@ -82,7 +91,7 @@ def test_each_trial_has_its_own_files_and_leaves_only_its_changes(desk):
 
 def test_independent_processes_have_their_own_copies_and_logdirs(local_desk):
     roles = {"worker": {"each": {"lr": [1, 2, 3, 4]}}}
-    write_project(local_desk, local_desk.folder / "data", roles=roles, logdir="kept")
+    write_project(local_desk, roles=roles, logdir="kept")
 
     local_desk.orch("deploy")
     local_desk.orch("wait")
@@ -111,7 +120,7 @@ def test_the_processes_of_a_trial_share_a_copy_until_the_last_has_ended(local_de
 def test_an_ended_trial_can_be_started_by_hand(local_desk):
     desk = local_desk
     name, host = next(iter(desk.hosts.items()))
-    write_project(desk, desk.folder / "data", matrix={"lr": [7]})
+    write_project(desk, matrix={"lr": [7]})
     desk.orch("deploy", "--hosts", name)
     desk.orch("wait")
     await_end(desk)
@@ -121,3 +130,44 @@ def test_an_ended_trial_can_be_started_by_hand(local_desk):
 
     history = json.loads((folder / "copies/t0/code/checkpoints/last.pt").read_text())
     assert [notes for _, notes, _, _ in history] == ["-", "7"]
+
+
+LOGS_TO_RUNS = """\
+import os, sys, time
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+summary = Summary(value=[Summary.Value(tag="loss", simple_value=float(sys.argv[1]))])
+os.makedirs(sys.argv[2], exist_ok=True)
+with open(f"{sys.argv[2]}/events.out.tfevents.1.host", "ab") as file:
+    RecordWriter(file).write(Event(wall_time=time.time(), summary=summary).SerializeToString())
+"""
+
+
+@pytest.mark.slow
+def test_tensorboard_names_the_curves_in_each_copy_by_trial_and_values(desk):
+    desk.write("train.py", LOGS_TO_RUNS)
+    desk.run(sys.executable, "train.py", "9", "runs/earlier")
+    command = f"{sys.executable} train.py {{lr}} runs/now && sleep 600"
+    keys = {"matrix": {"lr": [1, 2]}, "parallel": 2, "tensorboard": {"port": free_port()}}
+    desk.inventory({"command": command, "grace": 1, **keys})
+    expected = {
+        ("runs/earlier", "loss"): {9},
+        ("t0-lr=1/runs/now", "loss"): {1},
+        ("t1-lr=2/runs/now", "loss"): {2},
+    }
+
+    def await_curves():
+        url = next_line(desk.spawn("tensorboard", "--port", free_port()))
+
+        def are_shown():
+            with suppress(OSError):
+                return {name: set(values) for name, values in curves(url).items()} == expected
+
+        until(are_shown, 90)
+
+    desk.orch("deploy")
+    await_curves()
+    desk.orch("kill")
+    await_curves()

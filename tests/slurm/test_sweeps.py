@@ -1,5 +1,6 @@
 import pytest
 
+from tests.e2e.test_experiments import assert_kept_apart, write_project
 from tests.slurm.jobs import PATIENT, job
 from tests.support.wait import until
 
@@ -69,3 +70,22 @@ def test_resume_goes_on_with_the_unfinished_trials(cluster):
     desk.orch("resume", "--failed")
     desk.orch("wait", timeout=120)
     assert sorted((desk.login.home / "seen").read_text().split()) == list("011223345")
+
+
+@pytest.mark.parametrize("is_sweep", [True, False])
+def test_trials_and_independent_processes_have_their_own_files(cluster, is_sweep):
+    desk = cluster()
+    worker = {"gpus": 0, "restarts": 1}
+    keys = {"roles": {"worker": worker}, "env": {"FAILS_ONCE": "2"}}
+    if is_sweep:
+        keys["matrix"] = {"lr": [1, 2]}
+    else:
+        worker["each"] = {"lr": [1, 2]}
+    write_project(desk, **keys)
+
+    desk.orch("deploy")
+    desk.await_empty_queue()
+
+    prefix = "t" if is_sweep else "w-"
+    assert_kept_apart(desk, {"1": f"{prefix}0-lr=1", "2": f"{prefix}1-lr=2"}, retried="2")
+    assert len(list(desk.login.home.rglob("weights.bin"))) == 1
