@@ -39,7 +39,7 @@ def names_old(tmp_path, monkeypatch):
         {"command": "cat start/w.pt"},
         {"command": "cd ~/models && cat seed-2/w.pt"},
         {"command": "cat seed-2/w.pt", "workdir": "models"},
-        {"command": "cat ~/models/seed-{index}/w.pt"},
+        {"command": "cat ~/models/seed-{index}/w.pt", "role": {"count": 3}},
         {"command": "cat ~/models/seed-{n}", "matrix": {"n": ["1", "2"]}},
         {"command": "cat ~/models/seed-{n}", "role": {"values": [{"n": "1"}, {"n": "2"}]}},
         {"command": "cat $D/seed-2", "role": {"env": {"D": "{d}"}, "vars": {"d": "~/models"}}},
@@ -63,6 +63,7 @@ def test_finds_a_run_however_a_job_names_it(names_old, job):
         {"command": "cd ~ && cat other/w.pt 'it\\'s' \0"},
         {"command": "cat ~/models/seed-{n}", "matrix": {"n": ["1", "3"]}},
         {"command": "cat best/w.pt"},
+        {"command": "train {port} {logdir}/w.pt ~/root/runs/{run}", "workdir": "~"},
     ],
     ids=str,
 )

@@ -14,7 +14,7 @@ from typing import Dict, Iterable, Iterator, List, Set
 from orchestrator.core import placeholders
 from orchestrator.core.job import Role
 from orchestrator.core.plan import Plan, Site
-from orchestrator.core.process import own_workdir
+from orchestrator.core.process import experiment_copies, own_workdir
 
 _SEPARATORS = r"""[\s=:,;'"`()<>|&@\[\]{}]+"""
 _VARIABLE = r"\$(?:(\w+)|\{(\w+)\})"
@@ -22,6 +22,7 @@ _ASSIGNMENT = r"""\b(\w+)=("[^"]*"|[^\s;]+)"""
 _CHANGE_OF_FOLDER = r"""\b(?:cd|pushd)\s+("[^"]*"|'[^']*'|[^\s;&|)]+)"""
 _MOST_FILLINGS = 10_000  # of one text
 _MOST_MATCHES = 5_000  # of one pattern
+_MOST_PER_HOST = 16  # processes of a role whose count follows the cards
 _MOST_LINKS = 40  # in one path, as in Linux
 
 
@@ -67,7 +68,9 @@ def _of_role(plan: Plan, site: Site, role: Role) -> Set[str]:
 
     workdir = own_workdir(job, site)
     if workdir is None:
-        bases = {plan.folders(site.host.name).code}
+        # Trials' copies are alike, so the first stands for all.
+        copies = experiment_copies(plan, site, [0 if job.is_sweep else None])
+        bases = {plan.folders(site.host.name).code, *(c.code for c in islice(copies.values(), 1))}
     else:
         bases = {site.expand(text, site.home) for text in _filled(workdir, values)}
     entered = {word.strip("'\"") for text in texts for word in re.findall(_CHANGE_OF_FOLDER, text)}
@@ -82,13 +85,22 @@ def _values(plan: Plan, site: Site, role: Role) -> Dict[str, List[str]]:
     values.update(plan.job.matrix)
     for name in {name for row in role.values for name in row}:
         values[name] = [row[name] for row in role.values if name in row]
-    return {**values, "host": [site.host.name], "args": plan.job.args or [""]}
+    indices = range(role.count if isinstance(role.count, int) else _MOST_PER_HOST * len(plan.sites))
+    return {
+        **values,
+        "run": [plan.run],
+        "host": [site.host.name],
+        "role": [role.name],
+        "index": [str(index) for index in indices],
+        "process": [role.process_name(index) for index in indices],
+        "args": plan.job.args or [""],
+    }
 
 
 def _filled(template: str, values: Dict[str, List[str]]) -> Iterator[str]:
-    """A placeholder that has no value before its process starts, such as {index}, becomes `*`."""
+    """A placeholder that cannot lead to another run, such as {port}, is filled with its name."""
     names = sorted({reference.name for reference in placeholders.references(template)})
-    for chosen in islice(product(*(values.get(name, ["*"]) for name in names)), _MOST_FILLINGS):
+    for chosen in islice(product(*(values.get(name) or [name] for name in names)), _MOST_FILLINGS):
         yield _fill(template, dict(zip(names, chosen)))
 
 

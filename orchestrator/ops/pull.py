@@ -98,7 +98,10 @@ class _Hold:
         """A host that was dialled again has lost its lock, and takes it anew."""
         if remote not in self._remotes and not self._run.desk.dry:
             self._remotes.add(remote)
-            remote.call(claims.for_reading, self._run.entry.run, self._wanted)
+            run = self._run.entry.run
+            is_there = remote.call(claims.for_reading, run, self._wanted)
+            if not is_there and remote.host.name == self._run.plan.head:
+                raise OrchestratorError(f"{remote.host.name}: {run} has just been deleted")
 
     def close(self) -> None:
         """A program's connections outlive its pull. Nothing is awaited, as a host may be gone."""
