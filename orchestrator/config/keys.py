@@ -105,7 +105,7 @@ _JOB_KEYS = {
     "mode": Key(s.choice("mode", (each.value for each in Mode)), "What holds the processes."),
     "workdir": Key(s.PATH, "An existing folder to work in, instead of a copy."),
     "sync": Key(_SYNC, "What is copied to the hosts."),
-    "logdir": Key(s.PATH, "The folder for outputs, shared by a run's or trial's processes."),
+    "logdir": Key(s.PATH, "The folder for outputs. Each experiment gets its own in it."),
     "tensorboard": Key(
         Either("false, or a mapping with port and args", (s.SWITCH, _TENSORBOARD)),
         "The central TensorBoard; on by default.",

@@ -8,6 +8,7 @@ from orchestrator.backends.export import bat, offline, sh
 from orchestrator.backends.staging import python_hooks
 from orchestrator.config.request import Request
 from orchestrator.core.errors import BadInput
+from orchestrator.core.experiments import independent_role
 from orchestrator.core.process import Group
 from orchestrator.core.report import State
 from orchestrator.core.status import ProcessStatus, process_status
@@ -39,6 +40,10 @@ def export(desk: Desk, request: Request, format: str = "sh", to: str = "export")
         )
     if keys := offline.left_out(request.job):
         desk.listener.warning(f"the scripts do without {', '.join(f'`{key}`' for key in keys)}")
+    if independent_role(planned.plan) and not request.job.workdir:
+        desk.listener.warning(
+            "in the scripts, all processes work in the project's folder: have them save to {logdir}"
+        )
     if not desk.dry:
         _write(folder, files)
     group = Group(planned.plan, None, planned.plan.slots)
