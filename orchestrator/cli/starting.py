@@ -63,7 +63,8 @@ def show_start(console: Console, status: RunStatus) -> None:
         steps = ["`inv status`", f"`inv {logs}`"]
         if status.tensorboard:
             steps.append("`inv tensorboard`")
-        console.note(f"Next: {', '.join(steps)}, `inv kill {status.run}`")
+        console.note(f"Next: {', '.join(steps)}")
+        console.note(f"To end it: `inv kill {status.run}`")
 
 
 def exit_code(run: Run, status: RunStatus) -> int:

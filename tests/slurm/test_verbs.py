@@ -5,6 +5,7 @@ import pytest
 
 from tests.slurm.jobs import PATIENT, job
 from tests.support.wait import until
+from tests.verbs.helpers import another_laptop
 from tests.transport.rig import frozen
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
@@ -135,3 +136,22 @@ def test_nothing_is_taken_for_ended_while_the_controller_is_down(cluster):
     desk.admin("slurmctld </dev/null &>/dev/null")
     until(lambda: desk.status(check=None)["state"] == "killed", 60)
     assert desk.queue() == []
+
+
+def test_a_partial_kill_is_finished_by_a_later_verb_that_spares_anothers_namesake(cluster):
+    desk = cluster(nodes=1, config=["MessageTimeout=4"])
+    desk.inventory(job(), {"partition": "closed"})
+    bob = another_laptop(desk.folder / "bob")
+    ours = desk.json("deploy")["run"]
+    his = desk.json("deploy", "--replace", **bob)["run"]
+    desk.admin("scontrol shutdown slurmctld")
+    until(lambda: "DOWN" in desk.admin("scontrol ping || true"))
+    assert f"`orch kill {ours}`" in desk.orch("kill", check=1).stderr
+    desk.admin("slurmctld </dev/null &>/dev/null")
+    until(lambda: "UP" in desk.admin("scontrol ping || true"))
+
+    assert "Finishing the kill" in desk.orch("status", his).stderr
+
+    assert desk.queue() and all(his in line for line in desk.queue())
+    assert desk.json("resume")["run"] == ours
+    desk.orch("kill", **bob)
