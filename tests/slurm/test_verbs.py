@@ -5,8 +5,8 @@ import pytest
 
 from tests.slurm.jobs import PATIENT, job
 from tests.support.wait import until
-from tests.verbs.helpers import another_laptop
 from tests.transport.rig import frozen
+from tests.verbs.helpers import another_laptop
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
 

@@ -138,7 +138,7 @@ def steer(session: Session, run: str, order: Order) -> List[str]:
     if order.restart and gone:
         raise OrchestratorError(
             f"{', '.join(gone)} cannot start again: under Slurm, what has ended has lost its place",
-            "Once the run has ended, `inv resume` submits it again.",
+            f"Once the run has ended, `inv resume {run}` submits it again.",
         )
     ledger.post(order)
     return [each.name for each in chosen if _runs(each)]
