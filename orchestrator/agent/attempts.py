@@ -34,6 +34,8 @@ def record(folders: Folders, report: Report) -> None:
     path = _path(folders, report.process, report.attempt)
     if report.excerpt:  # this part alone may outgrow the block
         store.append(path, codec.dumps(replace(report, excerpt="")))
+        if not report.state.has_ended:
+            return  # the exit must still fit
     store.append(path, codec.dumps(report), durable=report.state.has_ended)
 
 

@@ -9,9 +9,10 @@ from orchestrator.agent import mirror, store
 from orchestrator.agent.loop import Peer
 from orchestrator.core import codec, messages
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.lifecycle import Order
+from orchestrator.core.lifecycle import Member, Order
+from orchestrator.core.names import trial_of
 from orchestrator.core.plan import Plan
-from orchestrator.core.report import Vitals
+from orchestrator.core.report import Report, Vitals
 from orchestrator.core.scheduler import BINDING, Progress, Scheduler, read_journal
 from orchestrator.core.value import dataclass, field
 
@@ -77,6 +78,8 @@ class Head:
         elif not isinstance(message, messages.Beat):
             self._orders += self.scheduler.receive(host, message, time.monotonic())
             self._has_news = True
+            if isinstance(message, messages.Reported) and self._fails_the_deploy(message.report):
+                self._finish(messages.Finish(killed=True, manner=messages.Manner(by_user=False)))
 
     def on_unlink(self, peer: Peer) -> None:
         host = self._hosts.pop(peer, None)
@@ -167,6 +170,12 @@ class Head:
         self._stored, self._stored_at, self._is_stale = snapshot, time.monotonic(), False
         return True
 
+    def _fails_the_deploy(self, report: Report) -> bool:
+        """A missing program is not worth retries or further trials, and the desk may have left."""
+        is_first = not (self.plan.resumes or report.attempt or self._farewell)
+        is_first = is_first and trial_of(report.process) in self._first_wave
+        return is_first and report.unrunnable and report.state.is_failure
+
     def _greet(self, peer: Peer, host: str) -> None:
         if host in self.peers:
             self.peers[host].close()
@@ -250,4 +259,10 @@ class Head:
         ):
             return True
         is_blocked = bool(self.progress.waiting_for and self.plan.slots)
-        return all(m.is_ready or m.is_over or (is_blocked and not m.ordered) for m in members)
+        return all(_has_settled(m) or m.is_over or (is_blocked and not m.ordered) for m in members)
+
+
+def _has_settled(member: Member) -> bool:
+    """A retry is not waited for to settle, since it may never do so."""
+    is_settling = member.is_live and member.report is not None and member.report.settling
+    return member.is_ready and (member.has_run or not is_settling)

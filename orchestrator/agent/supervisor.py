@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Tuple
 
 from orchestrator.agent import (
     chores,
@@ -36,6 +36,7 @@ from orchestrator.core.report import State
 from orchestrator.core.value import dataclass
 
 _TICK = 0.5
+_EXIT_TOLD_WITHIN = 1.0  # a poll waits so long for a report that is due; the head waits longer
 _IDLE_TICK = 1.0
 _IN_DOUBT = 60.0  # how long to wait for the head's word once the desk has gone
 _HEADLESS = 30.0  # how long to stay, with nothing to run, after the head's supervisor has gone
@@ -72,6 +73,7 @@ class Supervisor:
         self.finish: Optional[messages.Finish] = None
         self.killed: Optional[List[str]] = None  # what was running when a kill came
         self.desk_left_at: Optional[float] = None
+        self.polls: List[Tuple[messages.Poll, float]] = []  # each with the time to answer it by
         self.post = post_of(self.folders)
         self.uplink = Uplink(self.loop, handover, self._on_order, self._begin_finish)
         self.head = self.uplink.head
@@ -108,12 +110,21 @@ class Supervisor:
             self._kill()
         self.uplink.tick(now)
         self.runner.tick(now)
+        self._answer_polls(now)
         self.events.tick(now)
         self.handover.reservations.dismiss_askers()
         self._keep_post()
         is_idle = self.uplink.is_up and not self.head
         tick = _IDLE_TICK if is_idle else _TICK
-        self.loop.turn(0.02 if self.runner.wards.has_fresh_remains else tick)
+        self.loop.turn(0.02 if self.polls or self.runner.wards.has_fresh_remains else tick)
+
+    def _answer_polls(self, now: float) -> None:
+        """The answer vouches for our reports, so it follows that of any command that has exited."""
+        while self.polls and (now > self.polls[0][1] or not self.runner.wards.has_untold_exit):
+            poll, _ = self.polls.pop(0)
+            reports = [self.runner.wards.live[name].report for name in self.runner.working]
+            measured = vitals.measure(self.folders, reports, self.runner.slots, poll.detail)
+            self.uplink.send(messages.Polled(poll.serial, measured))
 
     def _gives_up(self) -> bool:
         now, uplink = time.monotonic(), self.uplink
@@ -134,9 +145,7 @@ class Supervisor:
         elif isinstance(order, messages.Want):
             self.events.answer(order)
         elif isinstance(order, messages.Poll):
-            reports = [self.runner.wards.live[name].report for name in self.runner.working]
-            measured = vitals.measure(self.folders, reports, self.runner.slots, order.detail)
-            self.uplink.send(messages.Polled(order.serial, measured))
+            self.polls.append((order, time.monotonic() + _EXIT_TOLD_WITHIN))
         elif isinstance(order, messages.Beat):
             return
         elif not self.finish:

@@ -87,6 +87,17 @@ class Wards:
         is_recent = time.monotonic() - self._orphaned_at < 3
         return is_recent and any(ward.peer is None for ward in self.live.values())
 
+    @property
+    def has_untold_exit(self) -> bool:
+        """Whether a command has exited, and the report that says so is still to be passed on."""
+        for ward in self.live.values():
+            report = ward.report
+            if report.state.has_ended:
+                return True
+            if report.pid and not report.ended_at and not procs.born(report.pid, report.birth):
+                return True
+        return False
+
     def _strays(self) -> List[procs.Proc]:
         """What fell to us, the subreaper, when its wrapper was killed."""
         table = procs.everything()

@@ -10,13 +10,13 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any, Dict, Iterable, List, Optional, Union
 
-from orchestrator.agent import attempts, doors, forks, kernel, procs, store
+from orchestrator.agent import attempts, doors, forks, kernel, procs, settling, store
 from orchestrator.agent.copies import Copy
 from orchestrator.agent.cues import FileCue, LogCue, PortCue
 from orchestrator.agent.log_writer import Log
 from orchestrator.agent.loop import Loop, Peer
 from orchestrator.agent.terminal import Terminal
-from orchestrator.core import diagnosis, messages
+from orchestrator.core import diagnosis, messages, runnable
 from orchestrator.core.folders import Folders
 from orchestrator.core.job import Role
 from orchestrator.core.names import trial_of
@@ -79,6 +79,8 @@ class Wrapper:
             self.done = FileCue(charge.done_file)
         self.began = time.monotonic()
         self.is_giving_way = False
+        self.settling: Optional[settling.Settling] = None
+        self.has_told_of_exit = False
         self.door = opened.enter_context(doors.open_door(folders, self.report.process))
         self.loop.watch(self.door.fileno(), self._admit)
         log = Log(folders.log(self.report.process), opened) if charge.is_logged else None
@@ -133,7 +135,7 @@ class Wrapper:
         self.terminal.close_window()
         ending = self._ending()
         self._leave_copy()  # first, so that the next trial finds the spare
-        self._publish(**ending)
+        self._publish(**ending, settling=False)
 
     def _enter_copy(self) -> None:
         if self.charge.copy is None:
@@ -166,6 +168,8 @@ class Wrapper:
                 self.charge.copy.leave()
 
     def _pause(self) -> float:
+        if self.settling:
+            return settling.LOOK_EVERY
         is_ending, is_ready = self.kill_at < float("inf"), self.report.ready
         # What KILL has not ended within seconds is stuck, and not worth watching closely.
         polling = is_ending and time.monotonic() < self.kill_at + 3
@@ -203,10 +207,35 @@ class Wrapper:
 
     def _on_started(self, pipe: int) -> None:
         self.loop.forget(pipe)
-        if os.read(pipe, 1):
-            self._publish(started=True, ready=self.ready is None)
+        word = os.read(pipe, 1)
+        if word == runnable.REFUSED.encode():
+            self.report = replace(self.report, unrunnable=True)
+        elif word:
+            if self.charge.role and self.ready is None and self.report.pid:
+                self.settling = settling.Settling(self.report.pid)
+            self._publish(started=True, ready=self.ready is None, settling=bool(self.settling))
+
+    def _watch_command(self) -> None:
+        if self.status is None:
+            if self.settling and self.settling.is_over():
+                self.settling = None
+                self._publish(settling=False)
+        elif self.has_children and not self.has_told_of_exit:
+            self.loop.turn(0)  # for its last output, and for word that it began
+            self.settling = None
+            self.has_told_of_exit = True
+            self._tell_of_exit()
+
+    def _tell_of_exit(self) -> None:
+        """The attempt goes on until what the command left is gone, which may take the grace."""
+        if self.stop:  # the command may be a shell, whose child is still saving its work
+            return self._publish(settling=False)
+        ending = self._ending()
+        ending["outcome"] = ending.pop("state")
+        self._publish(**ending, settling=False)
 
     def _tick(self, now: float) -> None:
+        self._watch_command()
         if self.is_giving_way and (self.stop or now > self.began + _GIVES_WAY_FOR):
             self.is_giving_way = not kernel.set_session_niceness(0)
         if now >= self.kill_at:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from orchestrator.agent import code, install, prepare, records
+from orchestrator.agent import code, install, preflight, prepare, records
 from orchestrator.backends import project_files
 from orchestrator.backends.desk import Desk
 from orchestrator.backends.remote import Remote
@@ -88,3 +88,7 @@ def stage(desk: Desk, remote: Remote, plan: Plan, needs: prepare.Needs, cargo: C
         listener.installing(name, step.is_done)
         if step.is_done:
             break
+    if remote.host.slurm is not None:
+        remote.call(preflight.look_for_files)
+    elif job.queue:
+        remote.call(preflight.try_commands, cargo.secrets)

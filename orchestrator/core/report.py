@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Optional
 
-from orchestrator.core.value import dataclass
+from orchestrator.core.value import dataclass, replace
 
 
 class State(str, Enum):
@@ -33,7 +33,7 @@ class Report:
     state: State
     pid: Optional[int] = None
     birth: str = ""  # with `pid`: boot id and start time, without which a pid proves nothing
-    started: bool = False  # `setup` has passed
+    started: bool = False  # `setup` has passed, and the command has begun
     ready: bool = False
     exit_code: Optional[int] = None
     signal: Optional[str] = None
@@ -43,6 +43,16 @@ class Report:
     began_at: Optional[float] = None  # these three are on the host's clock
     ended_at: Optional[float] = None
     failed_at: Optional[float] = None
+    unrunnable: bool = False  # `setup` has passed, but the program or script is not there
+    settling: bool = False  # the command has only just begun, and a slip may yet end it
+    outcome: Optional[State] = None  # of a command that has exited, while its leftovers are ended
+
+    def as_shown(self) -> "Report":
+        """An attempt runs until nothing of it is left, but users ask about their command."""
+        if self.state is State.RUNNING and self.outcome:
+            return replace(self, state=self.outcome)
+        return self
+
     log_cut: bool = False  # its log has a gap, because the disk was nearly full
 
 

@@ -3,11 +3,12 @@
 from shlex import join, quote
 from typing import Iterator, List
 
+from orchestrator.core import runnable
 from orchestrator.core.bash import lone_program
 from orchestrator.core.folders import CopyFolders
 from orchestrator.core.process import Layer, Process
 
-STARTED_FD = "ORCH_STARTED_FD"  # if set, the script writes to it once `setup` has passed
+STARTED_FD = "ORCH_STARTED_FD"  # if set, the script writes to it as the command begins, or cannot
 
 # Any failing line of `setup` counts, but not one inside a file that it sources: those are
 # written for a prompt, where a failing line is no error.
@@ -18,10 +19,30 @@ _orch_status=$?; trap - ERR; ((_orch_status == 0)) || exit $_orch_status"""
 
 
 def script(process: Process) -> str:
+    lines = [
+        *_preparation(process),
+        *process.assignments,
+        "if [[ $_orch_started ]]; then",
+        *runnable.check(process.command),
+        "echo >&$_orch_started; exec {_orch_started}>&-",
+        "fi",
+        "set -o pipefail",
+        *_command(process),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def check_only(process: Process) -> str:
+    """A script that stops short of the command. If the check fails, it says so on stdout."""
+    lines = [*_preparation(process), "_orch_started=1", *runnable.check(process.command)]
+    return "\n".join(lines) + "\n"
+
+
+def _preparation(process: Process) -> List[str]:
     fixed = [f"  export {name}={quote(value)}" for name, value in process.fixed.items()]
     path = quote(":".join(process.imports))
     layers = [line for layer in process.layers for line in _layer(layer)]
-    lines = [
+    return [
         "#!/usr/bin/env bash",
         f"_orch_started=${{{STARTED_FD}-}} _orch_depth=${{#BASH_SOURCE[@]}}; unset {STARTED_FD}",
         *(["_orch_variables() {", *fixed, "}", "_orch_variables"] if fixed else []),
@@ -32,12 +53,7 @@ def script(process: Process) -> str:
         *(f'export {k}="${{{k}-{v}}}"' for k, v in process.defaults.items()),
         *(_no_proxy(process.peers) if process.peers else []),
         *([f'export PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}"'] if process.imports else []),
-        "if [[ $_orch_started ]]; then echo >&$_orch_started; exec {_orch_started}>&-; fi",
-        "set -o pipefail",
-        *process.assignments,
-        *_command(process),
     ]
-    return "\n".join(lines) + "\n"
 
 
 def shown(process: Process) -> str:

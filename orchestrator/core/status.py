@@ -67,6 +67,7 @@ class Failure:
     log: str
     after_setup: bool
     before_ready: bool
+    unrunnable: bool = False  # its program or script is not there
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def process_status(
         exit_code=report.exit_code,
         signal=report.signal,
         restarts=attempt,
-        ready=report.ready,
+        ready=report.ready and not (report.settling and state is State.RUNNING),
         log_cut=report.log_cut,
         values=group.values(slot),
         **vars(vitals if vitals and state is State.RUNNING else Vitals(uptime=ran)),
@@ -179,6 +180,7 @@ def failure(plan: Plan, host: str, report: Report) -> Failure:
         cause.advice if cause else None,
         report.excerpt,
         plan.folders(host).log(report.process),
-        after_setup=report.started,
+        after_setup=report.started or report.unrunnable,
         before_ready=not report.ready,
+        unrunnable=report.unrunnable,
     )

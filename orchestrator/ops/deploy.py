@@ -70,6 +70,7 @@ def _settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
     failures = [f for f in [status.failure, *status.later_failures] if f and f.process in new]
     # One trial that dies early is just a failed trial, but a bad `setup` would fail them all.
     is_fatal = any(f.before_ready and not (run.entry.is_sweep and f.after_setup) for f in failures)
+    is_fatal |= old_failures is None and any(failure.unrunnable for failure in failures)
     if run.entry.is_slurm:  # there, nothing has started yet
         return status
     if is_fatal:

@@ -32,7 +32,8 @@ class SlurmProcess(ProcessStatus):
 
 
 def status(plan: Plan, survey: Survey) -> RunStatus:
-    seen = {each.report.process: each for each in survey.sightings}
+    sightings = [replace(each, report=each.report.as_shown()) for each in survey.sightings]
+    seen = {each.report.process: each for each in sightings}
     processes: list[SlurmProcess] = []
     trials = []
     for number in range(plan.job.trial_count) if plan.job.is_sweep else [None]:
@@ -46,7 +47,7 @@ def status(plan: Plan, survey: Survey) -> RunStatus:
         state = State.RUNNING
     elif state is State.LOST:
         state = State.FAILED  # nothing of it can be left running
-    failed = sorted((e for e in survey.sightings if e.report.state.is_failure), key=_blame)
+    failed = sorted((e for e in sightings if e.report.state.is_failure), key=_blame)
     failures = [_failure(plan, each) for each in failed]
     noted = [p for p in processes if p.state.has_ended and p.reason in _NOTED]
     return RunStatus(

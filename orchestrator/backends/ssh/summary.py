@@ -36,6 +36,7 @@ class Summary:
         was_stopped = any(seen.was_stopped for seen in picture.overviews.values())
         self.cut_short = State.STOPPED if was_stopped else State.KILLED
         self.faults: dict[_Fault, Report] = {}
+        self.has_leftovers = False  # of a command that has exited
 
     def status(self) -> RunStatus:
         picture, plan = self.picture, self.plan
@@ -88,9 +89,13 @@ class Summary:
                 report = own
             elif member.is_live and self._has_forgotten(member):
                 report = Report(name, member.attempt, State.LOST)
+            is_unseen = report is not member.report
+            if report and report.state is State.RUNNING and report.outcome:
+                self.has_leftovers |= member.slot.host not in self.picture.unreachable
+                report = report.as_shown()
             state = self._process_state(trial, member, report)
             if report and state.is_failure:
-                self._blame(trial, member, report)
+                self._blame(trial, member, report, is_unseen)
             vitals = self.vitals.get(name)
             found += [
                 values.process_status(group, member.slot, state, member.attempt, report, vitals)
@@ -115,8 +120,8 @@ class Summary:
             return State.UNREACHABLE
         return self.cut_short if state is State.PENDING and self.is_killed else state
 
-    def _blame(self, trial: Trial, member: Member, report: Report) -> None:
-        host, is_unseen = member.slot.host, report is not member.report
+    def _blame(self, trial: Trial, member: Member, report: Report, is_unseen: bool) -> None:
+        host = member.slot.host
         time = member.failed_at
         if is_unseen:
             time = (report.failed_at or 0) - self.picture.overviews[host].now
@@ -153,7 +158,7 @@ class Summary:
         is_led = any(
             picture.overviews[h].is_supervised for h in picture.heads if h in picture.overviews
         )
-        if State.RUNNING in states:
+        if State.RUNNING in states or self.has_leftovers:
             return State.RUNNING
         if is_led:
             return State.RUNNING if any(p.host for p in processes) else State.PENDING
@@ -169,7 +174,7 @@ class Summary:
     def _is_stalled(self, processes: list[ProcessStatus]) -> bool:
         going = (State.RUNNING, State.UNREACHABLE)
         work = [p for p in processes if p.state in going and not self.job.role(p.role).service]
-        if work or self.is_killed:
+        if work or self.is_killed or self.has_leftovers:
             return False
         if not self.job.link:  # a service on another host is never told that the work is done
             return all(p.state.has_ended for p in processes if not self.job.role(p.role).service)
