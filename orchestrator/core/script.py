@@ -64,10 +64,10 @@ def shown(process: Process) -> str:
 
 
 def _fill_by_hand(copy: CopyFolders) -> Iterator[str]:
-    """Without a wrapper, the files that were taken from an ended copy are put back here."""
+    """Put back what was taken from an ended copy. A wrapper has done so before it gets here."""
     # cp would complain of each environment, which is a folder there and a link here.
     fill = join(["flock", copy.lock, "cp", "-an", f"{copy.source}/.", copy.code])
-    yield f"[[ $_orch_started || -e {quote(copy.placed)} ]] || {fill} 2>/dev/null"
+    yield f"[[ -e {quote(copy.placed)} ]] || {fill} 2>/dev/null"
 
 
 def _layer(layer: Layer) -> Iterator[str]:
