@@ -30,6 +30,8 @@ def open_run(desk: Desk, entry: index.Entry) -> Run:
 
 def discover(desk: Desk, hosts: list[Host]) -> Found:
     known = {entry.run: entry for entry in index.entries() if entry.made_here}
+    owing = {entry.run: entry for entry in index.owing_a_kill()}
+    known = owing | known  # adopted anew, they would lose the note of that kill
     answers = desk.fleet.ask(hosts, lambda remote: remote.call(records.runs, list(known)))
     entries: dict[str, index.Entry] = {}
     live = set()

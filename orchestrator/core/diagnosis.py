@@ -125,7 +125,7 @@ def ending(report: Report) -> str:
 
 def cause(report: Report) -> Optional[Cause]:
     if report.state is State.LOST:
-        return Cause("lost", "Its host restarted, or its wrapper was killed: `inv resume`.")
+        return Cause("lost", "Its host restarted, or its wrapper was killed: `inv resume {run}`.")
     if report.reason == OUT_OF_MEMORY:
         return Cause(OUT_OF_MEMORY, _LESS_MEMORY)
     if report.signal == "SIGKILL" and not report.reason:

@@ -177,7 +177,7 @@ def failure(plan: Plan, host: str, report: Report) -> Failure:
         host,
         diagnosis.ending(report),
         cause.name if cause else None,
-        cause.advice if cause else None,
+        cause.advice.replace("{run}", plan.run) if cause else None,
         report.excerpt,
         plan.folders(host).log(report.process),
         after_setup=report.started or report.unrunnable,

@@ -1,6 +1,5 @@
 """Start a job."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
@@ -14,14 +13,11 @@ from orchestrator.backends.slurm.checks import login_node
 from orchestrator.backends.ssh.deploy import SshDeploy
 from orchestrator.backends.succession import Succession
 from orchestrator.config.request import Request
-from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.job import Job
 from orchestrator.core.messages import Manner
 from orchestrator.core.report import State
 from orchestrator.core.status import RunStatus
 from orchestrator.ops.find import state_of
-
-_RESUME_FLAGS = {"--run", "--args", "--failed"}
 
 _CLEARS_UP_WITHIN = 3.0  # seconds
 
@@ -50,16 +46,7 @@ def deploy(
 
 def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
     before = {(p.name, p.restarts) for p in run.status().processes if p.state.is_failure}
-    try:
-        run.resume(args, failed_too)
-    except OrchestratorError as error:
-        # Placing and reserving are shared with `deploy`, whose flags a run's stored job has fixed.
-        if set(re.findall(r"--[a-z-]+", error.hint)) - _RESUME_FLAGS:
-            error.hint = (
-                f"A run keeps its job and its hosts. Try `inv resume {run.entry.run}` again once "
-                "that is out of the way, or start a new run with `inv deploy`."
-            )
-        raise
+    run.resume(args, failed_too)
     return _settle(run, before)
 
 

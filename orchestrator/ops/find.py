@@ -136,7 +136,7 @@ def every_live_run(desk: Desk) -> list[Run]:
     found = _discovered(desk, optional=True)
     entries = {entry.run: entry for entry in found.entries if entry.run in found.live}
     entries |= {entry.run: entry for entry in _own_entries(desk) if not entry.has_ended}
-    _tell_of_others(desk, found, of_any_project=False)
+    _tell_of_others(desk, found, of_any_project=not _own_entries(desk))
     ours = (open_run(desk, entry) for entry in entries.values() if is_own(desk, entry))
     return list(filter(_was_submitted, ours))
 
@@ -240,7 +240,7 @@ def _latest(desk: Desk) -> Run:
         return open_run(desk, ours[0])
     if found.errors:
         raise folded(found.errors)
-    others = [f", or name another project's, such as {entry.run}" for entry in found.entries[:1]]
+    others = [f", or name another, such as {described(entry)}" for entry in found.entries[:1]]
     raise BadInput("this project has no runs yet", f"Start one with `inv deploy`{''.join(others)}.")
 
 

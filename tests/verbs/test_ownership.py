@@ -40,7 +40,6 @@ def test_no_verb_ends_anothers_run_unless_it_is_named_by_id(local_desk, bob):
     for words in ["kill job", "kill w-0", "restart w-0", "resume"]:
         refusal = desk.orch(*words.split(), check=2).stderr
         assert his in refusal and who in refusal
-    assert desk.status()["run"] == his
     assert who in desk.orch("runs").stdout
     assert desk.status(his)["processes"][0]["restarts"] == 0
 
@@ -69,7 +68,7 @@ def test_the_api_kills_anothers_run_only_by_its_id(local_desk, bob):
     program = "import sys; from orchestrator.api import find_run; find_run(*sys.argv[1:]).kill()"
 
     for word in [[], ["job"]]:
-        assert "left alone" in desk.run(sys.executable, "-c", program, *word, check=1).stderr
+        assert "BadInput" in desk.run(sys.executable, "-c", program, *word, check=1).stderr
     assert state(desk, his) == "running"
     desk.run(sys.executable, "-c", program, his)
     assert state(desk, his) == "killed"

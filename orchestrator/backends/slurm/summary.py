@@ -16,10 +16,14 @@ from orchestrator.core.value import replace
 
 _GOING = (State.RUNNING, State.UNREACHABLE, State.PENDING)
 _ADVICE = {
-    Ending.TIMEOUT.value: "`inv resume` goes on; for a longer limit, deploy with a higher `time`.",
+    Ending.TIMEOUT.value: (
+        "`inv resume {run}` goes on; for a longer limit, deploy with a higher `time`."
+    ),
     Ending.OUT_OF_MEMORY.value: "Raise `mem` under the role's `slurm`, and deploy again.",
-    Ending.PREEMPTED.value: "Slurm gave its node to another job: `inv resume` queues it again.",
-    Ending.NODE_FAILURE.value: "`inv resume` queues it again.",
+    Ending.PREEMPTED.value: (
+        "Slurm gave its node to another job: `inv resume {run}` queues it again."
+    ),
+    Ending.NODE_FAILURE.value: "`inv resume {run}` queues it again.",
     Ending.DEADLINE.value: "Deploy with a later `deadline`.",
 }
 _NOTED = (*_ADVICE, Ending.CANCELLED.value, Ending.REQUEUED.value, slurm_rules.VANISHED)
@@ -128,7 +132,8 @@ def _failure(plan: Plan, each: Sighting) -> Failure:
     reason = each.report.reason
     if reason in _ADVICE:
         ending = reason if each.report.state is State.LOST else failure.ending
-        return replace(failure, ending=ending, cause=reason, advice=_ADVICE[reason])
+        advice = _ADVICE[reason].format(run=plan.run)
+        return replace(failure, ending=ending, cause=reason, advice=advice)
     if each.seat is None:
         advice = f"The nodes need python3, and must share {plan.sites[0].root} with {plan.head}."
         return replace(failure, cause=None, advice=advice)

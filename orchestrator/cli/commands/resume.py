@@ -1,10 +1,12 @@
+import re
 import shlex
 
 from orchestrator.backends.desk import Desk
 from orchestrator.cli.console import Console
 from orchestrator.cli.parse import Options
 from orchestrator.cli.starting import Companion, show_start
-from orchestrator.core.errors import BadInput
+from orchestrator.cli.verbs import VERBS
+from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.job import Mode
 from orchestrator.ops.deploy import resume
 from orchestrator.ops.find import find_to_resume
@@ -21,7 +23,21 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         show_start(console, resumed.status())
         return 0
     with Companion(console, options.on("follow"), resumed.plan.job.mode is Mode.CHILD) as companion:
-        status = resume(resumed, args, options.on("failed"))
+        try:
+            status = resume(resumed, args, options.on("failed"))
+        except OrchestratorError as error:
+            error.hint = _fitting(error.hint, resumed.entry.run)
+            raise
         companion.join(resumed)
         companion.show(status)
         return companion.stay(resumed, status, from_start=False)
+
+
+def _fitting(hint: str, run: str) -> str:
+    """Placing and reserving are shared with `deploy`, and their hints name its flags."""
+    if set(re.findall(r"--([a-z-]+)", hint)) <= {flag.name for flag in VERBS["resume"].flags}:
+        return hint
+    return (
+        f"A run keeps its job and its hosts. Try `inv resume {run}` again once that is out of "
+        "the way, or start a new run with `inv deploy`."
+    )
