@@ -57,6 +57,9 @@ class EventMirror:
                 if remote is not watching:
                     remote.call(claims.for_reading, run.entry.run, None)
                     remote.call(curves.watch, run.plan)
+                    self._catch_up(remote, run.entry.run, folder)
+                    # The curves are here now, so `clean` may have the run.
+                    remote.call(claims.release, [run.entry.run])
                     watching = remote
                 self._catch_up(remote, run.entry.run, folder)
                 is_away = False
