@@ -64,6 +64,9 @@ class Keeper:
         trouble, is_retry = self._sit(), False
         while True:
             report = self._try(trouble, is_retry)
+            if self._fails_the_sweep(report):
+                self.ledger.post(Order(None, Manner(by_user=False)))
+                self._read_orders()
             if report.state.is_failure and followed_a_peer(report):
                 self._pause(CULPRIT_WAIT)  # the culprit must be left to say why
             elif report.state.is_failure and report.signal == "SIGTERM":
@@ -79,6 +82,11 @@ class Keeper:
             self._renew(self.seat.attempt + 1)
             if is_retry or is_regroup:
                 self._pause(backoff(self.retries if is_retry else self._regroups()))
+
+    def _fails_the_sweep(self, report: Report) -> bool:
+        """What the first trial lacks as it begins would use up the others too, one by one."""
+        is_first = self.trial == 0 and not (self.plan.resumes or report.attempt or self.role.after)
+        return is_first and report.unrunnable
 
     def _sit(self) -> str:
         """Returns what keeps the process from running here, if anything does."""
