@@ -159,6 +159,7 @@ def deploy(
     free_ports: bool = False,
     share_gpus: bool = False,
     queue: bool = False,
+    anywhere: bool = False,
     profile: bool = False,
     job: Location | None = None,
     inventory: Location | None = None,
@@ -187,6 +188,7 @@ def deploy(
         args=shlex.join(_words(args)) or None,
         share_gpus=share_gpus,
         queue=queue,
+        anywhere=anywhere,
         profile=profile,
     )
     named = hosts if hosts is None or isinstance(hosts, str) else ",".join(hosts)

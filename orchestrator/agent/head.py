@@ -12,8 +12,9 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.lifecycle import Member, Order
 from orchestrator.core.names import trial_of
 from orchestrator.core.plan import Plan
+from orchestrator.core.progress import Progress, read_journal
 from orchestrator.core.report import Report, Vitals
-from orchestrator.core.scheduler import BINDING, Progress, Scheduler, read_journal
+from orchestrator.core.scheduler import BINDING, Scheduler
 from orchestrator.core.value import dataclass, field
 
 _POLL_PATIENCE = 1.5

@@ -92,7 +92,7 @@ class Uplink:
 
     def _lead(self, handover: "Handover", finish: Callable[[messages.Finish], None]) -> None:
         from orchestrator.agent.head import Head
-        from orchestrator.core.scheduler import Progress
+        from orchestrator.core.progress import Progress
 
         head = Head(self._plan, self._host, codec.loads(Progress, handover.progress), finish)
         self.head = head

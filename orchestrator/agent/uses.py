@@ -10,7 +10,7 @@ from orchestrator.agent.session import Session
 from orchestrator.agent.slurm import liveness
 from orchestrator.core.folders import Folders
 from orchestrator.core.plan import Plan
-from orchestrator.core.scheduler import Progress
+from orchestrator.core.progress import Progress
 
 
 def find(session: Session, runs: List[str], asked: List[str], roots: List[str]) -> Dict[str, str]:

@@ -75,6 +75,7 @@ _VERBS = (
             Flag("free-ports", "", "Kill your own listeners on ports that the job fixes"),
             Flag("share-gpus", "", "Allow cards that something else uses"),
             Flag("queue", "", "Wait on the hosts until enough GPUs are free"),
+            Flag("anywhere", "", "Also use hosts that lack the files of a kept logdir"),
             FOLLOW,
             Flag("foreground", "", "As --follow, but Ctrl-C kills the run"),
             Flag("attach", "", "Then attach to the first worker's window"),

@@ -10,7 +10,12 @@ from orchestrator.core.slot import Slot
 from orchestrator.core.value import replace
 
 Rooms = Dict[str, Room]
+FileHosts = Dict[str, List[str]]  # by process: the hosts that have its files
 _ROUNDING = 1e-6
+
+
+class AwayFromFiles(Unavailable):
+    """A process cannot go to a host that has its files."""
 
 
 def place(
@@ -20,12 +25,14 @@ def place(
     running: Iterable[Slot] = (),
     among: Optional[Sequence[Host]] = None,
     pinned: Sequence[Slot] = (),
+    file_hosts: Optional[FileHosts] = None,
 ) -> List[Slot]:
     """Place one copy of every role beside the slots that are `running`.
 
-    Only the hosts in `among` are used, if given. `pinned` processes keep their hosts.
+    Only the hosts in `among` are used, if given. `pinned` processes keep their hosts, and
+    those in `file_hosts` go to one of theirs.
     """
-    placer = _Placer(job, hosts, rooms, running)
+    placer = _Placer(job, hosts, rooms, running, file_hosts or {})
     seats = {}
     for role in sorted(job.roles, key=placer.ease):
         kept = [slot.host for slot in pinned if slot.role == role.name]
@@ -36,10 +43,16 @@ def place(
     return [slot if slot.port else replace(slot, port=placer.free_port(slot)) for slot in slots]
 
 
-def place_trial(job: Job, hosts: Sequence[Host], rooms: Rooms, running: List[Slot]) -> List[Slot]:
+def place_trial(
+    job: Job,
+    hosts: Sequence[Host],
+    rooms: Rooms,
+    running: List[Slot],
+    file_hosts: Optional[FileHosts] = None,
+) -> List[Slot]:
     """On the emptiest host that holds the whole trial; across hosts only if waiting is no use."""
     if any(isinstance(role.count, str) for role in job.roles):
-        return place(job, hosts, rooms, running)
+        return place(job, hosts, rooms, running, file_hosts=file_hosts)
     load = Counter(slot.host for slot in running)
     # With no card, slot or `parallel` to limit them, trials would all start at once.
     unbounded = not job.parallel and not any(gpu_need(role, hosts, rooms) for role in job.roles)
@@ -51,12 +64,12 @@ def place_trial(job: Job, hosts: Sequence[Host], rooms: Rooms, running: List[Slo
     ]
     for host in sorted(usable, key=lambda host: load[host.name]):
         try:
-            return place(job, hosts, rooms, running, among=[host])
+            return place(job, hosts, rooms, running, among=[host], file_hosts=file_hosts)
         except Unavailable:
             continue
-    if running and any(_fits(job, hosts, emptied(rooms), host) for host in hosts):
+    if running and any(_fits(job, hosts, emptied(rooms), host, file_hosts) for host in hosts):
         raise Unavailable("every host is full")
-    return place(job, hosts, rooms, running, among=usable)
+    return place(job, hosts, rooms, running, among=usable, file_hosts=file_hosts)
 
 
 def emptied(rooms: Rooms) -> Rooms:
@@ -75,16 +88,26 @@ def gpu_need(role: Role, hosts: Sequence[Host], rooms: Rooms) -> float:
     return int(any(listed.get(name, rooms[name].cards or rooms[name].gpu_error) for name in names))
 
 
-def _fits(job: Job, hosts: Sequence[Host], rooms: Rooms, host: Host) -> bool:
+def _fits(
+    job: Job, hosts: Sequence[Host], rooms: Rooms, host: Host, file_hosts: Optional[FileHosts]
+) -> bool:
     try:
-        return bool(place(job, hosts, rooms, among=[host]))
+        return bool(place(job, hosts, rooms, among=[host], file_hosts=file_hosts))
     except Unavailable:
         return False
 
 
 class _Placer:
-    def __init__(self, job: Job, hosts: Sequence[Host], rooms: Rooms, running: Iterable[Slot]):
+    def __init__(
+        self,
+        job: Job,
+        hosts: Sequence[Host],
+        rooms: Rooms,
+        running: Iterable[Slot],
+        file_hosts: FileHosts,
+    ):
         self.job, self.hosts, self.rooms = job, hosts, rooms
+        self.file_hosts = file_hosts
         self.processes: Dict[str, int] = Counter()
         self.card_load: Dict[str, float] = {}
         self.named: Set[str] = set()  # cards that `cards` has given out, and may give out again
@@ -96,20 +119,24 @@ class _Placer:
     def need(self, role: Role) -> float:
         return gpu_need(role, self.hosts, self.rooms)
 
-    def ease(self, role: Role) -> Tuple[bool, bool, bool, float]:
+    def ease(self, role: Role) -> Tuple[bool, bool, bool, bool, float]:
         """The choosiest roles go first, lest others take the only places that suit them."""
-        return not role.cards, isinstance(role.count, int), not role.hosts, -self.need(role)
+        is_free = role.process_name(0) not in self.file_hosts
+        is_counted = isinstance(role.count, int)
+        return not role.cards, is_counted, is_free, not role.hosts, -self.need(role)
 
     def seat(self, role: Role, among: Sequence[Host], kept: List[str]) -> List[Slot]:
         hosts = {host.name: host for host in among if not role.hosts or host.name in role.hosts}
         need = self.need(role)
-        names = kept or self._host_of_each(role, list(hosts.values()), need)
+        names = kept or self._beside_their_files(role, list(hosts.values()), need)
         slots: List[Slot] = []
         for index, name in enumerate(names):
             named_host, _, card = role.cards[index].rpartition(":") if role.cards else ("", "", "")
             host = hosts.get(named_host or name)
             if host is None:
                 raise Unavailable(f"{role.name} needs {named_host or name}", "Add it to --hosts.")
+            if host.name not in self.file_hosts.get(role.process_name(index), [host.name]):
+                raise self._away_from_files(role.process_name(index))
             cards = [self._named_card(host, card)] if card else self._pick(host, need)
             if len(cards) < (1 if card else need) or self._free_slots(host) < 1:
                 raise self._shortage(role, [host], need, names.count(name))
@@ -144,6 +171,41 @@ class _Placer:
                 self.ports.add((room.machine, port))
                 return port
         raise Unavailable(f"{slot.host} has no free port for {slot.name}", "Use more hosts.")
+
+    def _beside_their_files(self, role: Role, hosts: List[Host], need: float) -> List[str]:
+        """Return the host of each process: as usual, but for those whose files are elsewhere."""
+        usual = self._host_of_each(role, hosts, need)
+        allowed = [self.file_hosts.get(role.process_name(index)) for index in range(len(usual))]
+        if all(own is None or host in own for host, own in zip(usual, allowed)):
+            return usual
+        shares = Counter(usual)
+        spare = Counter(usual)
+        if isinstance(role.count, int) and not (role.fills_gpus and need):
+            each = 0 if role.cards else need
+            spare = Counter({host.name: self._capacity(host, each, role.count) for host in hosts})
+        everywhere = [host.name for host in hosts]
+        names = list(usual)
+        choosiest_first = sorted(
+            range(len(usual)), key=lambda i: (not allowed[i], len(allowed[i] or []))
+        )
+        for index in choosiest_first:
+            fitting = [name for name in allowed[index] or everywhere if spare[name] > 0]
+            if not fitting:
+                raise self._away_from_files(role.process_name(index))
+            names[index] = next((name for name in fitting if shares[name] > 0), fitting[0])
+            shares[names[index]] -= 1
+            spare[names[index]] -= 1
+        return names
+
+    def _away_from_files(self, process: str) -> AwayFromFiles:
+        names = self.file_hosts[process]
+        here = [host for host in self.hosts if host.name in names]
+        where = f"the files of {process} are on {', '.join(names)}"
+        if not here:
+            return AwayFromFiles(f"{where}, which is not among the hosts")
+        return AwayFromFiles(
+            "\n".join([f"{where}, where it does not fit", *map(self._describe, here)])
+        )
 
     def _host_of_each(self, role: Role, hosts: List[Host], need: float) -> List[str]:
         count = PER_GPU if role.fills_gpus and need else role.count

@@ -6,7 +6,7 @@ from typing import Dict, List, Optional
 from orchestrator.core.deployer import Deployer
 from orchestrator.core.folders import Folders
 from orchestrator.core.job import Host, Job, Mode
-from orchestrator.core.names import slug, trial_name
+from orchestrator.core.names import slug, trial_name, trial_of
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import dataclass, field
 
@@ -83,6 +83,12 @@ class Plan:
 
     def folders(self, host: str) -> Folders:
         return Folders(self.site(host).root, self.run, host)
+
+    def file_hosts_by_trial(self) -> Dict[Optional[int], Dict[str, List[str]]]:
+        found: Dict[Optional[int], Dict[str, List[str]]] = {}
+        for process, hosts in self.file_hosts.items():
+            found.setdefault(trial_of(process), {})[process.rpartition("/")[2]] = hosts
+        return found
 
     def trial_label(self, number: int) -> str:
         values = ",".join(f"{k}={v}" for k, v in self.job.trial_values(number).items())

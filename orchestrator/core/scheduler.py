@@ -1,68 +1,21 @@
 """The head's decisions for a whole run: which trial goes where, and when the run has ended."""
 
 import itertools
-from contextlib import suppress
 from typing import Dict, List, Optional, Set
 
-from orchestrator.core import codec, messages, placement
+from orchestrator.core import messages, placement
 from orchestrator.core.errors import OrchestratorError, Unavailable
 from orchestrator.core.facts import Room
 from orchestrator.core.lifecycle import Order, Trial
 from orchestrator.core.names import qualified, trial_name, trial_of
+from orchestrator.core.placement import FileHosts
 from orchestrator.core.plan import Plan
-from orchestrator.core.report import State
+from orchestrator.core.progress import Progress, Turn
 from orchestrator.core.slot import Slot
-from orchestrator.core.value import dataclass, field, replace
+from orchestrator.core.value import replace
 
 SURVEY_INTERVAL = 3.0
 BINDING = (messages.Start, messages.Stop, messages.Release)  # stored before they are sent
-
-
-@dataclass
-class Turn:
-    """A trial that goes before the ones not yet begun."""
-
-    number: Optional[int]
-    attempt: int = 0
-
-
-@dataclass
-class Progress:
-    """All that the head must remember, but for the finished trials of a sweep."""
-
-    trials: List[Trial] = field(default_factory=list)
-    next_trial: int = 0
-    turns: List[Turn] = field(default_factory=list)
-    cancelled: List[Optional[int]] = field(default_factory=list)  # before they began
-    waiting_for: str = ""
-    killed: bool = False
-    ended: bool = False
-    barred: List[str] = field(default_factory=list)  # processes killed before they had a place
-
-
-def begin(plan: Plan, host: str, attempt: int = 0) -> Progress:
-    if plan.slots:
-        return Progress([Trial.placed(None, plan.slots, attempt, None if plan.job.link else host)])
-    return Progress(turns=[] if plan.job.is_sweep else [Turn(None, attempt)])
-
-
-def read_journal(text: bytes) -> Dict[int, Trial]:
-    """Finished trials by number. A line that was cut short is passed over."""
-    finished = {}
-    for line in filter(None, text.split(b"\n")):
-        with suppress(*codec.MALFORMED):
-            trial = codec.loads(Trial, line)
-            finished[trial.number or 0] = trial
-    return finished
-
-
-def without_finished(progress: Progress, finished: Dict[int, Trial]) -> None:
-    """A crash between the journal's write and the snapshot's leaves a trial in both."""
-    progress.trials = [
-        trial
-        for trial in progress.trials
-        if trial.number not in finished or finished[trial.number].last_attempt < trial.last_attempt
-    ]
 
 
 class Scheduler:
@@ -72,6 +25,7 @@ class Scheduler:
         self.linked: Set[str] = set()
         self.finished: List[Trial] = []  # for the caller to store and clear
         self._serials = itertools.count()
+        self._kept = plan.file_hosts_by_trial()
         self._may_fit = True
         self._next_survey = 0.0
         for trial in progress.trials:  # clocks and reservations do not outlast a supervisor
@@ -148,16 +102,18 @@ class Scheduler:
                 message, f"Once the run has ended, use `inv resume {self.plan.run}`."
             )
         if not request.restart:
-            self._bar(sorted(names))
+            self.progress.bar(self.job, sorted(names))
+            self.progress.note_passed({})  # the next try to place them says who still waits
+            self._may_fit = True
         return orders
 
     def unstarted(self) -> List[str]:
         """The processes that wait for their next attempt, and the trials that wait for a place."""
         progress = self.progress
         names = [name for trial in progress.trials for name in trial.waiting]
-        for number in self._unplaced():
-            if number is not None:
-                names.append(trial_name(number))
+        for turn in progress.waiting_turns(self.job):
+            if turn.number is not None:
+                names.append(trial_name(turn.number))
                 continue
             for role in self.job.roles:
                 if isinstance(role.count, int):
@@ -167,52 +123,8 @@ class Scheduler:
         return [name for name in names if name not in progress.barred]
 
     def requeue_failed(self, finished: Dict[int, Trial]) -> None:
-        progress = self.progress
-        busy = {each.number for each in progress.trials} | {t.number for t in progress.turns}
-        for number, trial in finished.items():
-            if not trial.has_succeeded and number not in busy:
-                progress.turns.append(Turn(number, trial.last_attempt + 1))
-        never_began = {number or 0 for number in progress.cancelled} - set(finished)
-        progress.turns += [Turn(n) for n in sorted(never_began) if n < progress.next_trial]
-        progress.cancelled = []
-        progress.barred = []
+        self.progress.requeue_failed(finished)
         self._may_fit = True
-
-    def _unplaced(self) -> List[Optional[int]]:
-        progress = self.progress
-        numbers = [turn.number for turn in progress.turns]
-        if self.job.is_sweep:
-            cancelled = set(progress.cancelled)
-            to_come = range(progress.next_trial, self.job.trial_count)
-            numbers += [number for number in to_come if number not in cancelled]
-        return numbers
-
-    def _bar(self, names: List[str]) -> None:
-        """Keep those of these processes and trials that have no place yet from ever starting."""
-        progress = self.progress
-        unplaced = set(self._unplaced())
-        chosen = [name for name in names if trial_of(name) in unplaced]
-        barred = {*progress.barred, *chosen}
-        doomed = {number for number in map(trial_of, chosen) if self._is_doomed(number, barred)}
-        progress.turns = [turn for turn in progress.turns if turn.number not in doomed]
-        progress.cancelled += sorted(doomed, key=lambda number: number or 0)
-        progress.barred = sorted(name for name in barred if trial_of(name) not in doomed)
-
-    def _is_doomed(self, number: Optional[int], barred: Set[str]) -> bool:
-        """Without the barred processes the trial would end at once, so it need not wait."""
-        if qualified(number, "") in barred:
-            return True
-        has_work = any(not role.service for role in self.job.roles)
-        goes_on = False
-        for role in self.job.roles:
-            count = role.count if isinstance(role.count, int) else 0
-            names = {qualified(number, role.process_name(index)) for index in range(count)}
-            if role.stops_on_failure and names & barred:
-                return True
-            may_grow = isinstance(role.count, str) or bool(role.fills_gpus and role.gpus)
-            if (may_grow or names - barred) and not (role.service and has_work):
-                goes_on = True
-        return not goes_on
 
     def _kill_barred(self, trial: Trial) -> None:
         barred = self.progress.barred
@@ -237,9 +149,10 @@ class Scheduler:
         return can_move and not self.linked.issuperset(trial.hosts)
 
     def _withdraw(self, trial: Trial) -> List[Order]:
-        self.progress.turns.append(Turn(trial.number, trial.last_attempt))
+        self.progress.turns.append(Turn(trial.number, trial.last_attempt, trial.file_hosts))
         self.progress.turns.sort(key=lambda turn: turn.number or 0)
-        self._bar([name for name, member in trial.members.items() if member.state is State.KILLED])
+        killed = [name for name, member in trial.members.items() if member.was_killed]
+        self.progress.bar(self.job, killed)
         return self._remove(trial)
 
     def _remove(self, trial: Trial) -> List[Order]:
@@ -260,44 +173,74 @@ class Scheduler:
         return len(self.progress.trials) < (self.job.parallel or self.job.trial_count)
 
     def _place_waiting(self) -> List[Order]:
+        """A trial that must wait for the host with its files lets the later ones pass."""
         progress = self.progress
+        if not (self._may_fit and self._has_vacancy() and self._next_turn()):
+            return []
+        if not self._knows_enough_hosts():
+            return []
         orders: List[Order] = []
-        while self._may_fit and self._has_vacancy() and (turn := self._next_turn()):
-            hosts = [site.host for site in self.plan.sites if site.host.name in self.rooms]
-            # A trial must not shrink, or do without GPUs, because a host is away.
-            sized_by_hosts = any(isinstance(r.count, str) or r.fills_gpus for r in self.job.roles)
-            awaited = (
-                {site.host.name for site in self.plan.sites} if sized_by_hosts else self.linked
-            )
-            if absent := awaited.difference(self.rooms):
-                if away := sorted(absent - self.linked):
-                    progress.waiting_for = (
-                        f"{', '.join(away)} to come back; then `inv resume {self.plan.run}`"
-                    )
+        passed: Dict[Optional[int], FileHosts] = {}
+        refused: List[FileHosts] = []
+        for turn in progress.waiting_turns(self.job):
+            if not self._has_vacancy():
                 break
-            rooms = {
-                name: room if name in self.linked else replace(room, free_ports=[])
-                for name, room in self.rooms.items()
-            }
-            running = [s for trial in progress.trials for s in trial.slots if s.host in rooms]
-            place = placement.place_trial if self.job.is_sweep else placement.place
-            try:
-                slots = place(self.job, hosts, rooms, running)
-            except Unavailable as error:
-                progress.waiting_for, self._may_fit = error.message, False
+            file_hosts = self._file_hosts(turn)
+            if file_hosts not in refused:
+                try:
+                    orders += self._begin(turn, self._place(file_hosts))
+                    continue
+                except Unavailable as error:
+                    progress.waiting_for = error.message
+                    self._may_fit = False
+            if not file_hosts:
                 break
-            if progress.turns:
-                del progress.turns[0]
-            else:
-                progress.next_trial += 1
-            trial = Trial.placed(turn.number, slots, turn.attempt)
-            trial.serial = next(self._serials)
-            self._kill_barred(trial)
-            self._rest_ports(slots)
-            progress.trials.append(trial)
-            progress.waiting_for = ""
-            orders += [(host, self._assign(trial)) for host in trial.hosts]
+            if file_hosts not in refused:
+                refused.append(file_hosts)
+            passed[turn.number] = file_hosts
+        progress.note_passed(passed)
         return orders
+
+    def _knows_enough_hosts(self) -> bool:
+        """A trial must not shrink, or do without GPUs, because a host is away."""
+        sized_by_hosts = any(isinstance(r.count, str) or r.fills_gpus for r in self.job.roles)
+        awaited = {site.host.name for site in self.plan.sites} if sized_by_hosts else self.linked
+        absent = awaited.difference(self.rooms)
+        if away := sorted(absent - self.linked):
+            self.progress.waiting_for = (
+                f"{', '.join(away)} to come back; then `inv resume {self.plan.run}`"
+            )
+        return not absent
+
+    def _file_hosts(self, turn: Turn) -> FileHosts:
+        """Return the hosts on which each process of the trial would find its files."""
+        writers = {name: [host] for name, host in turn.file_hosts.items()}
+        found = {}
+        for name, hosts in (writers or self._kept.get(turn.number, {})).items():
+            sharers = [h for h, room in self.rooms.items() if set(hosts) & set(room.neighbours)]
+            found[name] = list(dict.fromkeys([*hosts, *sharers]))
+        return found
+
+    def _place(self, file_hosts: FileHosts) -> List[Slot]:
+        hosts = [site.host for site in self.plan.sites if site.host.name in self.rooms]
+        rooms = {
+            name: room if name in self.linked else replace(room, free_ports=[])
+            for name, room in self.rooms.items()
+        }
+        running = [s for trial in self.progress.trials for s in trial.slots if s.host in rooms]
+        if self.job.is_sweep:
+            return placement.place_trial(self.job, hosts, rooms, running, file_hosts)
+        return placement.place(self.job, hosts, rooms, running, file_hosts=file_hosts)
+
+    def _begin(self, turn: Turn, slots: List[Slot]) -> List[Order]:
+        trial = Trial.placed(turn.number, slots, turn.attempt)
+        trial.serial = next(self._serials)
+        self._kill_barred(trial)
+        self._rest_ports(slots)
+        self.progress.take(turn)
+        self.progress.trials.append(trial)
+        self.progress.waiting_for = ""
+        return [(host, self._assign(trial)) for host in trial.hosts]
 
     def _rest_ports(self, slots: List[Slot]) -> None:
         """Closed connections linger on a port, so one that was just used goes to the back."""

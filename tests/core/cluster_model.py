@@ -7,26 +7,32 @@ from orchestrator.core.facts import Room
 from orchestrator.core.job import Host
 from orchestrator.core.names import trial_of
 from orchestrator.core.plan import Plan, Site
+from orchestrator.core.progress import Progress, begin, without_finished
 from orchestrator.core.report import Report, State
 from orchestrator.core.value import replace
 
 HOSTS = ("a", "b")
 
 
-def room(name):
-    return Room(name, cpus=8, free_ports=list(range(12222, 12300)))
+def room(name, neighbours=()):
+    return Room(name, cpus=8, free_ports=list(range(12222, 12300)), neighbours=list(neighbours))
 
 
 class Cluster:
-    def __init__(self, job):
+    def __init__(self, job, file_hosts=None, shares_a_disk=False):
         hosts = [Host(name) for name in HOSTS]
         slots = [] if job.is_sweep else placement.place(job, hosts, {n: room(n) for n in HOSTS})
         self.job, self.plan = job, Plan("r", job, [Site(h, h.name, "/", "/") for h in hosts], slots)
+        self.plan = replace(self.plan, file_hosts=file_hosts or {})
+        self.neighbours = HOSTS if shares_a_disk else ()
+        self.files = {process: hosts[0] for process, hosts in self.plan.file_hosts.items()}
+        self.clashing = set()  # hosts that refuse their next reservation
+        self.killed = set()  # by name, before they had a place
         self.now = 0.0
         self.attempts = {}  # (process, attempt) to its report: the hosts' disks
         self.where, self.slots, self.stopping = {}, {}, {}
         self.finished = {}
-        self.stored = codec.dumps(scheduler.begin(self.plan, "a"))
+        self.stored = codec.dumps(begin(self.plan, "a"))
         self.revive_head()
 
     @property
@@ -37,8 +43,8 @@ class Cluster:
         return self.job.role(self.slots[process].role)
 
     def revive_head(self):
-        progress = codec.loads(scheduler.Progress, self.stored)
-        scheduler.without_finished(progress, self.finished)
+        progress = codec.loads(Progress, self.stored)
+        without_finished(progress, self.finished)
         self.head = scheduler.Scheduler(self.plan, progress)
         self.inbox = {name: deque() for name in HOSTS}
         self.outbox = {name: deque() for name in HOSTS}
@@ -59,6 +65,17 @@ class Cluster:
         for key in self.live:
             if self.where[key] == host:
                 self.end(key, State.LOST, interrupted=True)
+
+    def requeue_failed(self):
+        self.head.requeue_failed(self.finished)
+        self.head.progress.ended = False
+        self.stored = codec.dumps(self.head.progress)
+        self.finished = {n: trial for n, trial in self.finished.items() if trial.has_succeeded}
+
+    def kill_unplaced(self, process):
+        self.send(self.head.steer(messages.Steer([process], False)))
+        self.stored = codec.dumps(self.head.progress)
+        self.killed.add(process)
 
     def send(self, orders):
         for trial in self.head.finished:
@@ -81,7 +98,10 @@ class Cluster:
     def obey(self, host):
         order = self.inbox[host].popleft() if self.inbox[host] else None
         if isinstance(order, messages.Survey):
-            self.tell(host, messages.Surveyed(room(host)))
+            self.tell(host, messages.Surveyed(room(host, self.neighbours)))
+        elif isinstance(order, messages.Assign) and host in self.clashing:
+            self.clashing.remove(host)
+            self.tell(host, messages.Clash(order.serial, "taken", room(host, self.neighbours)))
         elif isinstance(order, messages.Assign):
             prefix = "" if order.trial is None else f"t{order.trial}/"
             self.slots.update(
@@ -96,6 +116,8 @@ class Cluster:
                 state = self.stopping.get(key, State.RUNNING)
                 if state is State.RUNNING:
                     self.check_start(*key)
+                    earlier = self.files.setdefault(order.process, host)
+                    assert earlier == host or self.neighbours, "its files were left behind"
                 self.attempts[key], self.where[key] = Report(*key, state), host
             self.tell(host, messages.Reported(self.attempts[key], self.now))
 
@@ -114,6 +136,7 @@ class Cluster:
     def check_start(self, process, attempt):
         role, trial = self.role_of(process), trial_of(process)
         assert process not in [name for name, _ in self.live], "two attempts at once"
+        assert process not in self.killed, "a killed process runs"
         assert trial not in self.finished, "a finished trial runs again"
         siblings = [key for key in self.live if trial_of(key[0]) == trial]
         if role.collective:

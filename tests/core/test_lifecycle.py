@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from orchestrator.core import messages
 from orchestrator.core.job import Job, Role
+from orchestrator.core.names import qualified
 from orchestrator.core.report import State
 from tests.core.cluster_model import HOSTS, Cluster, room
 
@@ -51,6 +52,11 @@ def shake(cluster, seed, troubles):
             cluster.reboot(host)
         elif action == "crash":
             cluster.revive_head()
+        elif action == "clash":
+            cluster.clashing.add(host)
+        elif action == "bar":
+            for turn in list(cluster.head.progress.waiting_turns(cluster.job))[-1:]:
+                cluster.kill_unplaced(qualified(turn.number, "w-0"))
         elif key is None:
             continue
         elif action == "r":
@@ -130,6 +136,53 @@ def test_what_the_user_killed_is_never_retried(job, seed):
     cluster.run_to_the_end()
     killed = [key for key, report in cluster.attempts.items() if report.state is State.KILLED]
     assert not any((process, attempt + 1) in cluster.attempts for process, attempt in killed)
+
+
+@thorough
+@given(jobs(), seeds)
+def test_a_trial_that_runs_again_finds_its_files(job, seed):
+    """The model checks each start."""
+    cluster = Cluster(job)
+    troubles = ["fail", "kill", "clash", "clash", "cut", "reboot", "crash"]
+    for _ in range(2 if job.is_sweep else 1):
+        cluster.requeue_failed()
+        shake(cluster, seed, troubles)
+        cluster.run_to_the_end()
+    assert len(cluster.members) == job.trial_count * sum(role.count for role in job.roles)
+
+
+@thorough
+@given(jobs(), seeds)
+def test_a_process_that_is_killed_before_it_has_a_place_never_runs(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["bar", "clash", "cut", "crash"])
+    cluster.run_to_the_end()
+    assert not cluster.killed.intersection(cluster.files)
+
+
+def sweep_with_files_on_b(**options):
+    job = Job("j", [Role("worker", "x")], matrix={"k": list("abcd")}, parallel=2)
+    cluster = Cluster(job, {"t0/w-0": ["b"], "t2/w-0": ["b"]}, **options)
+    cluster.cut("b")
+    cluster.obey("a")  # Go
+    cluster.obey("a")  # Survey
+    cluster.hear("a")
+    cluster.decide()
+    return cluster
+
+
+def test_trials_that_wait_for_their_files_say_so_and_hold_up_no_other():
+    cluster = sweep_with_files_on_b()
+    assert [trial.number for trial in cluster.head.progress.trials] == [1, 3]
+    assert cluster.head.progress.waiting_for_files == "b, where the files of t0, t2 are"
+    cluster.run_to_the_end()
+    assert sorted(cluster.finished) == [0, 1, 2, 3]
+    assert cluster.head.progress.waiting_for_files == ""
+
+
+def test_a_host_that_shares_the_disk_has_the_files():
+    cluster = sweep_with_files_on_b(shares_a_disk=True)
+    assert [(t.number, t.hosts) for t in cluster.head.progress.trials] == [(0, ["a"]), (1, ["a"])]
 
 
 def test_trials_whose_ports_were_taken_start_in_their_order_all_the_same():

@@ -34,3 +34,21 @@ def test_a_process_of_a_pending_trial_stays_killed_through_a_resume(local_desk):
     desk.orch("wait", check=1)
     ran = sorted(path.name for path in desk.folder.glob("ran-*"))
     assert ran == ["ran-0-0", "ran-0-1", "ran-1-1"]
+
+
+def test_the_kill_of_a_queued_or_backing_off_run_says_what_it_ended(local_desk):
+    desk = local_desk
+    desk.inventory(job("sleep 0.5; exit 1", roles={"worker": {"gpus": 0, "restarts": 9}}))
+    desk.orch("deploy", check=None)
+    until(lambda: (w := desk.process("w-0"))["restarts"] >= 3 and w["state"] == "pending", 30)
+    assert "Kept w-0 of" in desk.orch("kill").stdout
+
+    desk.hosts["gpu1"].gpus.install(1)
+    desk.hosts["gpu1"].gpus.busy(0)
+    desk.inventory(job(workers=1))
+    desk.orch("deploy", "--hosts", "gpu1", "--queue")
+    assert desk.json("kill")["runs"][0]["cancelled"] == ["w-0"]
+
+    desk.orch("deploy", "--hosts", "gpu1", "--queue")
+    desk.orch("kill", "w-0")
+    assert desk.json("wait", check=1)["state"] == "killed"

@@ -59,7 +59,7 @@ class SlurmRun(Run):
             return Killed(run, [], unreachable={login: error.message})
         survivors = {login: stopped.survivors} if stopped.survivors else {}
         unreachable = {login: f"{login}: {stopped.error}"} if stopped.error else {}
-        return Killed(run, stopped.processes, survivors, unreachable)
+        return Killed(run, stopped.processes, survivors, unreachable, stopped.unstarted)
 
     def send_signal(self, names: list[str] | None, signal: str) -> Killed:
         _refuse_tensorboard(names)

@@ -10,7 +10,7 @@ from orchestrator.backends.desk import Desk
 from orchestrator.backends.fleet import each, gather
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Run
-from orchestrator.backends.ssh import start
+from orchestrator.backends.ssh import kept, start
 from orchestrator.backends.ssh.layout import Layout, lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.run import SshRun
@@ -18,9 +18,10 @@ from orchestrator.backends.staging import Cargo, send_plan, stage
 from orchestrator.backends.succession import Succession
 from orchestrator.config.ranges import fold
 from orchestrator.config.request import Request
-from orchestrator.core import codec, scheduler
+from orchestrator.core import codec
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.facts import Facts
+from orchestrator.core.progress import begin
 from orchestrator.core.status import RunStatus
 from orchestrator.core.value import replace
 
@@ -58,7 +59,7 @@ class SshDeploy:
             on_commit(run)
             launched = {}
             for name, remote in remotes.items():
-                progress = scheduler.begin(plan, name) if plan.head_of(name) == name else None
+                progress = begin(plan, name) if plan.head_of(name) == name else None
                 notes = codec.dumps(progress)
                 orders = launch.Orders(self.cargo.secrets, self.link_key, link_port, notes)
                 launched[name] = remote.send(launch.launch, orders)
@@ -115,6 +116,9 @@ class SshDeploy:
             next(iter(self.remotes.values())).await_login()
             self.link_key = new_link_key()
         facts = gather(looks).all()
+        if is_first:
+            file_hosts = kept.file_hosts(self.desk, self.request, self.blank)
+            self.blank = replace(self.blank, file_hosts=file_hosts)
         warned: dict[str, list[str]] = {}
         for name, own in facts.items():
             for warning in filter(None, [*own.warnings, own.room.gpu_error] if is_first else []):

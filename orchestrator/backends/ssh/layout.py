@@ -2,19 +2,22 @@
 
 import os
 import sys
-from contextlib import suppress
 
 from orchestrator.agent.prepare import Needs
 from orchestrator.core import addresses, placement
 from orchestrator.core.errors import OrchestratorError, Unavailable
 from orchestrator.core.facts import Facts
 from orchestrator.core.job import Host, Job, Mode
+from orchestrator.core.names import trial_name
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.process import Group, own_workdir
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import dataclass, field, replace
 
 _MOST_PREVIEWED = 64
+_AFRESH = "To start afresh, use another --logdir, or add --anywhere."
+
+_Kept = dict[int | None, placement.FileHosts]  # by trial
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,23 @@ def lay_out(plan: Plan, hosts: list[Host], facts: dict[str, Facts], pinned: list
     boards = {name: board and (board.port or each.tensorboard_port) for name, each in facts.items()}
     for name, room in rooms.items():  # any host may turn out to be the head
         rooms[name] = replace(room, free_ports=[p for p in room.free_ports if p != boards[name]])
+    kept = plan.file_hosts_by_trial()
+    if not plan.resumes:
+        _refuse_what_cannot_reach_its_files(job, hosts, rooms, kept)
     try:
-        first, slots = _first_wave(job, hosts, rooms, pinned), []
+        first, slots = _first_wave(job, hosts, rooms, pinned, kept), []
         if not job.is_sweep:
             slots = first[None]
             used = {slot.host for slot in slots}
             hosts = [host for host in hosts if host.name in used or plan.resumes]
-    except Unavailable:
+    except Unavailable as error:
         if not job.queue:
+            if isinstance(error, placement.AwayFromFiles) and not plan.resumes:
+                raise Unavailable(
+                    error.message, f"Add --queue to wait for it. {_AFRESH}"
+                ) from error
             raise
-        first, slots = _first_wave(job, hosts, placement.emptied(rooms), pinned), []
+        first, slots = _first_wave(job, hosts, placement.emptied(rooms), pinned, kept), []
     chosen = addresses.choose(hosts, facts)
     sites = [_site(job, host, facts[host.name], *chosen[host.name]) for host in hosts]
     port = boards[hosts[0].name] or None
@@ -70,17 +80,45 @@ def _with_gpus_settled(job: Job, hosts: list[Host], rooms: placement.Rooms) -> J
 
 
 def _first_wave(
-    job: Job, hosts: list[Host], rooms: placement.Rooms, pinned: list[Slot]
+    job: Job, hosts: list[Host], rooms: placement.Rooms, pinned: list[Slot], kept: _Kept
 ) -> dict[int | None, list[Slot]]:
+    """As on the head, a trial whose files are on a busy host lets the later ones pass."""
     if not job.is_sweep:
-        return {None: placement.place(job, hosts, rooms, pinned=pinned)}
-    wave: dict[int | None, list[Slot]] = {0: placement.place_trial(job, hosts, rooms, [])}
+        return {None: placement.place(job, hosts, rooms, pinned=pinned, file_hosts=kept.get(None))}
+    wave: dict[int | None, list[Slot]] = {}
     most = min(job.trial_count, job.parallel or job.trial_count, max(len(hosts), _MOST_PREVIEWED))
-    with suppress(Unavailable):
-        while len(wave) < most:
-            running = [slot for slots in wave.values() for slot in slots]
-            wave[len(wave)] = placement.place_trial(job, hosts, rooms, running)
+    errors: list[Unavailable] = []
+    refused: list[placement.FileHosts] = []
+    for trial in range(job.trial_count):
+        file_hosts = kept.get(trial, {})
+        if len(wave) == most or {} in refused:
+            break
+        if file_hosts in refused:
+            continue
+        running = [slot for slots in wave.values() for slot in slots]
+        try:
+            wave[trial] = placement.place_trial(job, hosts, rooms, running, file_hosts)
+        except Unavailable as error:
+            errors.append(error)
+            refused.append(file_hosts)
+    if not wave:
+        raise errors[0]
     return wave
+
+
+def _refuse_what_cannot_reach_its_files(
+    job: Job, hosts: list[Host], rooms: placement.Rooms, kept: _Kept
+) -> None:
+    """Waiting would be no use, so this holds for a queued run and for a sweep's last trial too."""
+    empty = placement.emptied(rooms)
+    distinct = {repr(own): (trial, own) for trial, own in reversed(kept.items())}
+    for trial, file_hosts in reversed(distinct.values()):
+        try:
+            placement.place(job, hosts, empty, file_hosts=file_hosts)
+        except placement.AwayFromFiles as error:
+            whose = "" if trial is None else f"{trial_name(trial)}: "
+            hint = f"Deploy there, or first copy the logdir over with `rsync -a`. {_AFRESH}"
+            raise OrchestratorError(whose + error.message, hint) from error
 
 
 def _check_placeholders(plan: Plan, first: dict[int | None, list[Slot]]) -> None:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from orchestrator.agent import records
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import NoSuchRun, OnlyRemains, Run, read_plan
-from orchestrator.core import codec, scheduler
+from orchestrator.core import codec
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.lifecycle import Trial
+from orchestrator.core.names import trial_of
 from orchestrator.core.plan import Plan
-from orchestrator.core.scheduler import Progress
+from orchestrator.core.progress import Progress, read_journal, without_finished
 from orchestrator.core.slot import Slot
 from orchestrator.core.value import dataclass, field
 
@@ -118,7 +119,7 @@ class Camera:
     def _read_journal(self, head: Remote) -> bool:
         text = head.call(records.journal, self._run.entry.run, self._journal_read)
         self._journal_read += len(text)
-        self._finished = self._finished | scheduler.read_journal(text)
+        self._finished = self._finished | read_journal(text)
         return len(text) >= records.JOURNAL_PIECE
 
     def _settled_trials(self) -> list[int]:
@@ -134,7 +135,7 @@ class Camera:
         for name, overview in self._overviews.items():
             with suppress(*codec.MALFORMED):
                 progress[name] = codec.loads(Progress, overview.progress or b"")
-                scheduler.without_finished(progress[name], self._finished)
+                without_finished(progress[name], self._finished)
         unreachable = {name: error.message for name, error in self._errors.items()}
         return Picture(plan, self._overviews, unreachable, progress, self._finished, self._attempts)
 
@@ -187,16 +188,31 @@ def _doubtful(picture: Picture) -> list[str]:
     return [name for name in names if name in in_doubt - picture.heard]
 
 
+def _latest_placements(picture: Picture) -> dict[int | None, list[Slot]]:
+    """A trial may have run on several hosts in turn, and its newest files are on the last."""
+    if picture.plan.slots:
+        return {None: picture.plan.slots}
+    placements: dict[int | None, list[Slot]] = {}
+    latest: dict[int | None, int] = {}
+    for attempts in picture.attempts.values():
+        texts = dict(zip(attempts.trials, attempts.slots, strict=True))
+        for report in attempts.reports:
+            number = trial_of(report.process)
+            if report.attempt > latest.get(number, -1):
+                with suppress(*codec.MALFORMED):
+                    placements[number] = codec.loads(list[Slot], texts[number])
+                    latest[number] = report.attempt
+    return placements
+
+
 def _recover(picture: Picture) -> list[Trial]:
     """Rebuild, from the hosts' own records, trials whose head is away or has lost its notes."""
-    plan = picture.plan
-    placements: dict[int | None, list[Slot]] = {None: plan.slots} if plan.slots else {}
-    reports = {}
-    for attempts in picture.attempts.values():
-        for number, text in zip(attempts.trials, attempts.slots, strict=True):
-            with suppress(*codec.MALFORMED):
-                placements.setdefault(number, codec.loads(list[Slot], text))
-        reports.update({report.process: report for report in attempts.reports})
+    placements = _latest_placements(picture)
+    everything = [report for attempts in picture.attempts.values() for report in attempts.reports]
+    reports = {report.process: report for report in sorted(everything, key=lambda r: r.attempt)}
+    for progress in picture.progress.values():
+        for turn in progress.turns + progress.cancelled_turns:  # the head accounts for these
+            placements.pop(turn.number, None)
     known = {name for trial in picture.active for name in trial.members}
     recovered = []
     for number, slots in placements.items():

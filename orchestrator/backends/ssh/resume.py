@@ -9,13 +9,14 @@ from orchestrator.backends.ssh.picture import Picture
 from orchestrator.backends.ssh.run import SshRun
 from orchestrator.backends.ssh.summary import Summary
 from orchestrator.backends.staging import send_plan
-from orchestrator.core import codec, scheduler
+from orchestrator.core import codec
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.facts import Facts
 from orchestrator.core.job import Host
+from orchestrator.core.names import trial_of
 from orchestrator.core.plan import Plan
+from orchestrator.core.progress import Progress, Turn, begin
 from orchestrator.core.report import State
-from orchestrator.core.scheduler import Progress, Turn
 from orchestrator.core.value import replace
 
 _Start = tuple[Plan, dict[str, prepare.Needs], dict[str, Progress]]
@@ -62,11 +63,19 @@ def resume(run: SshRun, picture: Picture, args: list[str], failed_too: bool) -> 
 
 def _anew(plan: Plan, picture: Picture, hosts: list[Host], facts: dict[str, Facts]) -> _Start:
     """Every process again, on the host that it had, with cards and ports that are free now."""
-    layout = lay_out(plan, hosts, facts, picture.active[0].slots if picture.active else [])
+    slots = picture.active[0].slots if picture.active else []
+    turns = [t for each in picture.progress.values() for t in each.turns + each.cancelled_turns]
+    earlier = {slot.name: slot.host for slot in slots}
+    if turns and turns[0].attempt:
+        earlier = _with_file_hosts(picture, turns[0]).file_hosts
+    if earlier:  # a queued run has no slots to say so
+        plan = replace(plan, file_hosts={name: [host] for name, host in earlier.items()})
+    layout = lay_out(plan, hosts, facts, slots)
     sites = [replace(site, host=plan.site(site.host.name).host) for site in layout.plan.sites]
     plan = replace(layout.plan, sites=sites)
-    attempt = max((trial.last_attempt + 1 for trial in picture.active), default=0)
-    progress = {head: scheduler.begin(plan, head, attempt) for head in picture.heads}
+    attempts = [trial.last_attempt + 1 for trial in picture.active]
+    attempt = max([*attempts, *(turn.attempt for turn in turns)], default=0)
+    progress = {head: begin(plan, head, attempt) for head in picture.heads}
     return plan, {name: layout.needs(name) for name in facts}, progress
 
 
@@ -115,7 +124,8 @@ def _continued(picture: Picture, head: str) -> Progress:
             replace(t, members={n: m for n, m in t.members.items() if m.slot.host == head})
             for t in recovered
         ]
-    trials, turns = progress.trials + recovered, list(progress.turns)
+    trials = progress.trials + recovered
+    turns = [_with_file_hosts(picture, turn) for turn in progress.turns]
     begun = [trial.number or 0 for trial in [*trials, *picture.finished.values()]]
     next_trial = max([progress.next_trial, *(number + 1 for number in begun)])
     if plan.job.is_sweep:
@@ -123,4 +133,29 @@ def _continued(picture: Picture, head: str) -> Progress:
         turns += [Turn(number) for number in range(next_trial) if number not in known]
     elif not trials and not turns:
         turns = [Turn(None)]
-    return Progress(trials, next_trial, turns, progress.cancelled, barred=progress.barred)
+    return Progress(
+        trials,
+        next_trial,
+        turns,
+        progress.cancelled,
+        barred=progress.barred,
+        cancelled_turns=progress.cancelled_turns,
+    )
+
+
+def _with_file_hosts(picture: Picture, turn: Turn) -> Turn:
+    """A head of release 0.1.0 did not note where a waiting trial had run, but the hosts did."""
+    if turn.file_hosts or not turn.attempt:
+        return turn
+    finished = None if turn.number is None else picture.finished.get(turn.number)
+    file_hosts = finished.file_hosts if finished else {}
+    began = [
+        (report.attempt, report.process.rpartition("/")[2], host)
+        for host, own in picture.attempts.items()
+        for report in own.reports
+        if report.pid and trial_of(report.process) == turn.number
+    ]
+    for attempt, process, host in sorted(began):
+        if not finished or attempt > finished.last_attempt:
+            file_hosts[process] = host
+    return replace(turn, file_hosts=file_hosts)

@@ -74,11 +74,18 @@ class Summary:
             seconds_left=_seconds_left(trials) if state is State.RUNNING else None,
             created=plan.origin.created,
             folder=plan.folders(plan.head).shared,
-            waiting_for=head.waiting_for if head and not (state.has_ended or is_busy) else "",
+            waiting_for=self._waiting_for(state, is_busy),
             stalled=state is State.RUNNING and self._is_stalled(processes),
             unreachable=picture.unreachable,
             notes=self._notes(state),
         )
+
+    def _waiting_for(self, state: State, is_busy: bool) -> str:
+        """A busy sweep always waits for room, so only its wait for a certain host is shown."""
+        head = self.picture.progress.get(self.plan.head)
+        if head is None or state.has_ended:
+            return ""
+        return head.waiting_for_files or ("" if is_busy else head.waiting_for)
 
     def _processes(self, trial: Trial) -> list[ProcessStatus]:
         group = Group(self.plan, trial.number, trial.slots)
@@ -180,6 +187,9 @@ class Summary:
             return all(p.state.has_ended for p in processes if not self.job.role(p.role).service)
         if self.plan.head in self.unsupervised:
             return True
+        head = self.picture.progress.get(self.plan.head)
+        if head and head.awaited and not head.trials:
+            return set(head.awaited).issubset(self.unsupervised)
         members = (m for trial in self.picture.active for m in trial.members.values())
         stuck = {m.slot.host for m in members if not m.is_over}.intersection(self.unsupervised)
         queued = self.job.is_sweep and any(process.host is None for process in processes)
