@@ -74,6 +74,22 @@ def owing_a_kill() -> list[Entry]:
     return [entry for entry in found if entry and entry.owes_a_kill]
 
 
+def with_owed_kill(entry: Entry) -> Entry:
+    """Another command may have noted or finished a kill since `entry` was read."""
+    stored = None
+    with suppress(OSError):
+        stored = store.load(Entry, str(_path(entry)))
+    if stored is None:
+        return entry
+    return replace(
+        entry,
+        kill_is_owed=stored.kill_is_owed,
+        owed_processes=stored.owed_processes,
+        owed_hosts=stored.owed_hosts,
+        owed_manner=stored.owed_manner,
+    )
+
+
 def save(entry: Entry) -> None:
     path = _path(entry)
     with suppress(OSError):  # a run can be found without it

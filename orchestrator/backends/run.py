@@ -56,8 +56,8 @@ class Run(ABC):
         """Keep the desk's index up to date."""
         entry = replace(self.entry, **changes)
         if entry != self.entry and not self.desk.dry:
-            self.entry = entry
-            index.save(entry)
+            self.entry = replace(index.with_owed_kill(self.entry), **changes)
+            index.save(self.entry)
 
     @abstractmethod
     def status(self, detail: bool = False) -> RunStatus:

@@ -2,6 +2,11 @@
 
 import pytest
 
+from orchestrator.backends import index, owed
+from orchestrator.backends.desk import Desk
+from orchestrator.backends.discovery import open_run
+from orchestrator.backends.run import Killed
+from orchestrator.core.messages import Manner
 from tests.support.wait import until
 from tests.verbs.helpers import another_laptop, job
 
@@ -84,3 +89,29 @@ def test_it_is_finished_after_the_head_has_given_up_on_the_host(desk):
 
     assert desk.status()["state"] == "killed"
     assert not sleepers(away)
+
+
+@pytest.mark.slow
+def test_a_second_desk_finishes_its_own_kill_of_a_run_that_it_named(desk):
+    desk.inventory(job(link=False, grace=1))
+    run = desk.json("deploy")["run"]
+    there = another_laptop(desk.folder / "laptop")
+    desk.hosts["gpu2"].sshd.stop()
+    desk.orch("kill", "w-1", "--run", run, check=1, **there)
+    desk.orch("runs", check=1, **there)
+    desk.hosts["gpu2"].start_sshd()
+
+    desk.orch("runs", **there)
+
+    assert sleepers(desk.hosts["gpu1"]) and not sleepers(desk.hosts["gpu2"])
+
+
+def test_a_command_that_began_before_the_kill_does_not_drop_its_note(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    entry = index.Entry("job-1", "job", "project", 1.0, [], ["worker"], False, 1.0)
+    with Desk(tmp_path) as desk:
+        watching, killing = open_run(desk, entry), open_run(desk, entry)
+        owed.note(killing, None, Manner(), Killed("job-1", [], unreachable={"gpu2": "refused"}))
+        watching.note(has_ended=True)
+
+    assert [(e.has_ended, e.owed_hosts) for e in index.owing_a_kill()] == [(True, ["gpu2"])]

@@ -43,6 +43,14 @@ def test_an_advised_command_has_only_flags_of_its_verb():
     assert not [c for c, verb, rest in commands if set(re.findall(FLAG, rest)) - flags_of(verb)]
 
 
+def test_an_advised_command_that_acts_on_a_run_names_it():
+    acting = [(c, rest) for c, verb, rest in advised_commands() if verb in ACT_ON_A_RUN]
+    assert len(acting) > 15
+    # `what` is a run's id, or a part of the run with --run and its id.
+    unnamed = [c for c, rest in acting if not re.search(r"\{[\w.]*(run|name|what)\}", rest)]
+    assert not set(unnamed).difference(EXAMPLES_OF_SYNTAX)
+
+
 def test_a_resume_that_finds_no_room_advises_no_flag_of_deploy(local_desk):
     desk = local_desk
     host = desk.hosts["gpu1"]

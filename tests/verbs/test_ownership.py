@@ -135,3 +135,15 @@ def test_the_first_releases_logdir_goes_on_for_the_desk_whose_index_has_its_run(
     assert count_deploys(desk, **bob) == 1
     assert count_deploys(desk) == 2
     assert count_deploys(desk) == 3
+
+
+@pytest.mark.slow
+def test_clean_deletes_anothers_run_only_by_its_id(local_desk):
+    desk = local_desk
+    desk.inventory(job("true", workers=1))
+    his = desk.json("deploy", "--follow", **another_laptop(desk.folder / "bob"))["run"]
+
+    assert desk.json("clean", "--yes")["deleted"] == []
+    assert desk.json("clean", "--yes", "--all-projects")["deleted"] == []
+    assert his in desk.orch("clean", "--yes", "--run", "job", check=2).stderr
+    assert desk.json("clean", "--yes", "--run", his)["deleted"][0]["run"] == his
