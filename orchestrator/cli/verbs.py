@@ -32,7 +32,7 @@ COMMON = (
 )
 HOSTS = Flag("hosts", "LIST", "Names, ranges (gpu[1-8]) or @tag; default: the whole inventory")
 RUN = Flag("run", "RUN", "A run's name or id; default: this project's latest")
-LIVE_RUN = Flag("run", "RUN", "A run's name or id; default: this project's only live run")
+LIVE_RUN = Flag("run", "RUN", "A run's name or id; default: your only live run from this folder")
 GRACE = Flag("grace", "SECONDS", "Time between TERM and KILL; default: the job's")
 YES = Flag("yes", "", "Do not ask first", "y")
 DRY = Flag("dry-run", "", "Say what would be done, and change nothing", "n")
@@ -71,7 +71,7 @@ _VERBS = (
         (
             *JOB,
             DRY,
-            Flag("replace", "", "End a live run of the same name, once this one is ready to go"),
+            Flag("replace", "", "End your live run of the same name, once this one is ready to go"),
             Flag("free-ports", "", "Kill your own listeners on ports that the job fixes"),
             Flag("share-gpus", "", "Allow cards that something else uses"),
             Flag("queue", "", "Wait on the hosts until enough GPUs are free"),
@@ -123,7 +123,7 @@ _VERBS = (
             LIVE_RUN,
             GRACE,
             Flag("signal", "NAME", "INT, QUIT or KILL go in place of TERM; any other is only sent"),
-            Flag("all", "", "Every live run of this project"),
+            Flag("all", "", "Every live run of this desk and folder"),
             DRY,
         ),
         "WHAT",
