@@ -77,7 +77,7 @@ class Summary:
             waiting_for=self._waiting_for(state, is_busy),
             stalled=state is State.RUNNING and self._is_stalled(processes),
             unreachable=picture.unreachable,
-            notes=self._notes(state),
+            notes=[*self._notes(state), *values.log_notes(processes)],
         )
 
     def _waiting_for(self, state: State, is_busy: bool) -> str:
@@ -221,6 +221,8 @@ class Summary:
                 notes += [
                     f"{self.plan.folders(host).progress} on {host} cannot be read; it is kept."
                 ]
+        if any(seen.mirror_is_cut for seen in picture.overviews.values()) and not state.has_ended:
+            notes += [values.MIRROR_IS_CUT]
         return notes
 
 
