@@ -18,3 +18,20 @@ def space(where: Union[int, str]) -> Space:
         return Space(2**62, 0)
     total = status.f_blocks * status.f_frsize
     return Space(status.f_bavail * status.f_frsize, min(total // 4, _LARGEST_RESERVE))
+
+
+class Allowance:
+    """What one mirror may store. A large disk that is nearly full still has room for curves."""
+
+    def __init__(self) -> None:
+        self._taken_of_reserve = 0
+
+    def take(self, folder: str, count: int) -> bool:
+        """Count these bytes as stored in the folder, unless there is no room for them."""
+        free, reserve = space(folder)
+        if free - count >= reserve:
+            return True
+        if self._taken_of_reserve + count > free // 16:
+            return False
+        self._taken_of_reserve += count
+        return True

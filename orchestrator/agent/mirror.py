@@ -18,6 +18,7 @@ _CHUNK = 1 << 18
 _SCAN_INTERVAL = 0.5
 _SCAN_BUDGET = 0.001
 _OFFER_AGAIN_AFTER = 5.0
+_REFUSES_FOR = 30.0  # seconds, so that hosts do not keep sending what has no room
 _NO_MORE = 2**62  # An offset past the end of any file.
 
 
@@ -82,24 +83,20 @@ class Mirror:
             self._mark = f"mirror-of-{doors.digest(f'{plan.origin.project_key} {plan.job.logdir}')}"
         self._earlier: Optional[Dict[str, str]] = None
         self._borrowed: Dict[str, str] = {}
-        self._taken_of_reserve = 0
+        self._allowance = disk.Allowance()
+        self._refuses_until = 0.0
 
     def take(self, message: Union[messages.Offer, messages.Chunk]) -> messages.Want:
         path = _inside(self._folders.mirror, message.path)
         if self._mark and not os.path.exists(path):
             self._borrow(message.path, path)
-        if isinstance(message, messages.Chunk):
-            count = len(message.data)
-        else:
-            count = min(_CHUNK, message.size - _size(path))
-        space = disk.space(self._folders.own)
-        if count > 0 and space.free - count < space.reserve:
-            # A large disk that is nearly full still has room for ordinary curves.
-            if self._taken_of_reserve + count > space.free // 16:
-                _touch(cut_mark(self._folders))
-                return messages.Want(message.path, _NO_MORE)
-            if isinstance(message, messages.Chunk):
-                self._taken_of_reserve += count
+        if time.monotonic() < self._refuses_until:
+            return messages.Want(message.path, _NO_MORE)
+        count = growth(self._folders.mirror, message)
+        if count and not self._allowance.take(self._folders.own, count):
+            self._refuses_until = time.monotonic() + _REFUSES_FOR
+            _touch(cut_mark(self._folders))
+            return messages.Want(message.path, _NO_MORE)
         return take(self._folders.mirror, message)
 
     def close(self) -> None:
@@ -140,6 +137,15 @@ def cut_mark(folders: Folders) -> str:
     return f"{folders.mirror}.cut"
 
 
+def growth(mirror: str, message: Union[messages.Offer, messages.Chunk]) -> int:
+    """Return how many bytes `take` would add."""
+    if isinstance(message, messages.Offer):
+        return 0
+    path = _inside(mirror, message.path)
+    size = os.path.getsize(path) if os.path.exists(path) else 0
+    return max(0, message.offset + len(message.data) - size)
+
+
 def take(mirror: str, message: Union[messages.Offer, messages.Chunk]) -> messages.Want:
     """Store what follows on from what the mirror has, and say where that now ends."""
     path = _inside(mirror, message.path)
@@ -156,10 +162,6 @@ def _inside(mirror: str, name: str) -> str:
     if {"", ".", ".."}.intersection(name.split("/")) or "\0" in name:
         raise PermissionError(f"{name!r} is outside the mirror")
     return f"{mirror}/{name}"
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 def _touch(path: str) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import Future
 from pathlib import Path
 
-from orchestrator.agent import claims, curves, mirror
+from orchestrator.agent import claims, curves, disk, mirror
 from orchestrator.backends.fleet import in_background
 from orchestrator.backends.remote import Remote
 from orchestrator.backends.run import Run
@@ -22,6 +22,8 @@ class EventMirror:
     def __init__(self, runs: list[Run], folder: Path) -> None:
         """The mirror holds no links, so a path that `mirror.take` accepts stays inside it."""
         self._lock, self._is_closed = threading.Lock(), threading.Event()
+        self._folder = str(folder)
+        self._allowance = disk.Allowance()
         self._behind: set[tuple[str, str]] = set()
         self._followers: list[Future[None]] = []
         names = Counter(slug(run.entry.name) for run in runs)
@@ -83,6 +85,9 @@ class EventMirror:
             if self._is_closed.is_set():
                 raise Unreachable("the mirror is closed")
             try:
+                count = mirror.growth(folder, message)
+                if count and not self._allowance.take(self._folder, count):
+                    raise OSError("the disk is nearly full")
                 return mirror.take(folder, message)
             except OSError as error:
                 hint = "Check the space in this machine's temporary folder, or set TMPDIR."

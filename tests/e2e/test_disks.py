@@ -48,13 +48,11 @@ def test_install_and_the_mirror_leave_room_too(lab):
     host = desk.hosts["gpu1"]
     command = f"head -c 3000000 /dev/urandom >{{logdir}}/events.out.tfevents.1; {FOREVER}"
     keys = {"tensorboard": {}, "setup": "PATH=/usr/bin:/bin", "logdir": "/tmp/logs"}
-    desk.inventory(
-        job(command, workers=1, install="seq -f %999g 20000; echo end", **keys)
-    )
+    desk.inventory(job(command, workers=1, install="seq -f %999g 20000; echo end", **keys))
     desk.orch("deploy")
     until(lambda: "lacks some curves" in "".join(desk.status()["notes"]), 60)
     assert shutil.disk_usage(host.home).free > 4_000_000
-    whole = desk.orch("logs", "install").stdout
+    whole = desk.orch("logs", "install", "-n", "2000").stdout
     assert GAP in whole and whole.endswith(" 20000\nend\n")
 
 
