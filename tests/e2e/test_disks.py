@@ -53,7 +53,7 @@ def test_install_and_the_mirror_leave_room_too(lab):
     until(lambda: "lacks some curves" in "".join(desk.status()["notes"]), 60)
     assert shutil.disk_usage(host.home).free > 4_000_000
     whole = desk.orch("logs", "install", "-n", "2000").stdout
-    assert GAP in whole and whole.endswith(" 20000\nend\n")
+    assert GAP in whole and whole.endswith(" 20000\ninstall | end\n")
 
 
 def test_a_kept_logdir_is_mirrored_once(local_desk):
