@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from contextlib import suppress
 from itertools import islice
@@ -11,9 +12,11 @@ from orchestrator.agent import store
 from orchestrator.agent.session import Session
 from orchestrator.core import experiments, kept, placeholders
 from orchestrator.core.job import Host
+from orchestrator.core.names import slug
 from orchestrator.core.plan import Plan, Site
 from orchestrator.core.process import Group, logdir, own_workdir
 from orchestrator.core.slot import Slot
+from orchestrator.core.value import replace
 
 _MOST_FILES = 5000  # of one logdir; they are enough to tell it from another
 
@@ -31,6 +34,8 @@ def look(session: Session, plan: Plan) -> kept.Findings:
                 findings.neighbours.extend(set(uses).difference(findings.neighbours))
         elif files and not key and (use := _use_by_plans(session, folder)):
             findings.uses[key] = use
+    if not findings.files:
+        findings.of_others.extend(_namesakes_with_files(plan, site))
     return findings
 
 
@@ -56,6 +61,17 @@ def neighbours(plan: Plan, host: str) -> List[str]:
     here = set(store.listing(f"{plan.folders(host).shared}/hosts")) - {host}
     others = [other for other in plan.sites if other.host.name in here]
     return [other.host.name for other in others if _outputs(plan, other) == folders]
+
+
+def _namesakes_with_files(plan: Plan, site: Site) -> Iterator[str]:
+    """Another desk, or the project before it was moved, has its relative logdirs elsewhere."""
+    projects = f"{site.root}/projects"
+    name = slug(os.path.basename(plan.origin.project))
+    for key in store.listing(projects):
+        if key.startswith(f"{name}-"):
+            other = replace(plan, origin=replace(plan.origin, project_key=key))
+            if any(next(_walk(folder), None) for folder in kept.logdirs(other, site).values()):
+                yield re.sub(f"^{re.escape(site.home)}/", "~/", f"{projects}/{key}")
 
 
 def _outputs(plan: Plan, site: Site) -> Optional[List[str]]:

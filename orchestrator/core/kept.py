@@ -37,6 +37,7 @@ class Findings:
     files: Dict[str, Files] = field(default_factory=dict)
     uses: Dict[str, Use] = field(default_factory=dict)
     neighbours: List[str] = field(default_factory=list)  # hosts that wrote to this very disk
+    of_others: List[str] = field(default_factory=list)  # project folders with the same logdir
 
 
 @dataclass(frozen=True)

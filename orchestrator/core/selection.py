@@ -13,6 +13,7 @@ class Selection:
     pattern: str  # a regular expression for the whole of a process's name
     is_one: bool = False
     trial: Optional[int] = None  # if it is just a trial
+    process: str = ""  # its name, if it is one process
 
     def covers(self, process: str) -> bool:
         return re.fullmatch(self.pattern, process) is not None
@@ -37,5 +38,7 @@ def select(word: str, roles: List[str], is_sweep: bool) -> Optional[Selection]:
         if rest in (role, stem):
             return Selection(word, rf"{trial}{re.escape(stem)}-\d+")
         if number := re.fullmatch(rf"(?:{re.escape(stem)}|{re.escape(role)})-(\d+)", rest):
-            return Selection(word, f"{trial}{re.escape(stem)}-{number[1]}", "\\" not in trial)
+            is_one = "\\" not in trial
+            name = f"{trial}{stem}-{number[1]}" if is_one else ""
+            return Selection(word, f"{trial}{re.escape(stem)}-{number[1]}", is_one, process=name)
     return None

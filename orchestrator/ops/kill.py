@@ -6,7 +6,7 @@ from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.messages import Manner
 from orchestrator.core.names import TENSORBOARD
 from orchestrator.core.report import State
-from orchestrator.core.status import ProcessStatus
+from orchestrator.core.status import ProcessStatus, RunStatus
 from orchestrator.core.value import replace
 from orchestrator.ops.find import Target, every_live_run, find_live
 
@@ -61,18 +61,38 @@ def kill(target: Target, manner: Manner) -> Killed:
     is_part = not target.is_whole and target.selection.word != TENSORBOARD
     chosen: list[ProcessStatus] = []
     waiting: list[str] = []
+    uncounted: list[str] = []
     if is_part or run.desk.dry:
         status = run.status()
-        chosen = target.processes(status)
+        uncounted = _uncounted(target, status)
+        chosen = [] if uncounted else target.processes(status)
         if ends and not status.state.has_ended:
-            waiting = [process.name for process in chosen if process.state is State.PENDING]
+            waiting = uncounted or [p.name for p in chosen if p.state is State.PENDING]
     if run.desk.dry:
         live = [process.name for process in chosen if process.state is State.RUNNING]
         return Killed(run.entry.run, live, cancelled=waiting)
     if not ends:
         return run.send_signal(_names(target, chosen), manner.signal)
     killed = run.kill(_names(target, chosen), manner)
+    if uncounted and killed.is_complete and not killed.processes:
+        return replace(killed, cancelled=waiting)
     return _with_cancelled(run, killed, waiting) if waiting and killed.is_complete else killed
+
+
+def _uncounted(target: Target, status: RunStatus) -> list[str]:
+    """Name a waiting trial or process that `status` cannot list, as its hosts decide its count."""
+    selection = target.selection
+    if any(selection.covers(process.name) for process in status.processes):
+        return []
+    name = selection.word if selection.trial is not None else selection.process
+    trial = name.partition("/")[0] if status.trials else None
+    is_placed = any(process.host for process in status.processes if process.trial == trial)
+    states = {each.name: each.state for each in status.trials}
+    waits = (states.get(trial) if trial else status.state) is State.PENDING and not is_placed
+    is_sized_by_hosts = any(
+        isinstance(role.count, str) or role.fills_gpus for role in target.run.plan.job.roles
+    )
+    return [name] if name and waits and is_sized_by_hosts else []
 
 
 def _with_cancelled(run: Run, killed: Killed, waiting: list[str]) -> Killed:
@@ -94,4 +114,4 @@ def _names(target: Target, chosen: list[ProcessStatus]) -> list[str] | None:
         return [TENSORBOARD]
     if target.selection.trial is not None:
         return [f"{target.selection.word}/"]
-    return [process.name for process in chosen]
+    return [process.name for process in chosen] or [target.selection.process]

@@ -1,5 +1,7 @@
 """What runs again goes to the host that has its files."""
 
+import json
+import re
 import shutil
 
 import pytest
@@ -134,3 +136,65 @@ def test_a_trial_moves_between_hosts_with_one_root(desk):
     desk.hosts[first].gpus.busy(0)
     desk.orch("resume", "--failed")
     assert desk.json("wait")["trials"][0]["hosts"] != [first]
+
+
+@pytest.mark.slow
+def test_another_desk_is_told_how_to_go_on_from_a_relative_logdir(desk):
+    desk.inventory(job(COUNT, workers=1, logdir="kept"))
+    run(desk, "--hosts", "gpu2")
+    other = dict.fromkeys(("XDG_STATE_HOME", "XDG_DATA_HOME"), desk.folder / "other")
+    warning = desk.orch("deploy", "-n", env=other).stderr
+    theirs = re.search(r"--logdir '(~/\S+)'", warning)[1]
+    assert run(desk, "--logdir", theirs, env=other) == ["gpu2"]
+    assert steps(desk) == {("gpu2", "kept"): 2}
+
+
+@pytest.mark.slow
+def test_a_trial_waits_for_a_host_that_is_away(lab):
+    desk = lab(2)
+    go = "test -e ~/go # {n}"
+    desk.inventory(job(f"{COUNT}; sleep 1; {go}", workers=1, matrix={"n": "0..1"}))
+    desk.orch("deploy", check=None)
+    desk.orch("wait", check=1)
+    for host in desk.hosts.values():
+        host.write("go", "")
+    desk.hosts["gpu2"].cut()
+    desk.ssh.config.write_text(
+        "Host gpu2\n  ConnectTimeout 2\nHost *\n" + desk.ssh.config.read_text()
+    )
+    desk.orch("resume", "--failed")
+    until(lambda: desk.status(check=None)["trials"][0]["state"] == "succeeded", 30)
+    assert desk.status(check=None)["waiting_for"] == "gpu2, where the files of t1 are"
+    desk.hosts["gpu2"].mend()
+    assert desk.status()["stalled"]
+    desk.orch("resume")
+    desk.orch("wait")
+    assert steps(desk) == {("gpu1", "t0-n=0"): 2, ("gpu2", "t1-n=1"): 2}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("damage", ["no notes", "notes without hosts"])
+def test_the_hosts_own_records_say_where_a_trial_ran(desk, damage):
+    go = desk.folder / "go"
+    for host in desk.hosts.values():
+        host.gpus.install(1)
+    command = f"{COUNT}; sleep 1; [ {{n}} = 0 ] || test -e {go}"
+    desk.inventory(job(command, workers=1, matrix={"n": "0..1"}))
+    desk.orch("deploy", check=None)
+    desk.orch("wait", check=1)
+    desk.hosts["gpu2"].gpus.busy(0)
+    desk.orch("resume", "--failed")
+    desk.orch("kill")
+    (folder,) = desk.hosts["gpu1"].home.glob(".orchestrator/runs/*/hosts/gpu1")
+    notes = json.loads((folder / "progress.json").read_text())
+    del notes["turns"][0]["file_hosts"]
+    (folder / "progress.json").write_text("" if damage == "no notes" else json.dumps(notes))
+    if damage == "no notes":
+        (folder / "trials.jsonl").unlink()
+        desk.orch("resume", check=None)  # which writes the notes again
+        desk.orch("wait", check=1)
+    go.touch()
+    desk.hosts["gpu2"].gpus.free(0)
+    desk.orch("resume", "--failed")
+    desk.orch("wait")
+    assert steps(desk) == {("gpu1", "t0-n=0"): 1, ("gpu2", "t1-n=1"): 2}

@@ -1,5 +1,7 @@
 """`kill` of what has not started yet."""
 
+import pytest
+
 from tests.e2e.jobs import job, states
 from tests.support.wait import until
 
@@ -52,3 +54,19 @@ def test_the_kill_of_a_queued_or_backing_off_run_says_what_it_ended(local_desk):
     desk.orch("deploy", "--hosts", "gpu1", "--queue")
     desk.orch("kill", "w-0")
     assert desk.json("wait", check=1)["state"] == "killed"
+
+
+@pytest.mark.slow
+def test_what_has_no_count_yet_can_be_killed_by_its_name(local_desk):
+    desk = local_desk
+    gpus = desk.hosts["gpu1"].gpus
+    gpus.install(2)
+    gpus.busy(0)
+    command = f"touch {desk.folder}/ran-{{n}}-{{index}}"
+    desk.inventory(job(command, workers="per-gpu", matrix={"n": "0..1"}))
+    desk.orch("deploy", "--hosts", "gpu1", "--queue")
+    assert "Kept t0 of" in desk.orch("kill", "t0").stdout
+    assert "Kept t1/w-0 of" in desk.orch("kill", "t1/worker-0").stdout
+    gpus.free(0)
+    desk.orch("wait", check=1)
+    assert [path.name for path in desk.folder.glob("ran-*")] == ["ran-1-1"]

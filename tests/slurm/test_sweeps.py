@@ -89,3 +89,22 @@ def test_trials_and_independent_processes_have_their_own_files(cluster, is_sweep
     prefix = "t" if is_sweep else "w-"
     assert_kept_apart(desk, {"1": f"{prefix}0-lr=1", "2": f"{prefix}1-lr=2"}, retried="2")
     assert len(list(desk.login.home.rglob("weights.bin"))) == 1
+
+
+def test_what_is_killed_while_it_waits_never_runs(cluster):
+    desk = cluster()
+    command = f"touch ~/ran-{{n}}-{{index}}; {PATIENT}"
+    desk.inventory(job({"worker": {"count": 2}}, command=command, matrix={"n": "0..1"}, parallel=1))
+    desk.orch("deploy")
+    assert "Would keep t1/w-0 of" in desk.orch("kill", "t1/w-0", "-n").stdout
+    assert "Kept t1/w-0 of" in desk.orch("kill", "t1/w-0").stdout
+    desk.login.write("go", "")
+    desk.await_empty_queue()
+    ran = sorted(path.name for path in desk.login.home.glob("ran-*"))
+    assert ran == ["ran-0-0", "ran-0-1", "ran-1-1"]
+
+    desk.inventory(job({"worker": {"count": 2, "slurm": {"begin": "now+1hour"}}}))
+    desk.orch("deploy")
+    assert desk.json("kill", "w-0")["runs"][0]["cancelled"] == ["w-0"]
+    assert "Kept w-1 of" in desk.orch("kill").stdout
+    assert desk.queue() == []

@@ -1,5 +1,7 @@
 """Ask the hosts where a kept `logdir` has its files, so that a deploy goes to them."""
 
+import shlex
+
 from orchestrator.agent import kept as on_host
 from orchestrator.backends import index
 from orchestrator.backends.desk import Desk
@@ -26,10 +28,22 @@ def file_hosts(desk: Desk, request: Request, blank: Plan) -> dict[str, list[str]
         for process, hosts in kept.holders(plan.job, key, answers.results, unheard).items():
             if not chosen.issubset(hosts):
                 found[process] = hosts
+    _warn_of_doubts(desk, plan, answers)
+    return found
+
+
+def _warn_of_doubts(desk: Desk, plan: Plan, answers: Answers[kept.Findings]) -> None:
     if answers.errors:
         why = folded(answers.errors).message
         desk.listener.warning(f"could not look for earlier files of the logdir on {why}")
-    return found
+    others = [(host, path) for host, own in answers.results.items() for path in own.of_others]
+    if others and not any(own.files for own in answers.results.values()):
+        host, folder = others[0]
+        theirs = shlex.quote(f"{folder}/{plan.job.logdir}")
+        desk.listener.warning(
+            "the logdir starts empty, but one of another desk or project folder has files on "
+            f"{host}. To go on from those, deploy with --logdir {theirs}"
+        )
 
 
 def _latest_run(desk: Desk, plan: Plan) -> index.Entry | None:
