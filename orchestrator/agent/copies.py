@@ -5,6 +5,7 @@ process leaves a copy, the files that are unchanged are moved to a spare, which 
 takes over. A step may be cut short anywhere: the next `enter` makes the copy whole.
 """
 
+import errno
 import fcntl
 import json
 import os
@@ -14,6 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import Callable, Dict, Iterator, List, Set
 
 from orchestrator.agent import store
+from orchestrator.agent.disk import space
 from orchestrator.core.folders import CopyFolders, Folders
 
 Placed = Dict[str, List[int]]  # for each path that came from code/, how it looked when it was put
@@ -182,6 +184,9 @@ class _Filler:
         self._target = target
         self._changed = changed
         self._meanwhile = meanwhile
+        # The last of the disk is left for the checkpoints of those that already run.
+        disk = space(draft)
+        self._allowance = max(disk.free - disk.reserve, disk.free // 2)
 
     def fill(self) -> Placed:
         placed: Placed = {}
@@ -225,6 +230,9 @@ class _Filler:
         if not _is_copy_of(draft, source):
             from shutil import copyfile
 
+            self._allowance -= source.st_size
+            if self._allowance < 0:
+                raise OSError(errno.ENOSPC, "the disk is too full for another copy of the project")
             os.makedirs(os.path.dirname(draft), exist_ok=True)
             store.remove(draft)
             copyfile(entry.path, draft)

@@ -259,6 +259,8 @@ class Head:
             m.is_over and m.state.is_failure and not m.report.ready for m in members if m.report
         ):
             return True
+        if any(m.report.waits_for_disk for m in members if m.report):
+            return True
         is_blocked = bool(self.progress.waiting_for and self.plan.slots)
         return all(_has_settled(m) or m.is_over or (is_blocked and not m.ordered) for m in members)
 

@@ -148,9 +148,14 @@ class Wrapper:
                 # A full disk must not use up a sweep's trials, one after another.
                 if error.errno not in store.DISK_FULL or trial_of(self.report.process) is None:
                     raise
-            self.loop.turn(_DISK_RETRY_INTERVAL)
+            if not self.report.waits_for_disk:
+                self._publish(waits_for_disk=True)
+            retry_at = time.monotonic() + _DISK_RETRY_INTERVAL
+            while not self.stop and time.monotonic() < retry_at:
+                self.loop.turn(retry_at - time.monotonic())
             if self.stop:
                 raise _StoppedEarly
+        self.report = replace(self.report, waits_for_disk=False)
         self.began = time.monotonic()
         if isinstance(self.done, FileCue) and self.charge.done_file:
             self.done = FileCue(self.charge.done_file)  # one that the project has does not count

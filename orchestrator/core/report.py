@@ -46,14 +46,14 @@ class Report:
     unrunnable: bool = False  # `setup` has passed, but the program or script is not there
     settling: bool = False  # the command has only just begun, and a slip may yet end it
     outcome: Optional[State] = None  # of a command that has exited, while its leftovers are ended
+    log_cut: bool = False  # its log has a gap, because the disk was nearly full
+    waits_for_disk: bool = False  # its copy of the project does not fit yet
 
     def as_shown(self) -> "Report":
         """An attempt runs until nothing of it is left, but users ask about their command."""
         if self.state is State.RUNNING and self.outcome:
             return replace(self, state=self.outcome)
         return self
-
-    log_cut: bool = False  # its log has a gap, because the disk was nearly full
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class ProcessStatus:
     gpu_utilisation: Optional[int] = None
     command: Optional[str] = None  # in a dry run
     log_cut: bool = False  # its log has a gap, because the disk was nearly full
+    waits_for_disk: bool = False  # its copy of the project does not fit yet
 
 
 @dataclass(frozen=True)
@@ -131,13 +132,14 @@ def process_status(
         restarts=attempt,
         ready=report.ready and not (report.settling and state is State.RUNNING),
         log_cut=report.log_cut,
+        waits_for_disk=report.waits_for_disk and state is State.PENDING,
         values=group.values(slot),
         **vars(vitals if vitals and state is State.RUNNING else Vitals(uptime=ran)),
     )
 
 
 def log_notes(processes: Sequence[ProcessStatus]) -> List[str]:
-    """Return a note for each host on which logs were cut."""
+    """Return a note for each host on which logs were cut, or trials wait for disk space."""
     cut: Dict[Optional[str], List[str]] = {}
     for process in processes:
         if process.log_cut:
@@ -149,6 +151,8 @@ def log_notes(processes: Sequence[ProcessStatus]) -> List[str]:
             f"Output of {', '.join(names[:3])}{more} was dropped, because the disk on {host} was "
             "nearly full. A log keeps its start and its latest part, and marks the gap."
         )
+    for host in dict.fromkeys(process.host for process in processes if process.waits_for_disk):
+        notes.append(f"A trial on {host} waits for disk space for its copy of the project.")
     return notes
 
 

@@ -171,3 +171,21 @@ def test_tensorboard_names_the_curves_in_each_copy_by_trial_and_values(desk):
     await_curves()
     desk.orch("kill")
     await_curves()
+
+
+@pytest.mark.slow
+def test_a_trial_waits_until_the_disk_has_room_for_its_copy(lab):
+    desk = lab(1, home_mb=20)
+    desk.write("weights.bin", "w" * 4_000_000)
+    command = "until [ -e ~/go ]; do sleep 0.1; done; wc -c < weights.bin > size{n}"
+    keys = {"matrix": {"n": "1..4"}, "parallel": 4, "tensorboard": False}
+    desk.inventory({"command": command, **keys})
+    host = desk.hosts["gpu1"]
+
+    status = desk.json("deploy")
+    until(lambda: "waits for disk space" in desk.orch("status").stdout)
+    (host.home / "go").touch()
+    desk.orch("wait")
+
+    sizes = [path.read_text() for path in folder_of(host, status).glob("copies/*/code/size*")]
+    assert sizes == ["4000000\n"] * 4
