@@ -1,3 +1,3 @@
-from orchestrator.cli.program import main
+from orchestrator.cli.main import main
 
 main()

@@ -9,20 +9,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.backends import run as backend
-from orchestrator.backends.desk import Desk, Listener
-from orchestrator.backends.discovery import open_run
+from orchestrator.backends import base as backend
+from orchestrator.client.desk import Desk, Reporter
 from orchestrator.config import limits
-from orchestrator.config.flags import JobFlags
-from orchestrator.config.request import load_request
+from orchestrator.config.job.flags import JobFlags
+from orchestrator.config.job.request import load_request
 from orchestrator.core.errors import BadInput, OrchestratorError, Unavailable, Unreachable
-from orchestrator.core.job import Mode
-from orchestrator.core.messages import Manner
-from orchestrator.core.report import State
-from orchestrator.core.status import ProcessStatus, RunStatus
+from orchestrator.core.model.job import Mode
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import ProcessStatus, RunStatus
+from orchestrator.core.wire.messages import StopOptions
+from orchestrator.lookup import find
+from orchestrator.lookup.discovery import open_run
+from orchestrator.lookup.unfinished_kills import finish_owed_kills
 from orchestrator.ops import deploy as deploying
-from orchestrator.ops import find, kill, logs, pull, wait, watch
-from orchestrator.ops.owed_kills import finish_owed_kills
+from orchestrator.ops import kill, logs, wait
+from orchestrator.ops import status as ops_status
+from orchestrator.ops.pull import transfer
 
 __all__ = [
     "BadInput",
@@ -41,7 +44,7 @@ Location = str | os.PathLike[str]
 Value = str | int | float
 
 
-class _Warner(Listener):
+class _Warner(Reporter):
     def warning(self, text: str) -> None:
         warnings.warn(text, RuntimeWarning, stacklevel=1)
 
@@ -76,7 +79,7 @@ class Run:
 
     def status(self, what: str | None = None, *, detail: bool = False) -> RunStatus:
         """With `detail`, CPU, memory and GPU use are measured too."""
-        return watch.look(self._target(what), detail)
+        return ops_status.read(self._target(what), detail)
 
     def logs(self, what: str, *, lines: int | None = None, grep: str | None = None) -> str:
         """What one process has printed."""
@@ -112,7 +115,7 @@ class Run:
         """Returns what was running or waiting to. Raises unless it is sure that all is gone."""
         if not self._may_end:
             raise find.not_ours(self._run.entry)
-        killed = kill.kill(self._target(what), Manner(grace, kill.signal_named(signal)))
+        killed = kill.kill(self._target(what), StopOptions(grace, kill.signal_named(signal)))
         if not killed.is_complete:
             alive = (f"{host}: {', '.join(left)}" for host, left in killed.survivors.items())
             message = "\n".join([f"{self.id} may go on:", *alive, *killed.unreachable.values()])
@@ -121,9 +124,11 @@ class Run:
 
     def pull(self, path: str | None = None, *, to: Location | None = None) -> Path:
         """Returns the folder that has a folder for each host."""
-        pulled = pull.pull(self._target(None).run, path, None if to is None else Path(to))
+        pulled = transfer.pull(self._target(None).run, path, None if to is None else Path(to))
         if not pulled.is_complete:
-            files = (f"{host}: {p}" for host, haul in pulled.hosts.items() for p in haul.problems)
+            files = (
+                f"{host}: {p}" for host, result in pulled.hosts.items() for p in result.problems
+            )
             message = "\n".join([*files, *pulled.unreachable.values()])
             raise OrchestratorError(message, "Pull again to go on from here.")
         return Path(pulled.folder)

@@ -1,6 +1,6 @@
 """Every verb as an Invoke task. In your tasks.py: `from orchestrator.tasks import *`."""
 
-from orchestrator.cli.invoke_task import VerbTask
+from orchestrator.cli.invoke_tasks import VerbTask
 from orchestrator.cli.verbs import VERBS
 
 # The task `exec` is bound to `exec_`, so that the importer keeps Python's own.

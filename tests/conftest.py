@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.desk import Desk
 from tests.support.lab import Lab, take_own_loopback, why_no_lab
 from tests.support.pythons import VENV_ALL, find_python38
+from tests.support.slurm import SlurmLab
 from tests.support.ttys import why_no_ssh_terminal
 
 settings.register_profile(
@@ -79,6 +80,16 @@ def ssh_terminal():
     """For a test that asks a host on loopback for a terminal, as `attach` does."""
     if reason := why_no_ssh_terminal():
         pytest.skip(reason)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Makes desks with a Slurm cluster; takes the options of SlurmLab."""
+    if reason := why_no_lab():
+        pytest.skip(reason)
+    folders = (tmp_path / f"lab{number}" for number in itertools.count())
+    with contextlib.ExitStack() as labs:
+        yield lambda **options: labs.enter_context(SlurmLab(next(folders), **options))
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def fetched() -> "dict[str, bytes]":
     }
 
 
-def boot(root: str, host: str, version: str, may_write: bool, patience: float) -> None:
+def boot(root: str, host: str, version: str, may_write: bool, timeout: float) -> None:
     gc.set_threshold(50_000)  # imports make many objects, and no garbage
     # What forks here has no threads, and the hook of `threading` would double a fork's cost.
     os.register_at_fork = lambda **hooks: None
@@ -73,9 +73,10 @@ def boot(root: str, host: str, version: str, may_write: bool, patience: float) -
     found = cached(path)
     modules = found or fetched()
     sys.meta_path.insert(0, Importer(modules))
-    from orchestrator.agent import serve, store
+    from orchestrator.agent import server
+    from orchestrator.agent.system import store
 
     if may_write and not found:
         store.cache_agent(root, path, marshal.dumps(modules))
     os.write(1, READY)
-    serve.serve(root, host, patience)
+    server.serve(root, host, timeout)

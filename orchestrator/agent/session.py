@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any, Dict, Type, TypeVar
 
-from orchestrator.core.folders import Folders
+from orchestrator.core.model.folders import Folders
 
 
-class Part:
+class SessionState:
     """State that one module needs for the length of a session."""
 
     def __init__(self, session: "Session") -> None:
@@ -16,7 +16,7 @@ class Part:
         """Undo what was not handed over: the desk has finished, or is gone."""
 
 
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=SessionState)
 
 
 class Session:
@@ -33,7 +33,7 @@ class Session:
         part: P = self._parts[kind]
         return part
 
-    def has(self, kind: Type[Part]) -> bool:
+    def has(self, kind: Type[SessionState]) -> bool:
         return kind in self._parts
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""Where a plan runs: on SSH hosts, under Slurm, or as exported scripts."""
+"""Where a run executes: on SSH hosts or under Slurm, behind one interface."""

@@ -3,17 +3,18 @@
 import os
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
-from orchestrator.backends import ownership
-from orchestrator.backends.desk import Desk
-from orchestrator.core import script, status
-from orchestrator.core.job import Job
-from orchestrator.core.names import slug, trial_name
-from orchestrator.core.plan import Origin, Plan
-from orchestrator.core.process import Group, filled_logdir
-from orchestrator.core.report import State
-from orchestrator.core.slot import Slot
-from orchestrator.core.value import replace
+from orchestrator.client import ownership
+from orchestrator.client.desk import Desk
+from orchestrator.core.command import script
+from orchestrator.core.command.process import Group, filled_logdir
+from orchestrator.core.model import status
+from orchestrator.core.model.job import Job
+from orchestrator.core.model.names import slug, trial_name
+from orchestrator.core.model.placement import Placement
+from orchestrator.core.model.plan import Origin, Plan
+from orchestrator.core.model.report import State
 
 
 def new_plan(desk: Desk, job: Job, commit: str) -> Plan:
@@ -29,21 +30,21 @@ def new_plan(desk: Desk, job: Job, commit: str) -> Plan:
     return replace(plan, trials_share_logdir=not distinct or len(distinct) < len(trials))
 
 
-def preview(plan: Plan, placed: Mapping[int | None, list[Slot]]) -> status.RunStatus:
+def preview(plan: Plan, placed: Mapping[int | None, list[Placement]]) -> status.RunStatus:
     """For a dry run. `placed` has the slots of the trials that would start first."""
     processes, trials = [], []
     for number in range(plan.job.trial_count) if plan.job.is_sweep else [None]:
-        slots = placed.get(number, [])
-        group = Group(plan, number, slots)
+        placements = placed.get(number, [])
+        group = Group(plan, number, placements)
         processes += [
             replace(
-                status.process_status(group, slot, State.PLANNED),
-                command=script.shown(group.process(slot)),
+                status.process_status(group, placement, State.PLANNED),
+                command=script.shown(group.process(placement)),
             )
-            for slot in slots
+            for placement in placements
         ] or status.unplaced(plan, number, State.PLANNED)
         if number is not None:
-            hosts = list(dict.fromkeys(slot.host for slot in slots))
+            hosts = list(dict.fromkeys(placement.host for placement in placements))
             trials += [
                 status.TrialStatus(trial_name(number), State.PLANNED, group.trial_values, hosts)
             ]

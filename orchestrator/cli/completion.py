@@ -81,11 +81,11 @@ def _values(flag: Flag, typed: str) -> list[str]:
 
 def _known(with_parts: bool) -> list[str]:
     """This project's runs, and the roles and processes of the latest."""
-    from orchestrator.backends import index
-    from orchestrator.backends.desk import Desk
+    from orchestrator.client import run_index
+    from orchestrator.client.desk import Desk
 
     with Desk(Path.cwd()) as desk:
-        entries = list(index.entries(desk.project_key))
+        entries = list(run_index.entries(desk.project_key))
     parts = [word for entry in entries[:1] for word in (*entry.places, *entry.roles)]
     runs = [word for entry in entries for word in (entry.name, entry.run) if word.isprintable()]
     return list(dict.fromkeys(parts * with_parts + runs))

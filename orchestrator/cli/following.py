@@ -2,15 +2,15 @@
 
 import time
 
-from orchestrator.backends.run import Run
-from orchestrator.cli import status_view
-from orchestrator.cli.console import Console
-from orchestrator.cli.log_view import LogView
-from orchestrator.core.report import State
-from orchestrator.core.status import RunStatus
+from orchestrator.backends.base import Run
+from orchestrator.cli.ui import status_view
+from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.log_view import LogView
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import RunStatus
 from orchestrator.core.text import duration
+from orchestrator.lookup.find import Target
 from orchestrator.ops import logs
-from orchestrator.ops.find import Target
 from orchestrator.ops.wait import wait
 
 _FROM_THE_START = 10**9

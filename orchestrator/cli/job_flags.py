@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from orchestrator.backends.desk import Desk
 from orchestrator.cli.parse import Options
-from orchestrator.cli.prompts import TerminalPrompts
-from orchestrator.config.flags import JobFlags
-from orchestrator.config.request import Request, load_request
+from orchestrator.cli.ui.prompts import TerminalPrompts
+from orchestrator.client.desk import Desk
+from orchestrator.config.job.flags import JobFlags
+from orchestrator.config.job.request import Request, load_request
 
 
 def request_of(desk: Desk, options: Options) -> Request:

@@ -116,4 +116,4 @@ def _take(options: Options, flag: Flag, value: str | None, rest: Iterator[str]) 
 
 
 def _see_help(verb: Verb) -> str:
-    return f"See `inv {verb.name} --help`."
+    return f"See `orch {verb.name} --help`."

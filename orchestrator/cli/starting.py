@@ -2,19 +2,19 @@
 
 import time
 
-from orchestrator.backends.run import Run
-from orchestrator.cli import status_view
+from orchestrator.backends.base import Run
 from orchestrator.cli.commands.kill import report
-from orchestrator.cli.console import Console
 from orchestrator.cli.following import follow
-from orchestrator.core.messages import Manner
-from orchestrator.core.report import State
-from orchestrator.core.status import RunStatus
+from orchestrator.cli.ui import status_view
+from orchestrator.cli.ui.console import Console
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import RunStatus
 from orchestrator.core.text import duration
+from orchestrator.core.wire.messages import StopOptions
 from orchestrator.ops.deploy import has_failed
 
 
-class Companion:
+class Follower:
     """Shows a run's start, may stay with it, and on Ctrl-C ends it or says that it goes on."""
 
     def __init__(self, console: Console, follows: bool, in_foreground: bool) -> None:
@@ -23,7 +23,7 @@ class Companion:
         self._run: Run | None = None
         self._since = time.time()
 
-    def __enter__(self) -> "Companion":
+    def __enter__(self) -> "Follower":
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -34,11 +34,11 @@ class Companion:
         if self._in_foreground:
             ran = duration(time.time() - self._since)
             console.note(f"\nEnding {run.entry.run}")
-            report(console, run.kill(None, Manner()))
+            report(console, run.kill(None, StopOptions()))
             console.say(f"It ran for {ran}.")
         else:
             name = run.entry.run
-            console.note(f"\n{name} goes on: end it with `inv kill {name}`.")
+            console.note(f"\n{name} goes on: end it with `orch kill {name}`.")
 
     def join(self, run: Run) -> None:
         self._run, self._since = run, time.time()
@@ -60,11 +60,11 @@ def show_start(console: Console, status: RunStatus) -> None:
     if not status.state.has_ended:
         worker = min(status.processes, key=lambda p: p.role != "worker", default=None)
         logs = f"logs {worker.name} -f" if worker else "logs -f"
-        steps = ["`inv status`", f"`inv {logs}`"]
+        steps = ["`orch status`", f"`orch {logs}`"]
         if status.tensorboard:
-            steps.append("`inv tensorboard`")
+            steps.append("`orch tensorboard`")
         console.note(f"Next: {', '.join(steps)}")
-        console.note(f"To end it: `inv kill {status.run}`")
+        console.note(f"To end it: `orch kill {status.run}`")
 
 
 def exit_code(run: Run, status: RunStatus) -> int:

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.config import limits, ranges
+from orchestrator.config import host_ranges, limits
 from orchestrator.config.document import Items, Node, Pairs, Scalar, is_null, read_document
-from orchestrator.config.keys import HOST, INVENTORY
+from orchestrator.config.host_ranges import fold
 from orchestrator.config.problems import Place, Problems, quoted, suggest
 from orchestrator.config.project import find_inventory, project_folder
-from orchestrator.config.ranges import fold
-from orchestrator.config.shapes import Section
+from orchestrator.config.schema.keys import HOST, INVENTORY
+from orchestrator.config.schema.shapes import Section
 from orchestrator.core.errors import BadInput
-from orchestrator.core.job import Host
-from orchestrator.core.value import dataclass, field, replace
+from orchestrator.core.model.job import Host
 
 __all__ = ["Inventory", "fold", "load_inventory", "project_folder", "read_inventory"]
 
@@ -44,7 +44,7 @@ class Inventory:
         return hosts
 
     def choose(self, expression: str | None, place: Place, problems: Problems) -> list[Host]:
-        words = dict.fromkeys(ranges.split(expression or ""))
+        words = dict.fromkeys(host_ranges.split(expression or ""))
         if expression is None and self.hosts:
             return list(self.hosts)
         if not words:
@@ -75,10 +75,10 @@ class Inventory:
         for word in words:
             if not word.startswith("@"):
                 with problems.at(place):
-                    expanded = ranges.expand(word)
+                    expanded = host_ranges.expand(word)
                     names += expanded
                     spelled += len(expanded)
-                ranges.check_count(spelled)
+                host_ranges.check_count(spelled)
             elif word in self._tagged:
                 names += self._tagged[word]
             else:
@@ -123,13 +123,13 @@ def read_inventory(path: str | None, start: Path, problems: Problems) -> Invento
         section = _with_defaults(own, defaults, problems)
         host = _host(section)
         with problems.at(place):
-            for name in ranges.expand(pattern):
+            for name in host_ranges.expand(pattern):
                 if name in hosts:
                     message = f"host {name} is given twice, first on line {first_lines[name]}"
                     raise BadInput(message, "Keep one, or cut it out of the range: gpu[1-2,4-8].")
                 hosts[name], sections[name] = _named(host, name), section
                 first_lines[name] = place.line
-            ranges.check_count(len(hosts))
+            host_ranges.check_count(len(hosts))
         if len(hosts) > limits.HOSTS:
             problems.raise_any()
     return Inventory(file, list(hosts.values()), job, sections, _host(defaults))
@@ -145,7 +145,7 @@ def _entries(top: Section, document: Node) -> Iterator[tuple[str, Place, Section
         for item, text in zip(
             node.items if isinstance(node, Items) else [node], hosts, strict=True
         ):
-            for pattern in ranges.split(text) or [text]:
+            for pattern in host_ranges.split(text) or [text]:
                 yield pattern, item.place, Section(item.place)
 
 

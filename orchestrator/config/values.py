@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from orchestrator.config.problems import quoted
 from orchestrator.core.errors import BadInput
-from orchestrator.core.value import dataclass
 
 LAST_PORT = 65535
 _NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15})"

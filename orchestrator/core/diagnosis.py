@@ -3,7 +3,7 @@
 import re
 from typing import List, NamedTuple, Optional, Tuple
 
-from orchestrator.core.report import Report, State
+from orchestrator.core.model.report import Report, State
 from orchestrator.core.text import screen_lines
 
 TRACEBACK = "Traceback (most recent call last)"
@@ -49,7 +49,7 @@ _CAUSES = [
     (
         r"(?i)address already in use|EADDRINUSE",
         "port in use",
-        "Have the command listen on {port}, which is reserved for it, or see `inv free-ports`.",
+        "Have the command listen on {port}, which is reserved for it, or see `orch free-ports`.",
     ),
     (
         r"Duplicate GPU detected",
@@ -84,7 +84,7 @@ _CAUSES = [
     (
         r"No space left on device|Disk quota exceeded",
         "disk full",
-        "Free some space (`inv clean`), or move `root` or `logdir` to a larger disk.",
+        "Free some space (`orch clean`), or move `root` or `logdir` to a larger disk.",
     ),
 ]
 
@@ -125,7 +125,7 @@ def ending(report: Report) -> str:
 
 def cause(report: Report) -> Optional[Cause]:
     if report.state is State.LOST:
-        return Cause("lost", "Its host restarted, or its wrapper was killed: `inv resume {run}`.")
+        return Cause("lost", "Its host restarted, or its wrapper was killed: `orch resume {run}`.")
     if report.reason == OUT_OF_MEMORY:
         return Cause(OUT_OF_MEMORY, _LESS_MEMORY)
     if report.signal == "SIGKILL" and not report.reason:

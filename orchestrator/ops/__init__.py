@@ -1,1 +1,1 @@
-"""A file for each verb. They return values, and never print."""
+"""A file or folder for each verb. They return values, and never print."""

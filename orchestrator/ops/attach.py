@@ -1,10 +1,10 @@
 """Put the user's terminal on a process's tmux window."""
 
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.job import Host
-from orchestrator.core.names import TENSORBOARD
-from orchestrator.core.report import State
-from orchestrator.ops.find import Target
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.names import TENSORBOARD
+from orchestrator.core.model.report import State
+from orchestrator.lookup.find import Target
 
 
 def command(target: Target) -> tuple[Host, list[str]]:
@@ -15,10 +15,10 @@ def command(target: Target) -> tuple[Host, list[str]]:
     if not running:
         word, run = target.selection.word, target.run.entry.run
         what = f"{word} --run {run}" if word else run
-        hint = f"`inv logs {what}` shows its output."
+        hint = f"`orch logs {what}` shows its output."
         raise OrchestratorError(f"{word or run} is not running", hint)
     return target.run.attach_command(min(running, key=lambda p: p.role != "worker").name)
 
 
 def attach(target: Target) -> int:
-    return target.run.desk.fleet.dialer.terminal(*command(target))
+    return target.run.desk.fleet.connector.terminal(*command(target))

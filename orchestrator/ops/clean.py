@@ -1,23 +1,26 @@
 """Delete the folders of ended runs. A run goes only once every host of it has agreed."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TypeVar
 
-from orchestrator.agent import claims, cleaning, records, uses
-from orchestrator.agent.cleaning import Remains
+from orchestrator.agent.rpc import runs as runs_rpc
+from orchestrator.agent.rpc.clean import in_use as clean_in_use
+from orchestrator.agent.rpc.clean import run_folders
+from orchestrator.agent.rpc.clean.run_folders import Remains
 from orchestrator.agent.session import Session
-from orchestrator.backends import index, ownership
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import in_background, result_of
-from orchestrator.backends.remote import Remote
-from orchestrator.config.ranges import fold
-from orchestrator.core.deployer import Deployer
+from orchestrator.agent.state import locks
+from orchestrator.client import ownership, run_index
+from orchestrator.client.connection import Connection
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import in_background, result_of
+from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import BadInput, OrchestratorError
-from orchestrator.core.job import Host
-from orchestrator.core.report import State
-from orchestrator.core.value import dataclass, field, replace
-from orchestrator.ops.find import named_to_delete
+from orchestrator.core.model.deployer import Deployer
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.report import State
+from orchestrator.lookup.find import named_to_delete
 from orchestrator.ops.runs import every_host, list_runs, merged
 
 T = TypeVar("T")
@@ -25,7 +28,7 @@ T = TypeVar("T")
 _AT_ONCE = 200  # A host keeps a file open for each run that it is about to delete.
 
 
-class Pulled(str, Enum):
+class PullState(str, Enum):
     """How much of a run's outputs has been pulled, as they are now."""
 
     ALL = "all"
@@ -50,14 +53,14 @@ class Item:
     size: int = 0
     idle: float = 0
     kept: str = ""  # why it is not deleted
-    pulled: Pulled = Pulled.UNKNOWN
+    pulled: PullState = PullState.UNKNOWN
     unpulled_files: int = 0
     unpulled_bytes: int = 0
     deployed_by: str = ""  # empty for a run of this desk and folder
 
 
 @dataclass
-class Survey:
+class CleanPlan:
     doomed: list[Item] = field(default_factory=list)
     kept: list[Item] = field(default_factory=list)
     spare: int = 0  # bytes of stored project files that no other run was copied from
@@ -80,18 +83,20 @@ class _Candidate:
 class Cleaner:
     def __init__(self, desk: Desk, scope: Scope) -> None:
         self._desk, self._scope = desk, scope
-        self._remotes: list[Remote] = []
-        self._places: dict[str, list[Remote]] = {}
+        self._remotes: list[Connection] = []
+        self._places: dict[str, list[Connection]] = {}
         self._errors: dict[str, OrchestratorError] = {}
-        self._changed: dict[tuple[Remote, str], float] = {}
+        self._changed: dict[tuple[Connection, str], float] = {}
         self._roots: list[str] = []
 
-    def survey(self) -> Survey:
+    def survey(self) -> CleanPlan:
         """Changes nothing."""
         desk, scope = self._desk, self._scope
         if scope.run and (scope.hosts or scope.all_projects):
             raise BadInput("--run names all that is to go", "Leave out --hosts and --all-projects.")
-        noted = {entry.run: entry for entry in index.entries()}  # Listing forgets broken deploys.
+        noted = {
+            entry.run: entry for entry in run_index.entries()
+        }  # Listing forgets broken deploys.
         self._roots = sorted({h.root for e in noted.values() if not e.has_ended for h in e.hosts})
         only, hosts = self._named(scope.run) if scope.run else (None, every_host(desk, scope.hosts))
         listing = merged(list_runs(desk, hosts))
@@ -123,28 +128,28 @@ class Cleaner:
                 survey.of_others.append(each.item)
         return survey
 
-    def delete(self, shown: Survey) -> Survey:
+    def delete(self, shown: CleanPlan) -> CleanPlan:
         """Delete what was shown, but for whatever has changed or come into use since."""
-        done = Survey()
+        done = CleanPlan()
         for start in range(0, len(shown.doomed), _AT_ONCE):
             batch = self._delete_batch(shown.doomed[start : start + _AT_ONCE])
             done.doomed += batch.doomed
             done.kept += batch.kept
         gone = {item.run for item in done.doomed if item.state}
-        for entry in list(index.entries()):
+        for entry in list(run_index.entries()):
             if entry.run in gone:
-                index.forget(entry)
+                run_index.forget(entry)
         spare = self._spare([], to_delete=True)
         return replace(shown, doomed=done.doomed, kept=shown.kept + done.kept, spare=spare)
 
-    def _delete_batch(self, items: list[Item]) -> Survey:
+    def _delete_batch(self, items: list[Item]) -> CleanPlan:
         locked = self._runs_by_remote(items)
         done = self._inspect(items, to_delete=True)
-        for step in (cleaning.delete_shared, cleaning.delete_own):
+        for step in (run_folders.delete_shared, run_folders.delete_own):
             failed = self._on_each_run(done.doomed, step)
             done.kept += [replace(i, kept=failed[i.run]) for i in done.doomed if i.run in failed]
             done.doomed = [item for item in done.doomed if item.run not in failed]
-        self._ask(locked, lambda remote: remote.call(claims.release, locked[remote]))
+        self._ask(locked, lambda connection: connection.call(locks.release, locked[connection]))
         return done
 
     def _named(self, word: str) -> tuple[str, list[Host]]:
@@ -153,23 +158,25 @@ class Cleaner:
             entry = named_to_delete(self._desk, word).entry
         except BadInput:
             hosts = every_host(self._desk, None)
-            answers = self._desk.fleet.ask(hosts, lambda remote: remote.call(cleaning.leftovers))
+            answers = self._desk.fleet.ask(
+                hosts, lambda connection: connection.call(run_folders.leftovers)
+            )
             hosts = [host for host in hosts if word in answers.results.get(host.name, [])]
             if not hosts:
                 raise
             return word, hosts
         return entry.run, entry.hosts
 
-    def _leftovers(self, recorded: set[str], noted: dict[str, index.Entry]) -> list[_Candidate]:
+    def _leftovers(self, recorded: set[str], noted: dict[str, run_index.Entry]) -> list[_Candidate]:
         """Return what broken deploys left."""
 
-        def look(remote: Remote) -> dict[str, Deployer]:
-            return remote.call(records.deployers, remote.call(cleaning.leftovers))
+        def look(connection: Connection) -> dict[str, Deployer]:
+            return connection.call(runs_rpc.deployers, connection.call(run_folders.leftovers))
 
-        found: dict[str, dict[Remote, Deployer]] = {}
-        for remote, deployers in self._ask(self._remotes, look).items():
+        found: dict[str, dict[Connection, Deployer]] = {}
+        for connection, deployers in self._ask(self._remotes, look).items():
             for run, deployer in deployers.items():
-                found.setdefault(run, {})[remote] = deployer
+                found.setdefault(run, {})[connection] = deployer
         leftovers = []
         for run, places in found.items():  # a recorded run's may lie on a host that it left out
             if run not in recorded or self._places.get(run):
@@ -177,20 +184,20 @@ class Cleaner:
             if run in recorded:
                 continue
             deployer = max(places.values(), key=lambda each: each.desk)
-            entry = noted.get(run) or index.Entry(
+            entry = noted.get(run) or run_index.Entry(
                 *(run, "", "", 0, [], [], False, 0), made_here=False, deployer=deployer
             )
-            item = Item(run, None, [remote.host.name for remote in places])
+            item = Item(run, None, [connection.host.name for connection in places])
             if not ownership.is_own(self._desk, entry):
                 item = replace(item, deployed_by=ownership.deployed_by(entry))
             leftovers.append(_Candidate(item, ownership.is_of_this_desk(entry)))
         return leftovers
 
-    def _inspect(self, items: list[Item], to_delete: bool) -> Survey:
+    def _inspect(self, items: list[Item], to_delete: bool) -> CleanPlan:
         runs = self._runs_by_remote(items)
-        seen = self._ask(runs, lambda r: r.call(cleaning.inspect, runs[r], to_delete))
+        seen = self._ask(runs, lambda r: r.call(run_folders.inspect, runs[r], to_delete))
         in_use = self._uses(items, {*self._remotes, *runs})  # after the locks, so it is the latest
-        survey = Survey(errors=self._errors)
+        survey = CleanPlan(errors=self._errors)
         for item in items:
             places = self._places[item.run]
             parts = {r: seen[r][item.run] for r in places if item.run in seen.get(r, {})}
@@ -208,24 +215,32 @@ class Cleaner:
                 survey.doomed.append(judged)
         return survey
 
-    def _uses(self, items: list[Item], remotes: set[Remote]) -> dict[str, str]:
+    def _uses(self, items: list[Item], connections: set[Connection]) -> dict[str, str]:
         """Return why runs are in use. Every host is asked of all, as it may share their disk."""
         runs = [item.run for item in items if not item.kept]
-        answering = [remote for remote in remotes if remote.host.name not in self._errors]
-        asked = [remote.host.name for remote in answering]
+        answering = [
+            connection for connection in connections if connection.host.name not in self._errors
+        ]
+        asked = [connection.host.name for connection in answering]
         if not runs:
             return {}
-        seen = self._ask(answering, lambda r: r.call(uses.find, runs, asked, self._roots))
-        if silent := sorted(remote.host.name for remote in answering if remote not in seen):
+        seen = self._ask(answering, lambda r: r.call(clean_in_use.find, runs, asked, self._roots))
+        if silent := sorted(
+            connection.host.name for connection in answering if connection not in seen
+        ):
             return dict.fromkeys(runs, f"{fold(silent)} did not say whether it is in use")
         return {
-            run: f"{remote.host.name}: {reason}"
-            for remote in sorted(seen, key=lambda remote: remote.host.name, reverse=True)
-            for run, reason in seen[remote].items()
+            run: f"{connection.host.name}: {reason}"
+            for connection in sorted(
+                seen, key=lambda connection: connection.host.name, reverse=True
+            )
+            for run, reason in seen[connection].items()
         }
 
-    def _has_changed(self, run: str, parts: dict[Remote, Remains]) -> bool:
-        return any(part.changed > self._changed[remote, run] for remote, part in parts.items())
+    def _has_changed(self, run: str, parts: dict[Connection, Remains]) -> bool:
+        return any(
+            part.changed > self._changed[connection, run] for connection, part in parts.items()
+        )
 
     def _judged(self, item: Item, parts: dict[str, Remains]) -> Item:
         reasons = [item.kept, *(f"{host}: {p.kept}" for host, p in parts.items() if p.kept)]
@@ -243,38 +258,46 @@ class Cleaner:
         """Returns why it failed, for the runs where it did."""
         runs, failed = self._runs_by_remote(items), dict[str, str]()
 
-        def work(remote: Remote) -> None:
-            for run, result in [(run, remote.send(step, run)) for run in runs[remote]]:
+        def work(connection: Connection) -> None:
+            for run, result in [(run, connection.send(step, run)) for run in runs[connection]]:
                 try:
                     result()
                 except OrchestratorError as error:
                     failed[run] = f"some of it is left: {error.message}"
-                    self._errors[remote.host.name] = error
+                    self._errors[connection.host.name] = error
 
         self._ask(runs, work)
         return failed
 
     def _spare(self, leaving: list[str], to_delete: bool) -> int:
-        remotes = [remote for remote in self._remotes if remote.host.name not in self._errors]
-        seen = self._ask(remotes, lambda r: r.call(cleaning.spare_objects, leaving, to_delete))
+        connections = [
+            connection for connection in self._remotes if connection.host.name not in self._errors
+        ]
+        seen = self._ask(
+            connections, lambda r: r.call(run_folders.spare_objects, leaving, to_delete)
+        )
         sizes = sorted((spare.identity, spare.size) for spare in seen.values())
         return sum(size for _, size in sizes) if to_delete else sum(dict(sizes).values())
 
-    def _runs_by_remote(self, items: list[Item]) -> dict[Remote, list[str]]:
-        runs: dict[Remote, list[str]] = {}
+    def _runs_by_remote(self, items: list[Item]) -> dict[Connection, list[str]]:
+        runs: dict[Connection, list[str]] = {}
         for item in items:
-            for remote in self._places[item.run]:
-                runs.setdefault(remote, []).append(item.run)
+            for connection in self._places[item.run]:
+                runs.setdefault(connection, []).append(item.run)
         return runs
 
-    def _ask(self, remotes: Iterable[Remote], work: Callable[[Remote], T]) -> dict[Remote, T]:
+    def _ask(
+        self, connections: Iterable[Connection], work: Callable[[Connection], T]
+    ) -> dict[Connection, T]:
         """By connection: two projects may each have a host of the same name."""
         results = {}
-        for remote, future in [(remote, in_background(work, remote)) for remote in remotes]:
+        for connection, future in [
+            (connection, in_background(work, connection)) for connection in connections
+        ]:
             try:
-                results[remote] = result_of(future)
+                results[connection] = result_of(future)
             except OrchestratorError as error:
-                self._errors[remote.host.name] = error
+                self._errors[connection.host.name] = error
         return results
 
 
@@ -282,12 +305,12 @@ def _with_unpulled(item: Item, parts: Iterable[Remains]) -> Item:
     counts = [part.unpulled for part in parts]
     files = sum(count.files for count in counts)
     if not all(count.is_known for count in counts):
-        pulled = Pulled.UNKNOWN
+        pulled = PullState.UNKNOWN
     elif not files:
-        pulled = Pulled.ALL
+        pulled = PullState.ALL
     elif any(count.has_receipts for count in counts):
-        pulled = Pulled.PART
+        pulled = PullState.PART
     else:
-        pulled = Pulled.NEVER
+        pulled = PullState.NEVER
     size = sum(count.bytes for count in counts)
     return replace(item, pulled=pulled, unpulled_files=files, unpulled_bytes=size)

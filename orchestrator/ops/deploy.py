@@ -4,20 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from orchestrator.backends import index
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.discovery import discover, open_run
-from orchestrator.backends.ownership import is_own
-from orchestrator.backends.run import Run
+from orchestrator.backends.base import Run
+from orchestrator.backends.replacement import Replacement
 from orchestrator.backends.slurm.checks import login_node
 from orchestrator.backends.ssh.deploy import SshDeploy
-from orchestrator.backends.succession import Succession
-from orchestrator.config.request import Request
-from orchestrator.core.job import Job
-from orchestrator.core.messages import Manner
-from orchestrator.core.report import State
-from orchestrator.core.status import RunStatus
-from orchestrator.ops.find import state_of
+from orchestrator.client import run_index
+from orchestrator.client.desk import Desk
+from orchestrator.client.ownership import is_own
+from orchestrator.config.job.request import Request
+from orchestrator.core.model.job import Job
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import RunStatus
+from orchestrator.core.wire.messages import StopOptions
+from orchestrator.lookup.discovery import discover, open_run
+from orchestrator.lookup.find import state_of
 
 _CLEARS_UP_WITHIN = 3.0  # seconds
 
@@ -41,16 +41,10 @@ def deploy(
 ) -> tuple[Run, RunStatus]:
     """Returns once the processes are ready. `on_commit` hears of the run as it may begin."""
     run = _deployment(desk, request, replace, free_ports).start(on_commit)
-    return run, _settle(run, None)
+    return run, settle(run, None)
 
 
-def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
-    before = {(p.name, p.restarts) for p in run.status().processes if p.state.is_failure}
-    run.resume(args, failed_too)
-    return _settle(run, before)
-
-
-def _settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
+def settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
     """A run of which a part could not start is ended; its logs stay. None is for a new run."""
     status = run.status()
     new = {p.name for p in status.processes if (p.name, p.restarts) not in (old_failures or ())}
@@ -61,7 +55,7 @@ def _settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
     if run.entry.is_slurm:  # there, nothing has started yet
         return status
     if is_fatal:
-        run.kill(None, Manner(by_user=False))
+        run.kill(None, StopOptions(by_user=False))
         return run.status()
     if has_failed(run.plan.job, status) and not status.state.has_ended:
         run.await_change(_CLEARS_UP_WITHIN)
@@ -82,12 +76,12 @@ def has_failed(job: Job, status: RunStatus) -> bool:
 
 
 def _deployment(desk: Desk, request: Request, replace: bool, free_ports: bool) -> _Deployment:
-    succession = Succession(desk, replace, partial(_namesakes, desk, request))
+    replacement = Replacement(desk, replace, partial(_namesakes, desk, request))
     if login_node(request.hosts):
         from orchestrator.backends.slurm.deploy import SlurmDeploy
 
-        return SlurmDeploy(desk, request, free_ports, succession)
-    return SshDeploy(desk, request, free_ports, succession)
+        return SlurmDeploy(desk, request, free_ports, replacement)
+    return SshDeploy(desk, request, free_ports, replacement)
 
 
 def _namesakes(desk: Desk, request: Request, seen: dict[str, list[str]]) -> list[Run]:
@@ -96,7 +90,7 @@ def _namesakes(desk: Desk, request: Request, seen: dict[str, list[str]]) -> list
     reporters = [host for host in request.hosts if seen.get(host.name)]
     found = discover(desk, reporters).entries if ids else []
     runs = [open_run(desk, entry) for entry in found if entry.run in ids and is_own(desk, entry)]
-    for entry in index.entries(desk.project_key):
+    for entry in run_index.entries(desk.project_key):
         is_elsewhere = any(host.name not in seen for host in entry.hosts) and entry.run not in ids
         is_namesake = entry.name == request.job.name and is_own(desk, entry)
         if is_namesake and not entry.has_ended and is_elsewhere:

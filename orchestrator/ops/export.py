@@ -1,18 +1,18 @@
 """Write a job as scripts, without contacting any host."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.export import bat, offline, sh
 from orchestrator.backends.staging import python_hooks
-from orchestrator.config.request import Request
+from orchestrator.client.desk import Desk
+from orchestrator.config.job.request import Request
+from orchestrator.core.command.experiments import independent_role
+from orchestrator.core.command.process import Group
 from orchestrator.core.errors import BadInput
-from orchestrator.core.experiments import independent_role
-from orchestrator.core.process import Group
-from orchestrator.core.report import State
-from orchestrator.core.status import ProcessStatus, process_status
-from orchestrator.core.value import dataclass
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import ProcessStatus, process_status
+from orchestrator.export import bat, plan, sh
 
 _FORMATS = {"sh": sh.files, "bat": bat.files}
 
@@ -29,7 +29,7 @@ def export(desk: Desk, request: Request, format: str = "sh", to: str = "export")
     if format not in _FORMATS:
         raise BadInput(f"there is no format {format!r}", "Use --format sh or --format bat.")
     folder = (desk.start / os.path.expanduser(to)).resolve()
-    planned = offline.plan_export(desk, request, folder)
+    planned = plan.plan_export(desk, request, folder)
     files = {**_FORMATS[format](planned), **python_hooks(request.job)}
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is not a folder", "Name another with --to.")
@@ -38,16 +38,16 @@ def export(desk: Desk, request: Request, format: str = "sh", to: str = "export")
             f"{folder / taken[0]} is there already, and an export replaces nothing",
             "Name another folder with --to, or remove the old scripts.",
         )
-    if keys := offline.left_out(request.job):
-        desk.listener.warning(f"the scripts do without {', '.join(f'`{key}`' for key in keys)}")
+    if keys := plan.left_out(request.job):
+        desk.reporter.warning(f"the scripts do without {', '.join(f'`{key}`' for key in keys)}")
     if independent_role(planned.plan) and not request.job.workdir:
-        desk.listener.warning(
+        desk.reporter.warning(
             "in the scripts, all processes work in the project's folder: have them save to {logdir}"
         )
     if not desk.dry:
         _write(folder, files)
     group = Group(planned.plan, None, planned.plan.slots)
-    processes = [process_status(group, slot, State.PLANNED) for slot in group.slots]
+    processes = [process_status(group, placement, State.PLANNED) for placement in group.slots]
     return Exported(str(folder), list(files), planned.machines, processes)
 
 

@@ -1,16 +1,18 @@
 """Find who listens on ports, and kill the user's own listeners."""
 
-from orchestrator.agent import ports
-from orchestrator.agent.ports import Holder
-from orchestrator.backends import index
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import Answers
-from orchestrator.backends.ownership import is_here, is_own
-from orchestrator.core.job import Host
+from orchestrator.agent.rpc import free_ports as free_ports_rpc
+from orchestrator.agent.rpc.free_ports import Holder
+from orchestrator.client import run_index
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import Answers
+from orchestrator.client.ownership import is_here, is_own
+from orchestrator.core.model.job import Host
 
 
 def holders(desk: Desk, hosts: list[Host], numbers: list[int]) -> Answers[list[Holder]]:
-    return desk.fleet.ask(hosts, lambda remote: remote.call(ports.holders, numbers))
+    return desk.fleet.ask(
+        hosts, lambda connection: connection.call(free_ports_rpc.holders, numbers)
+    )
 
 
 def may_kill(desk: Desk, holder: Holder) -> bool:
@@ -19,12 +21,13 @@ def may_kill(desk: Desk, holder: Holder) -> bool:
         return holder.pid is not None
     if is_here(desk, holder.deployer):
         return True
-    return any(e.run == holder.run and is_own(desk, e) for e in index.entries(desk.project_key))
+    return any(e.run == holder.run and is_own(desk, e) for e in run_index.entries(desk.project_key))
 
 
 def evict(desk: Desk, hosts: list[Host], shown: dict[str, list[Holder]]) -> Answers[list[Holder]]:
     """Kills exactly the processes that were shown. Returns who holds those ports afterwards."""
     affected = [host for host in hosts if shown.get(host.name)]
     return desk.fleet.ask(
-        affected, lambda remote: remote.call(ports.evict, shown[remote.host.name])
+        affected,
+        lambda connection: connection.call(free_ports_rpc.evict, shown[connection.host.name]),
     )

@@ -1,13 +1,12 @@
 """See how busy the hosts are."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from orchestrator.agent import usage
-from orchestrator.backends.desk import Desk
-from orchestrator.core.facts import Card
-from orchestrator.core.job import Host
-from orchestrator.core.value import dataclass, field
-from orchestrator.ops.waves import in_waves
+from orchestrator.agent.rpc import hosts as hosts_rpc
+from orchestrator.client.desk import Desk
+from orchestrator.core.model.host_info import Card
+from orchestrator.core.model.job import Host
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,17 @@ class HostState:
 def survey(desk: Desk, hosts: list[Host]) -> Iterator[list[HostState]]:
     """First the hosts that answer promptly, then the others."""
     by_name = {host.name: host for host in hosts}
-    for wave in in_waves(desk, hosts, lambda remote: remote.call(usage.measure)):
-        states = [_state(by_name[name], seen) for name, seen in wave.results.items()]
+    for batch in desk.fleet.as_completed(
+        hosts, lambda connection: connection.call(hosts_rpc.measure)
+    ):
+        states = [_state(by_name[name], seen) for name, seen in batch.results.items()]
         yield states + [
             HostState(name, False, error.message.removeprefix(f"{name}: "), error.hint)
-            for name, error in wave.errors.items()
+            for name, error in batch.errors.items()
         ]
 
 
-def _state(host: Host, seen: usage.Usage) -> HostState:
+def _state(host: Host, seen: hosts_rpc.Usage) -> HostState:
     return HostState(
         host.name,
         reachable=True,
@@ -68,7 +69,7 @@ def _state(host: Host, seen: usage.Usage) -> HostState:
     )
 
 
-def _gpu(host: Host, card: Card, runs: list[usage.LiveRun]) -> Gpu:
+def _gpu(host: Host, card: Card, runs: list[hosts_rpc.LiveRun]) -> Gpu:
     return Gpu(
         *(card.index, card.uuid, card.name, card.used_mb, card.total_mb, card.utilisation),
         allowed=host.gpus is None or str(card.index) in host.gpus or card.uuid in host.gpus,

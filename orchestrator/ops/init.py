@@ -4,14 +4,14 @@ import json
 import os
 import re
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.config import ranges
+from orchestrator.config import host_ranges
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.project import INVENTORY_FILE
-from orchestrator.config.schema import json_schema
+from orchestrator.config.schema.json_schema import json_schema
 from orchestrator.core.errors import BadInput
-from orchestrator.core.value import dataclass
 
 SCHEMA_FILE = ".hosts.schema.json"
 IMPORT = "from orchestrator.tasks import *"
@@ -72,7 +72,9 @@ def init(folder: Path, hosts: str | None, command: list[str], dry: bool) -> Star
 def _inventory(folder: Path, hosts: str | None, command: list[str]) -> str:
     if hosts:
         Inventory().select(hosts)  # refuses what cannot be a host
-    entries = "\n".join(f"  {_quoted(each)}:" for each in dict.fromkeys(ranges.split(hosts or "")))
+    entries = "\n".join(
+        f"  {_quoted(each)}:" for each in dict.fromkeys(host_ranges.split(hosts or ""))
+    )
     line = "python train.py" if (folder / "train.py").exists() else _GREETING
     if command:
         line = " ".join(w if re.fullmatch(r"[\w{}=./-]+", w) else shlex.quote(w) for w in command)

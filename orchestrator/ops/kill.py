@@ -1,14 +1,15 @@
 """End runs or some of their processes, or send them a signal."""
 
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.run import Killed, Run
+from dataclasses import replace
+
+from orchestrator.backends.base import Killed, Run
+from orchestrator.client.desk import Desk
 from orchestrator.core.errors import BadInput, OrchestratorError
-from orchestrator.core.messages import Manner
-from orchestrator.core.names import TENSORBOARD
-from orchestrator.core.report import State
-from orchestrator.core.status import ProcessStatus, RunStatus
-from orchestrator.core.value import replace
-from orchestrator.ops.find import Target, every_live_run, find_live
+from orchestrator.core.model.names import TENSORBOARD
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import ProcessStatus, RunStatus
+from orchestrator.core.wire.messages import StopOptions
+from orchestrator.lookup.find import Target, every_live_run, find_live
 
 ENDING_SIGNALS = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGKILL")
 # Numbered as on Linux, whatever the desk is.
@@ -38,7 +39,7 @@ def targets(desk: Desk, what: str | None, run: str | None, everything: bool) -> 
 
 
 def refuse_if_a_name(targets: list[Target], task: str) -> None:
-    """In `inv kill export`, a user who means the role would lose the whole run."""
+    """In `orch kill export`, a user who means the role would lose the whole run."""
     for entry in (target.run.entry for target in targets):
         if task not in (entry.name, *entry.roles, "tensorboard"):
             continue
@@ -54,10 +55,10 @@ def refuse_if_a_name(targets: list[Target], task: str) -> None:
         )
 
 
-def kill(target: Target, manner: Manner) -> Killed:
+def kill(target: Target, stop_options: StopOptions) -> Killed:
     """A signal that does not ask a process to end is only delivered."""
     run = target.run
-    ends = manner.signal in ENDING_SIGNALS
+    ends = stop_options.signal in ENDING_SIGNALS
     is_part = not target.is_whole and target.selection.word != TENSORBOARD
     chosen: list[ProcessStatus] = []
     waiting: list[str] = []
@@ -72,8 +73,8 @@ def kill(target: Target, manner: Manner) -> Killed:
         live = [process.name for process in chosen if process.state is State.RUNNING]
         return Killed(run.entry.run, live, cancelled=waiting)
     if not ends:
-        return run.send_signal(_names(target, chosen), manner.signal)
-    killed = run.kill(_names(target, chosen), manner)
+        return run.send_signal(_names(target, chosen), stop_options.signal)
+    killed = run.kill(_names(target, chosen), stop_options)
     if uncounted and killed.is_complete and not killed.processes:
         return replace(killed, cancelled=waiting)
     return _with_cancelled(run, killed, waiting) if waiting and killed.is_complete else killed
@@ -102,7 +103,7 @@ def _with_cancelled(run: Run, killed: Killed, waiting: list[str]) -> Killed:
     if unmoved := [p.name for p in after if p.state is State.PENDING and p.host is None]:
         raise OrchestratorError(
             f"{unmoved[0]} still waits to start: the run's head did not cancel it",
-            f"End the whole run with `inv kill {run.entry.run}`.",
+            f"End the whole run with `orch kill {run.entry.run}`.",
         )
     return replace(killed, cancelled=[process.name for process in after])
 

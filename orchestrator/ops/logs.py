@@ -5,33 +5,33 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
-from orchestrator.agent import logs
-from orchestrator.agent.logs import Piece, Query
-from orchestrator.backends.fleet import folded, in_background
-from orchestrator.backends.run import Run
+from orchestrator.agent.rpc import logs as logs_rpc
+from orchestrator.agent.rpc.logs import LogChunk, Query
+from orchestrator.backends.base import Run
+from orchestrator.client.fleet import folded, in_background
 from orchestrator.core.errors import BadInput, Unreachable
-from orchestrator.core.job import Host
-from orchestrator.core.names import TENSORBOARD
-from orchestrator.core.value import replace
-from orchestrator.ops.find import Target
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.names import TENSORBOARD
+from orchestrator.lookup.find import Target
 
 LINES_EACH = 20
 _LOOK_EVERY = 2.0
 
 
-def read(target: Target, lines: int | None, grep: str | None) -> Iterator[Piece]:
+def read(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChunk]:
     """Raises at the end if a host was not reached, after what the others had."""
     fleet, query = target.run.desk.fleet, _query(target, lines, grep, follow=False)
-    answers = fleet.ask(_hosts(target), lambda remote: remote.call(logs.read, query))
+    answers = fleet.ask(_hosts(target), lambda connection: connection.call(logs_rpc.read, query))
     whole = [piece for batch in answers.results.values() if batch.is_last for piece in batch.pieces]
-    yield from sorted(whole, key=lambda piece: logs.natural(piece.process))
+    yield from sorted(whole, key=lambda piece: logs_rpc.natural(piece.process))
     for name, batch in answers.results.items():
         if not batch.is_last:
-            remote = fleet.one(target.run.host(name))
+            connection = fleet.one(target.run.host(name))
             while not batch.is_last:
                 yield from batch.pieces
-                batch = remote.call(logs.read, query)
+                batch = connection.call(logs_rpc.read, query)
             yield from batch.pieces
     if answers.errors:
         raise folded(answers.errors)
@@ -40,7 +40,7 @@ def read(target: Target, lines: int | None, grep: str | None) -> Iterator[Piece]
         target.processes(target.run.status())  # says so if there is no such process
 
 
-def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[Piece | None]:
+def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChunk | None]:
     """Until the processes have ended. Yields None now and then while there is nothing."""
     query, hosts = _query(target, lines, grep, follow=True), _hosts(target)
     follower = _Follower(target.run)
@@ -73,7 +73,7 @@ def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[Piec
 class _Follower:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.pieces: queue.Queue[Piece | None] = queue.Queue(maxsize=16)
+        self.pieces: queue.Queue[LogChunk | None] = queue.Queue(maxsize=16)
         self.is_ending = False
 
     def wake(self) -> None:
@@ -89,12 +89,12 @@ class _Follower:
             if self.is_ending and query.follow:
                 query = replace(query, follow=False, lines=lines, offsets=dict(offsets))
             try:
-                batch = desk.fleet.one(host).call(logs.read, query)
+                batch = desk.fleet.one(host).call(logs_rpc.read, query)
             except Unreachable as error:
                 if not query.follow:
                     raise
                 if not is_away:
-                    desk.listener.warning(f"{error.message}; trying again")
+                    desk.reporter.warning(f"{error.message}; trying again")
                 query, is_away = replace(query, lines=lines, offsets=dict(offsets)), True
                 time.sleep(1)
                 continue
@@ -115,8 +115,10 @@ def _query(target: Target, lines: int | None, grep: str | None, follow: bool) ->
     if lines is None and not target.selection.is_one and not grep:
         lines = LINES_EACH
     entry = target.run.entry
-    until_told = entry.is_slurm and _is_of_job(target)
-    return Query(entry.run, target.selection.pattern, lines, grep, follow, until_told=until_told)
+    follow_forever = entry.is_slurm and _is_of_job(target)
+    return Query(
+        entry.run, target.selection.pattern, lines, grep, follow, follow_forever=follow_forever
+    )
 
 
 def _is_of_job(target: Target) -> bool:

@@ -3,35 +3,35 @@
 import time
 from math import inf
 
-from orchestrator.backends.run import Run
+from orchestrator.backends.base import Run
 from orchestrator.core.errors import BadInput, OrchestratorError
-from orchestrator.core.job import Job
-from orchestrator.core.messages import Manner
-from orchestrator.core.report import State
-from orchestrator.core.status import ProcessStatus, RunStatus
-from orchestrator.ops.find import Target
+from orchestrator.core.model.job import Job
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import ProcessStatus, RunStatus
+from orchestrator.core.wire.messages import StopOptions
+from orchestrator.lookup.find import Target
 
 _DOUBT_LASTS = 8.0  # seconds; a busy supervisor misses a poll now and then
 
 
-def restart(target: Target, manner: Manner) -> RunStatus:
+def restart(target: Target, stop_options: StopOptions) -> RunStatus:
     """Returns once they are ready again, or have ended again."""
     run = target.run
     status = run.status()
     if status.state.has_ended:
         raise OrchestratorError(
-            f"{status.run} has ended", f"Start it again with `inv resume {status.run}`."
+            f"{status.run} has ended", f"Start it again with `orch resume {status.run}`."
         )
     active = {trial.name for trial in status.trials if trial.state is State.RUNNING}
     chosen = [p for p in target.processes(status) if p.host and (not p.trial or p.trial in active)]
     if not chosen:
         message = f"nothing of {target.selection.word or status.run} is running"
-        hint = f"`inv resume {status.run} --failed` runs a sweep's failed trials again."
+        hint = f"`orch resume {status.run} --failed` runs a sweep's failed trials again."
         raise BadInput(message, hint)
     if run.desk.dry:
         return status
     chosen = _with_their_groups(run.plan.job, chosen, status)
-    run.restart([process.name for process in chosen], manner)
+    run.restart([process.name for process in chosen], stop_options)
     return _await_attempts(run, {process.name: _next_attempt(process) for process in chosen})
 
 

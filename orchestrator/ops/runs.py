@@ -1,54 +1,57 @@
 """Every run of this user, as the hosts know them."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 
-from orchestrator.agent import usage
-from orchestrator.backends import index
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.discovery import Found, discover, open_run
-from orchestrator.backends.fleet import in_background, result_of
+from orchestrator.agent.rpc import clock as clock_rpc
+from orchestrator.client import run_index
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import in_background, result_of
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.job import Host
-from orchestrator.core.report import State
-from orchestrator.core.value import dataclass, replace
-from orchestrator.ops.find import state_of
-from orchestrator.ops.waves import in_waves
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.report import State
+from orchestrator.lookup.discovery import Found, discover, open_run
+from orchestrator.lookup.find import state_of
 
 _AT_ONCE = 32
 
 
 @dataclass(frozen=True)
-class Known:
-    entry: index.Entry
+class RunEntry:
+    entry: run_index.Entry
     state: State
 
 
 @dataclass(frozen=True)
-class Listing:
-    runs: list[Known]  # the newest first
+class RunList:
+    runs: list[RunEntry]  # the newest first
     errors: dict[str, OrchestratorError]
     late: list[str]  # hosts that have not answered yet
 
 
 def every_host(desk: Desk, expression: str | None) -> list[Host]:
     """Without an expression: the inventory's, and those where this desk has started a live run."""
-    noted = {h.name: h for entry in index.entries() if _is_ours(desk, entry) for h in entry.hosts}
+    noted = {
+        h.name: h for entry in run_index.entries() if _is_ours(desk, entry) for h in entry.hosts
+    }
     if expression is not None or not noted:
         return desk.inventory.select(expression)
     return list((noted | {host.name: host for host in desk.inventory.hosts}).values())
 
 
-def list_runs(desk: Desk, hosts: list[Host]) -> Iterator[Listing]:
+def list_runs(desk: Desk, hosts: list[Host]) -> Iterator[RunList]:
     """First what can be told without a host that is slow to answer, then the rest."""
     by_name, told = {host.name: host for host in hosts}, set[str]()
     answered: list[Host] = []
     late, errors = set(by_name), dict[str, OrchestratorError]()
-    for wave in in_waves(desk, hosts, lambda remote: remote.call(usage.clock)):
-        answered += [by_name[name] for name in wave.results]
-        late -= {*wave.results, *wave.errors}
+    for batch in desk.fleet.as_completed(
+        hosts, lambda connection: connection.call(clock_rpc.clock)
+    ):
+        answered += [by_name[name] for name in batch.results]
+        late -= {*batch.results, *batch.errors}
         found = discover(desk, answered)
-        errors |= wave.errors | found.errors
-        entries = {entry.run: entry for entry in index.entries() if _is_on(entry, by_name)}
+        errors |= batch.errors | found.errors
+        entries = {entry.run: entry for entry in run_index.entries() if _is_on(entry, by_name)}
         entries |= {entry.run: _as_listed(desk, entry) for entry in found.entries}
         due = [
             entry
@@ -56,34 +59,34 @@ def list_runs(desk: Desk, hosts: list[Host]) -> Iterator[Listing]:
             if entry.run not in told and (entry.run in found.live or not _is_on(entry, late))
         ]
         told.update(entry.run for entry in due)
-        yield Listing(_with_states(desk, due, found, {*late, *errors}), dict(errors), sorted(late))
+        yield RunList(_with_states(desk, due, found, {*late, *errors}), dict(errors), sorted(late))
 
 
-def merged(listings: Iterable[Listing]) -> Listing:
+def merged(listings: Iterable[RunList]) -> RunList:
     parts = list(listings)
     runs = sorted((run for part in parts for run in part.runs), key=lambda run: -run.entry.created)
-    return Listing(runs, parts[-1].errors, [])
+    return RunList(runs, parts[-1].errors, [])
 
 
-def _as_listed(desk: Desk, entry: index.Entry) -> index.Entry:
+def _as_listed(desk: Desk, entry: run_index.Entry) -> run_index.Entry:
     """Another desk's run is reached as this desk's inventory says, on every host of it."""
     ours = {} if entry.made_here else {host.name: host for host in desk.inventory.hosts}
     return replace(entry, hosts=[ours.get(host.name, host) for host in entry.hosts])
 
 
 def _with_states(
-    desk: Desk, entries: list[index.Entry], found: Found, away: set[str]
-) -> list[Known]:
+    desk: Desk, entries: list[run_index.Entry], found: Found, away: set[str]
+) -> list[RunEntry]:
     runs = []
     for start in range(0, len(entries), _AT_ONCE):
         batch = entries[start : start + _AT_ONCE]
         futures = [in_background(_state, desk, entry, found, away) for entry in batch]
         states = zip(batch, map(result_of, futures), strict=True)
-        runs += [Known(entry, state) for entry, state in states if state]
+        runs += [RunEntry(entry, state) for entry, state in states if state]
     return runs
 
 
-def _state(desk: Desk, entry: index.Entry, found: Found, away: set[str]) -> State | None:
+def _state(desk: Desk, entry: run_index.Entry, found: Found, away: set[str]) -> State | None:
     """A host that has failed to answer once is not waited for again."""
     if entry.run in found.live and _is_on(entry, away):
         return State.RUNNING
@@ -96,10 +99,10 @@ def _state(desk: Desk, entry: index.Entry, found: Found, away: set[str]) -> Stat
     return state
 
 
-def _is_ours(desk: Desk, entry: index.Entry) -> bool:
+def _is_ours(desk: Desk, entry: run_index.Entry) -> bool:
     """With no inventory, the hosts of ended runs can be known in no other way."""
     return entry.made_here and not (entry.has_ended and desk.inventory.hosts)
 
 
-def _is_on(entry: index.Entry, hosts: Collection[str]) -> bool:
+def _is_on(entry: run_index.Entry, hosts: Collection[str]) -> bool:
     return any(host.name in hosts for host in entry.hosts)

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from orchestrator.backends.run import Run
-from orchestrator.core.messages import Manner
-from orchestrator.core.status import RunStatus
+from orchestrator.backends.base import Run
+from orchestrator.core.model.status import RunStatus
+from orchestrator.core.wire.messages import StopOptions
 
 _LOOK_EVERY = 3.0
 
@@ -29,14 +29,14 @@ def wait(
         if status.stalled and not run.plan.job.link:
             if run.desk.dry or not may_stop:
                 return status
-            run.kill(None, Manner(by_user=False))
+            run.kill(None, StopOptions(by_user=False))
             return run.status()
         left = deadline - time.monotonic()
         # Seen twice, since a run that is just ending or being resumed can look stalled.
         if status.state.has_ended or (status.stalled and was_stalled) or left <= 0:
             return status
         for host in status.unreachable.keys() - away:
-            run.desk.listener.warning(f"{status.unreachable[host]}; still waiting")
+            run.desk.reporter.warning(f"{status.unreachable[host]}; still waiting")
         was_stalled, away = status.stalled, set(status.unreachable)
         cost = 0 if away else time.monotonic() - began  # a long sweep's status takes a while
         run.await_change(min(left, max(_LOOK_EVERY, 10 * cost)))

@@ -1,0 +1,1 @@
+"""Pipes to programs on hosts, by Fabric, by OpenSSH or on this machine."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orchestrator.transport.questions import Questions
-from orchestrator.transport.route import Route
+from orchestrator.transport.ssh_config import Route
 from orchestrator.transport.threads import Watchdog, spawn
 
 _HOST_KEY = re.compile(

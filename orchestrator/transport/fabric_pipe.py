@@ -13,16 +13,16 @@ import fabric  # type: ignore[import-untyped]
 import paramiko
 from paramiko.common import cMSG_CHANNEL_REQUEST
 
+from orchestrator.transport.authentication import Login
 from orchestrator.transport.failures import Dropped, NeedsOpenssh, silent, untrusted
 from orchestrator.transport.gateway import Gateway
 from orchestrator.transport.identities import Keyring
 from orchestrator.transport.known_hosts import HostKey, KnownHosts
-from orchestrator.transport.login import Login
 from orchestrator.transport.process import hang_up
 from orchestrator.transport.questions import Questions
 from orchestrator.transport.quoting import command_line
-from orchestrator.transport.route import Route
 from orchestrator.transport.sockets import await_greeting, dialled, forwarded
+from orchestrator.transport.ssh_config import Route
 from orchestrator.transport.threads import Tail, Watchdog
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks

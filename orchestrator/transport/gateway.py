@@ -3,12 +3,12 @@
 import os
 import re
 import socket
+from dataclasses import dataclass
 
 from orchestrator.core.errors import Unreachable
-from orchestrator.core.value import dataclass
 from orchestrator.transport.process import ClientPipe, tethered
 from orchestrator.transport.quoting import command_line
-from orchestrator.transport.route import Route
+from orchestrator.transport.ssh_config import Route
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko import ECDSAKey, Message, RSAKey
 
-from orchestrator.core.value import dataclass
 from orchestrator.transport.failures import NeedsOpenssh
 from orchestrator.transport.questions import Questions
-from orchestrator.transport.route import Route
+from orchestrator.transport.ssh_config import Route
 
 Signer = Callable[[bytes, str], bytes]  # data and algorithm to signature
 

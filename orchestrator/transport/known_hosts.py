@@ -11,11 +11,11 @@ import os
 import re
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.core.value import dataclass
 from orchestrator.transport.failures import NeedsOpenssh
-from orchestrator.transport.route import Route
+from orchestrator.transport.ssh_config import Route
 
 _appending = threading.Lock()
 

@@ -18,7 +18,7 @@ from orchestrator.transport.gateway import Gateway
 from orchestrator.transport.process import ClientPipe, tethered
 from orchestrator.transport.questions import Questions
 from orchestrator.transport.quoting import command_line
-from orchestrator.transport.route import Route
+from orchestrator.transport.ssh_config import Route
 from orchestrator.transport.threads import Watchdog
 
 # Settings meant for the user's own logins, which would take over or outlive our session.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from orchestrator.transport.pipe import Prompts
 
-_PATIENCE = 3  # seconds that the host key question waits for a silent host
+_TIMEOUT = 3  # seconds that the host key question waits for a silent host
 _PASSPHRASE_TRIES = 3
 
 
@@ -41,7 +41,7 @@ class Questions:
             self._waiting += 1
             self._changed.notify_all()
             while self._verdicts[key] is None and self._waiting < self._connecting:
-                if not self._changed.wait(_PATIENCE):
+                if not self._changed.wait(_TIMEOUT):
                     break
         try:
             with self._asking():

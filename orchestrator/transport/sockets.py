@@ -9,7 +9,7 @@ from orchestrator.core.errors import Unreachable
 from orchestrator.transport.failures import Dropped, silent
 from orchestrator.transport.gateway import Gateway
 from orchestrator.transport.process import ClientPipe
-from orchestrator.transport.route import Route
+from orchestrator.transport.ssh_config import Route
 from orchestrator.transport.threads import spawn
 
 

@@ -2,8 +2,8 @@ from textwrap import dedent
 
 import pytest
 
-from orchestrator.config.flags import JobFlags
-from orchestrator.config.request import load_request
+from orchestrator.config.job.flags import JobFlags
+from orchestrator.config.job.request import load_request
 from orchestrator.core.errors import BadInput
 
 

@@ -2,7 +2,7 @@ import pytest
 from platformdirs import user_config_path
 
 from orchestrator.config.inventory import load_inventory, project_folder
-from orchestrator.core.job import Host
+from orchestrator.core.model.job import Host
 
 LAB = """\
 x-big: &big {tags: [a100], slots: 4}

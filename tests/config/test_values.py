@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.config.ranges import expand, fold, split
+from orchestrator.config.host_ranges import expand, fold, split
 from orchestrator.config.values import parse_duration, parse_ports, parse_size
 from orchestrator.core.errors import BadInput
 

@@ -10,8 +10,8 @@ import yaml
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import parse
 from orchestrator.cli.verbs import JOB, VERBS
-from orchestrator.config.flags import JobFlags
-from orchestrator.config.request import load_request
+from orchestrator.config.job.flags import JobFlags
+from orchestrator.config.job.request import load_request
 from tests.docs.pages import PAGES, anchors, blocks, commands, prose
 from tests.support.pythons import CHECKOUT
 

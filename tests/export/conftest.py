@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
-from orchestrator.backends.desk import Desk
-from orchestrator.config.flags import JobFlags
-from orchestrator.config.request import load_request
+from orchestrator.client.desk import Desk
+from orchestrator.config.job.flags import JobFlags
+from orchestrator.config.job.request import load_request
 from orchestrator.ops.export import export
 
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from orchestrator.backends.export import cmd
+from orchestrator.export import cmd_quoting
 
 RESULTS = Path(__file__).with_name("cmd_results.json")
 VALUES = [
@@ -29,13 +29,16 @@ print(json.dumps({"arguments": sys.argv[1:], "variable": os.environ.get("VALUE")
 
 
 def lines_for(value):
-    return [*cmd.assignments({"VALUE": value}), cmd.command(["python", "show.py", value, "end"])]
+    return [
+        *cmd_quoting.assignments({"VALUE": value}),
+        cmd_quoting.command(["python", "show.py", value, "end"]),
+    ]
 
 
 def record(launcher, python):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "show.py").write_text(SHOW)
-        script = ["@echo off", cmd.assignment("PATH", python.rpartition("\\")[0])]
+        script = ["@echo off", cmd_quoting.assignment("PATH", python.rpartition("\\")[0])]
         for value in VALUES:
             lines = ["setlocal DisableDelayedExpansion", *lines_for(value)]
             script += lines + ["endlocal" for line in lines if line.startswith("setlocal")]

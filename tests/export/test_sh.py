@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.e2e.jobs import await_end, job, tree
+from tests.support.jobs import await_end, job, tree
 from tests.support.wait import until
 
 AWKWARD = 'a b\'c"d $HOME `id` & 64(x2) {"k": 1}\né'

@@ -1,9 +1,9 @@
 import json
 import re
 
-from tests.e2e.jobs import log_of
 from tests.frameworks.clock import skew_clock
 from tests.frameworks.jobs import BOTH, HEAVY, PATIENCE, follow, states
+from tests.support.jobs import log_of
 from tests.support.wait import until
 
 pytestmark = HEAVY

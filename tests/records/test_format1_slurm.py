@@ -6,13 +6,12 @@ import shutil
 import pytest
 
 from tests.records.test_format1 import STORED
-from tests.slurm.conftest import cluster  # noqa: F401
 from tests.support.lab_host import USERS
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
 
 
-def test_stored_slurm_runs_open_whole_and_the_sweep_goes_on(cluster):  # noqa: F811
+def test_stored_slurm_runs_open_whole_and_the_sweep_goes_on(cluster):
     desk = cluster()
     root = desk.login.home / ".orchestrator"
     shutil.copytree(STORED / "slurm/gpu1", root / "runs")

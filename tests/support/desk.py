@@ -31,7 +31,7 @@ XDG_FOLDERS = {
 
 def patched_orch(patch):
     """The command line of an `orch` that first runs the Python code `patch`."""
-    return [sys.executable, "-c", f"{patch}\nfrom orchestrator.cli.program import main\nmain()"]
+    return [sys.executable, "-c", f"{patch}\nfrom orchestrator.cli.main import main\nmain()"]
 
 
 class Desk:

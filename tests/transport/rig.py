@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from orchestrator.core.errors import Unreachable
-from orchestrator.core.job import Host
-from orchestrator.transport.dialer import Dialer
+from orchestrator.core.model.job import Host
+from orchestrator.transport.connector import Connector
 from tests.support.sshd import SshClient, Sshd, make_key
 from tests.support.wait import until
 
@@ -64,10 +64,10 @@ class Rig:
         return process
 
     def dialer(self, user=None):
-        return self.cleanup.enter_context(Dialer(user))
+        return self.cleanup.enter_context(Connector(user))
 
     def pipes(self, hosts, argv=("cat",), user=None, dialer=None):
-        futures = (dialer or self.dialer(user)).open_all(hosts, lambda _: list(argv))
+        futures = (dialer or self.connector(user)).open_all(hosts, lambda _: list(argv))
         for future in futures.values():
             if not future.exception(30):
                 self.cleanup.callback(future.result().close)

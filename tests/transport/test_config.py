@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.core.job import Host
-from orchestrator.transport.route import resolve
+from orchestrator.core.model.job import Host
+from orchestrator.transport.ssh_config import resolve
 from tests.support.sshd import free_port
 from tests.support.wait import until
 from tests.transport.rig import carrier, echoes, logins, output
@@ -104,7 +104,7 @@ def test_live_master_is_used_without_a_login(rig, tmp_path_factory):
     rig.background([rig.client.ssh, "-MN", "box"])
     until(path.exists)
     server.authorized_keys.write_text("")
-    with rig.dialer() as dialer:
+    with rig.connector() as dialer:
         assert rig.reaches(host, behind, dialer=dialer)
     assert logins(server) == 1
     subprocess.run([rig.client.ssh, "-O", "check", "box"], check=True)
@@ -112,7 +112,7 @@ def test_live_master_is_used_without_a_login(rig, tmp_path_factory):
 
 def test_one_session_is_enough(rig, transport):
     host = rig.host("box", rig.server("MaxSessions 1"), transport)
-    dialer = rig.dialer()
+    dialer = rig.connector()
     assert all(map(echoes, [rig.pipe(host, dialer=dialer) for _ in range(2)]))
 
 

@@ -14,7 +14,7 @@ from tests.transport.rig import frozen
 PRELUDE = """
 import sys
 from orchestrator.core.job import Host
-from orchestrator.transport.dialer import Dialer
+from orchestrator.transport.connector import Dialer
 hosts = [Host("box"), Host("again", "box", transport="openssh"), Host("here", local=True)]
 """
 

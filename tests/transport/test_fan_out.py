@@ -3,7 +3,7 @@
 import shutil
 import socket
 
-from orchestrator.core.job import Host
+from orchestrator.core.model.job import Host
 from tests.support.sshd import free_port
 from tests.support.wait import until
 from tests.transport.rig import User, echoes, frozen, logins
@@ -16,7 +16,7 @@ def test_hosts_behind_a_strict_bastion_share_one_connection(rig):
     with rig.client.config.open("a") as config:
         config.write("Host *\n  ProxyJump bastion\n")
     hosts = [Host(f"gpu{n}", transport="fabric" if n % 8 else "openssh") for n in range(32)]
-    with rig.dialer() as dialer:
+    with rig.connector() as dialer:
         assert rig.reaches(*hosts, dialer=dialer)
         assert logins(bastion) == 1
     until(lambda: bastion.pids() == [bastion.pid])
@@ -41,7 +41,7 @@ def test_refused_bastion_is_tried_once_and_named(rig):
     bastion, server = rig.server(), rig.server()
     rig.host("bastion", bastion, authorized=False)
     hosts = [rig.host(f"gpu{n}", server, ProxyJump="bastion") for n in range(4)]
-    dialer = rig.dialer()
+    dialer = rig.connector()
     message = rig.refusal(*hosts, dialer=dialer).message
     assert message.startswith("gpu0: jump host bastion: ")
     assert "Permission denied" in message
@@ -60,7 +60,7 @@ def test_host_that_the_bastion_cannot_reach(rig, transport):
 def test_lost_bastion_is_dialled_again(rig):
     bastion = rig.server()
     rig.host("bastion", bastion)
-    host, dialer = rig.host("box", ProxyJump="bastion"), rig.dialer()
+    host, dialer = rig.host("box", ProxyJump="bastion"), rig.connector()
     pipe = rig.pipe(host, dialer=dialer)
     bastion.stop()
     assert pipe.recv() == b""
@@ -70,7 +70,7 @@ def test_lost_bastion_is_dialled_again(rig):
 
 def test_bastion_is_dialled_again_after_tmp_is_emptied(rig):
     rig.host("bastion")
-    host, dialer = rig.host("box", ProxyJump="bastion"), rig.dialer()
+    host, dialer = rig.host("box", ProxyJump="bastion"), rig.connector()
     assert rig.reaches(host, dialer=dialer)
     shutil.rmtree(dialer._openssh._folder)
     assert rig.reaches(host, dialer=dialer)
@@ -90,7 +90,7 @@ def test_dropped_connections_are_retried(rig, transport):
     host = rig.host("box", server, transport)
     with socket.create_connection((server.address, server.port)) as occupant:
         occupant.recv(100)
-        future = rig.dialer().open_all([host], lambda _: ["cat"])["box"]
+        future = rig.connector().open_all([host], lambda _: ["cat"])["box"]
         until(lambda: "MaxStartups" in server.log.read_text())
     pipe = future.result(30)
     assert echoes(pipe)
@@ -98,7 +98,7 @@ def test_dropped_connections_are_retried(rig, transport):
 
 
 def test_unknown_keys_on_one_busy_server_make_one_question(rig, monkeypatch):
-    monkeypatch.setattr("orchestrator.transport.questions._PATIENCE", 20)
+    monkeypatch.setattr("orchestrator.transport.questions._TIMEOUT", 20)
     server = rig.server("MaxStartups 2")
     hosts = [rig.host(f"gpu{n}", server, HostKeyAlias=f"gpu{n}") for n in range(6)]
     assert rig.reaches(*hosts, user=User(True))
@@ -109,7 +109,7 @@ def test_frozen_hosts_fail_and_hold_nobody_up(rig):
     stuck = [rig.host(kind, server, kind, ConnectTimeout=1) for kind in ("fabric", "openssh")]
     patient, good = rig.host("patient", server, ConnectTimeout=600), rig.host("good")
     with frozen([server.pid]):
-        futures = rig.dialer().open_all([patient, *stuck, good], lambda _: ["true"])
+        futures = rig.connector().open_all([patient, *stuck, good], lambda _: ["true"])
         futures["good"].result(30).close()
         for host in stuck:
             expected = f"{host.name}: no answer from 127.0.0.1 port {server.port} in 1 s"
@@ -122,7 +122,7 @@ def test_a_login_among_many_is_given_longer(rig):
     stuck = rig.host("stuck", server, ConnectTimeout=1)
     others = [Host(f"here{n}", local=True) for n in range(25)]
     with frozen([server.pid]):
-        futures = rig.dialer().open_all([stuck, *others], lambda _: ["true"])
+        futures = rig.connector().open_all([stuck, *others], lambda _: ["true"])
         for host in others:
             futures[host.name].result(30).close()
         assert futures["stuck"].exception(30).message.endswith(" in 2.5 s")

@@ -47,7 +47,7 @@ def test_one_passphrase_prompt_for_all_hosts(rig, answers):
     server = rig.server()
     hosts = [rig.host(f"gpu{n}", server, k) for n, k in enumerate(["fabric", "openssh"] * 2)]
     user = User(*answers)
-    dialer = rig.dialer(user)
+    dialer = rig.connector(user)
     assert rig.reaches(*hosts, dialer=dialer)
     assert rig.reaches(*hosts[:2], dialer=dialer)
     assert len(user.questions) == len(answers)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.core.job import Host
+from orchestrator.core.model.job import Host
 from tests.support.wait import until
 from tests.transport.rig import carrier, echoes, frozen, output
 

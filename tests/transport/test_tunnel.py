@@ -9,8 +9,8 @@ import threading
 import pytest
 
 from orchestrator.core.errors import Unavailable, Unreachable
-from orchestrator.core.job import Host
-from orchestrator.transport import dialer
+from orchestrator.core.model.job import Host
+from orchestrator.transport import connector
 from tests.support.sshd import free_port
 from tests.support.wait import until
 from tests.transport.rig import frozen
@@ -44,7 +44,7 @@ def test_tunnel_carries_data_until_it_is_left(rig, service, kind):
     jump = "bastion" if kind == "jump" else None
     host = Host("box", local=True) if kind == "local" else rig.host("box", ProxyJump=jump)
     port = free_port()
-    with rig.dialer().tunnel(host, port, service):
+    with rig.connector().tunnel(host, port, service):
         assert answers(port, b"abc" * 1_000_000)
     socket.create_server(("127.0.0.1", port)).close()
 
@@ -53,7 +53,7 @@ def test_client_sees_the_service_hang_up(rig):
     port = free_port()
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        rig.dialer().tunnel(rig.host("box"), port, listener.getsockname()[1]),
+        rig.connector().tunnel(rig.host("box"), port, listener.getsockname()[1]),
         socket.create_connection(("127.0.0.1", port), 10) as client,
     ):
         listener.accept()[0].close()
@@ -62,8 +62,8 @@ def test_client_sees_the_service_hang_up(rig):
 
 def test_tunnel_outlasts_a_dropped_and_a_frozen_connection(rig, service, monkeypatch):
     server, port = rig.server(), free_port()
-    with rig.dialer().tunnel(rig.host("box", server), port, service):
-        monkeypatch.setattr(dialer, "_TUNNEL_KEEPALIVE", 1)  # for the later logins
+    with rig.connector().tunnel(rig.host("box", server), port, service):
+        monkeypatch.setattr(connector, "_TUNNEL_KEEPALIVE", 1)  # for the later logins
         assert answers(port)
         server.stop()
         assert not answers(port)
@@ -75,9 +75,9 @@ def test_tunnel_outlasts_a_dropped_and_a_frozen_connection(rig, service, monkeyp
 
 def test_tunnel_that_cannot_open_says_why(rig, service):
     host = rig.host("box", authorized=False)
-    with pytest.raises(Unavailable, match="in use"), rig.dialer().tunnel(host, service, service):
+    with pytest.raises(Unavailable, match="in use"), rig.connector().tunnel(host, service, service):
         pass
-    with pytest.raises(Unreachable, match="denied"), rig.dialer().tunnel(host, free_port(), 1):
+    with pytest.raises(Unreachable, match="denied"), rig.connector().tunnel(host, free_port(), 1):
         pass
 
 
@@ -87,7 +87,7 @@ def test_nothing_outlives_a_killed_desk(rig, service):
     rig.host("box", server, ProxyJump="bastion")
     program = f"""
 from orchestrator.core.job import Host
-from orchestrator.transport.dialer import Dialer
+from orchestrator.transport.connector import Dialer
 dialer = Dialer(None)
 with dialer.tunnel(Host("box"), {port}, {service}):
     print(dialer._openssh._folder, flush=True)

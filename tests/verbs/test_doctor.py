@@ -1,8 +1,8 @@
 import pytest
 
-from orchestrator.agent.checkup import Basics
-from orchestrator.ops.findings import of_any_host
-from tests.verbs.helpers import job
+from orchestrator.agent.rpc.doctor import Basics
+from orchestrator.ops.doctor.findings import of_any_host
+from tests.support.verbs import job
 
 
 def faults(desk, *flags, check=1):

@@ -2,8 +2,8 @@ import signal
 
 import pytest
 
+from tests.support.verbs import finished, job, mute_host, next_line
 from tests.support.wait import until
-from tests.verbs.helpers import finished, job, mute_host, next_line
 
 
 def test_folds_equal_outputs_and_passes_words_as_they_are(desk):

@@ -2,7 +2,7 @@ import re
 
 from orchestrator.cli.commands.hosts import gpu_rows
 from orchestrator.ops.hosts import Gpu, HostState
-from tests.verbs.helpers import Screen, job
+from tests.support.verbs import Screen, job
 
 
 def test_shows_every_card_with_who_is_on_it(desk):

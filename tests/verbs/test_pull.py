@@ -4,12 +4,12 @@ import shlex
 
 import pytest
 
-from orchestrator.agent.outputs import File
-from orchestrator.ops.landing import Arrival
+from orchestrator.agent.rpc.pull.outputs import File
+from orchestrator.ops.pull.local_files import Download
 from tests.records.test_format1 import restore
 from tests.support.desk import patched_orch
+from tests.support.verbs import finished, folder, job
 from tests.support.wait import until
-from tests.verbs.helpers import finished, folder, job
 
 WRITES = "echo {host} > {logdir}/model.pt; echo made > result.txt; echo said {index}"
 HELD_UP = """\
@@ -141,7 +141,7 @@ def test_a_shared_folder_comes_once_and_no_link_at_the_desk_is_written_through(l
 )
 def test_a_name_from_a_host_cannot_leave_the_folder(tmp_path, host, path):
     with pytest.raises(PermissionError):
-        Arrival(tmp_path, host, File(path, "", 1, 0, False, ""))
+        Download(tmp_path, host, File(path, "", 1, 0, False, ""))
 
 
 @pytest.mark.slow

@@ -12,8 +12,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tests.support.sshd import free_port
+from tests.support.verbs import finished, folder, job, next_line, second_desk
 from tests.support.wait import until
-from tests.verbs.helpers import finished, folder, job, next_line, second_desk
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -1,4 +1,4 @@
-from tests.e2e.jobs import FOREVER, job, states
+from tests.support.jobs import FOREVER, job, states
 
 
 def test_a_dry_wait_leaves_the_services_of_an_unlinked_run(local_desk):

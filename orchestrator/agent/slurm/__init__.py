@@ -1,1 +1,1 @@
-"""Slurm runs: what is done on the login node, and what runs inside each job."""
+"""The program that runs inside each Slurm job, and the files that the jobs share."""

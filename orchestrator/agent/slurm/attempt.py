@@ -4,25 +4,26 @@ import os
 import signal
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Optional
 
-from orchestrator.agent import attempts, procs, shell, store
-from orchestrator.agent.copies import Copy
-from orchestrator.agent.login import Login
-from orchestrator.agent.loop import Loop, Peer
-from orchestrator.agent.wrapper import Charge, Wrapper
-from orchestrator.core import messages
-from orchestrator.core.job import Role
-from orchestrator.core.plan import Plan
-from orchestrator.core.process import Process
-from orchestrator.core.report import Report, State
-from orchestrator.core.script import script
-from orchestrator.core.slurm_rules import Order
-from orchestrator.core.value import replace
+from orchestrator.agent.state import attempts, environment
+from orchestrator.agent.state.working_copies import Copy
+from orchestrator.agent.system import processes, store
+from orchestrator.agent.system.login_shell import LoginEnvironment
+from orchestrator.agent.system.loop import Loop, Peer
+from orchestrator.agent.wrapper.wrapper import Wrapper, WrapperSpec
+from orchestrator.core.command.process import Process
+from orchestrator.core.command.script import script
+from orchestrator.core.model.job import Role
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.model.report import Report, State
+from orchestrator.core.slurm.rules import TaskOrder
+from orchestrator.core.wire import messages
 
 # Slurm sends these to every process of a step, and they are meant for the user's.
 PASSING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
-_NOW = messages.Manner(grace=0, signal="SIGKILL")
+_NOW = messages.StopOptions(grace=0, signal="SIGKILL")
 
 
 class _StepWrapper(Wrapper):
@@ -41,7 +42,7 @@ class _StepWrapper(Wrapper):
 
     def _on_term(self) -> None:
         """Slurm has sent TERM to the command too, and a second would cut its checkpoint short."""
-        self.kill_at = min(self.kill_at, time.monotonic() + self.charge.grace)
+        self.kill_at = min(self.kill_at, time.monotonic() + self.spec.grace)
         super()._on_term()
 
 
@@ -55,12 +56,14 @@ class Attempt:
         os.makedirs(process.logdir, exist_ok=True)
         store.write(folders.script(name), os.fsencode(script(process)), 0o700)
         attempts.claim(folders, report)
-        env = shell.environment(folders, plan.sites[0], Login(dict(os.environ), b""), {}, name)
+        env = environment.environment(
+            folders, plan.sites[0], LoginEnvironment(dict(os.environ), b""), {}, name
+        )
         # No spare is kept, since nothing of ours is sure to be there to remove the last one.
         copy = Copy(process.copy, name, keeps_spare=False) if process.copy else None
-        charge = Charge(report, env, plan.job.grace, role, port, process.done_file, copy=copy)
+        spec = WrapperSpec(report, env, plan.job.grace, role, port, process.done_file, copy=copy)
         with ExitStack() as opened:
-            wrapper = _StepWrapper(folders, charge, opened)
+            wrapper = _StepWrapper(folders, spec, opened)
             self._pid = wrapper.start([], detach=True)
         self._peer = Peer(loop, wrapper.line, self._on_message, self._on_close)
 
@@ -68,7 +71,7 @@ class Attempt:
     def has_ended(self) -> bool:
         return self._peer is None
 
-    def stop(self, order: Order) -> None:
+    def stop(self, order: TaskOrder) -> None:
         state = State.STOPPED if order.restart else order.manner.state
         how = (order.manner, order.stops and order.interrupts, order.seeks_culprit)
         if self._peer:
@@ -85,6 +88,6 @@ class Attempt:
         if recorded and recorded.state.has_ended:
             self.report = recorded
         elif not self.report.state.has_ended:  # the wrapper was killed, and its children fell to us
-            procs.send(procs.descendants([os.getpid()]), signal.SIGKILL)
+            processes.send(processes.descendants([os.getpid()]), signal.SIGKILL)
             self.report = replace(self.report, state=State.LOST)
             attempts.record(self.folders, self.report)

@@ -1,7 +1,7 @@
 """The keys and flags that cannot work under Slurm."""
 
 from orchestrator.core.errors import BadInput
-from orchestrator.core.job import Host, Job, Mode, TensorBoard
+from orchestrator.core.model.job import Host, Job, Mode, TensorBoard
 
 SECRETS_IN_SPOOL = (
     "Slurm keeps a job's variables, secrets too, in its own spool until it forgets the job; "
@@ -49,7 +49,7 @@ def warnings(job: Job, free_ports: bool) -> list[str]:
     idle = {
         "`windows` and mode tmux: jobs have no tmux": job.windows or job.mode is Mode.TMUX,
         "`link: false`: jobs meet through the run's folder": not job.link,
-        "`port` and `args` of `tensorboard`: `inv tensorboard` serves it from the desk": (
+        "`port` and `args` of `tensorboard`: `orch tensorboard` serves it from the desk": (
             job.tensorboard not in (None, TensorBoard())
         ),
         "--free-ports: the nodes are not known yet": free_ports,

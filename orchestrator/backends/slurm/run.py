@@ -1,25 +1,28 @@
 """A run under Slurm."""
 
 import time
+from dataclasses import replace
 
-from orchestrator.agent import prepare
-from orchestrator.agent.slurm import control, submit
-from orchestrator.backends import owed
-from orchestrator.backends.remote import Remote
-from orchestrator.backends.run import Killed, NoSuchRun, Run, read_plan
-from orchestrator.backends.slurm import checks, submission, summary
+from orchestrator.agent.rpc.deploy import prepare
+from orchestrator.agent.rpc.slurm import deploy as slurm_deploy_rpc
+from orchestrator.agent.rpc.slurm import kill as slurm_kill_rpc
+from orchestrator.agent.rpc.slurm import status as slurm_status_rpc
+from orchestrator.backends import unfinished_kills
+from orchestrator.backends.base import Killed, NoSuchRun, Run, read_plan
+from orchestrator.backends.slurm import checks, submission
+from orchestrator.backends.slurm import status as slurm_status
 from orchestrator.backends.ssh.start import all_or_nothing
 from orchestrator.backends.staging import send_plan
-from orchestrator.core import slurm_batches
+from orchestrator.client.connection import Connection
 from orchestrator.core.errors import BadInput, OrchestratorError, Unreachable
-from orchestrator.core.job import Host
-from orchestrator.core.messages import Manner
-from orchestrator.core.names import TENSORBOARD, trial_of
-from orchestrator.core.plan import Plan
-from orchestrator.core.report import State
-from orchestrator.core.slurm_rules import Order
-from orchestrator.core.status import RunStatus
-from orchestrator.core.value import replace
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.names import TENSORBOARD, trial_of
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import RunStatus
+from orchestrator.core.slurm import batches as slurm_batches
+from orchestrator.core.slurm.rules import TaskOrder
+from orchestrator.core.wire.messages import StopOptions
 
 
 class SlurmRun(Run):
@@ -30,31 +33,33 @@ class SlurmRun(Run):
     def status(self, detail: bool = False) -> RunStatus:
         try:
             plan, survey = self._survey()
-            if owed.finish(self, plan.resumes, [] if survey.error else [self.entry.hosts[0].name]):
+            if unfinished_kills.finish(
+                self, plan.resumes, [] if survey.error else [self.entry.hosts[0].name]
+            ):
                 plan, survey = self._survey()
         except Unreachable as error:
             if self.known_plan is None:
                 raise
-            return summary.out_of_reach(self.known_plan, error.message)
-        status = summary.status(plan, survey)
+            return slurm_status.out_of_reach(self.known_plan, error.message)
+        status = slurm_status.status(plan, survey)
         self.note(has_ended=status.state.has_ended, resumes=plan.resumes, is_committed=True)
         return status
 
     def await_change(self, timeout: float) -> None:
         time.sleep(timeout)
 
-    def kill(self, names: list[str] | None, manner: Manner) -> Killed:
+    def kill(self, names: list[str] | None, stop_options: StopOptions) -> Killed:
         _refuse_tensorboard(names)
-        killed = self._kill(names, manner)
+        killed = self._kill(names, stop_options)
         if names is None:
             self.note(has_ended=killed.is_complete)
-        owed.note(self, names, manner, killed)
+        unfinished_kills.note(self, names, stop_options, killed)
         return killed
 
-    def _kill(self, names: list[str] | None, manner: Manner) -> Killed:
+    def _kill(self, names: list[str] | None, stop_options: StopOptions) -> Killed:
         run, login = self.entry.run, self.entry.hosts[0].name
         try:
-            stopped = self._remote.call(control.kill, run, names, manner)
+            stopped = self._remote.call(slurm_kill_rpc.kill, run, names, stop_options)
         except Unreachable as error:
             return Killed(run, [], unreachable={login: error.message})
         survivors = {login: stopped.survivors} if stopped.survivors else {}
@@ -63,66 +68,72 @@ class SlurmRun(Run):
 
     def send_signal(self, names: list[str] | None, signal: str) -> Killed:
         _refuse_tensorboard(names)
-        order = Order(names, Manner(signal=signal), only_signal=True)
-        return Killed(self.entry.run, self._remote.call(control.steer, self.entry.run, order))
+        order = TaskOrder(names, StopOptions(signal=signal), only_signal=True)
+        return Killed(
+            self.entry.run, self._remote.call(slurm_kill_rpc.steer, self.entry.run, order)
+        )
 
-    def restart(self, names: list[str], manner: Manner) -> None:
-        self._remote.call(control.steer, self.entry.run, Order(names, manner, restart=True))
-        owed.forget_processes(self, names)
+    def restart(self, names: list[str], stop_options: StopOptions) -> None:
+        self._remote.call(
+            slurm_kill_rpc.steer, self.entry.run, TaskOrder(names, stop_options, restart=True)
+        )
+        unfinished_kills.forget_processes(self, names)
 
     def resume(self, args: list[str], failed_too: bool) -> None:
-        remote, run = self._remote, self.entry.run
+        connection, run = self._remote, self.entry.run
         old, _ = self._survey()
-        with all_or_nothing([remote], run):
-            send_plan([remote], replace(old, resumes=old.resumes + 1))
-            remote.call(prepare.reserve, prepare.Needs([]))
+        with all_or_nothing([connection], run):
+            send_plan([connection], replace(old, resumes=old.resumes + 1))
+            connection.call(prepare.reserve, prepare.Needs([]))
             old, survey = self._survey()  # again, now that nobody else can resume it
             if survey.error:
                 hint = "Nothing starts again until Slurm has said what it still runs."
                 raise Unreachable(f"{old.head}: {survey.error}", hint)
             if survey.is_live:
                 raise OrchestratorError(
-                    f"{run} is still going", f"See `inv status {run}`, or `inv kill {run}`."
+                    f"{run} is still going", f"See `orch status {run}`, or `orch kill {run}`."
                 )
-            namesakes = remote.call(submit.look, old.job.name).live_namesakes
-            remote.call(prepare.refuse_rivals, old, namesakes)
+            namesakes = connection.call(slurm_deploy_rpc.look, old.job.name).live_namesakes
+            connection.call(prepare.refuse_rivals, old, namesakes)
             job = replace(old.job, args=old.job.args + args)
             plan, secrets = replace(old, job=job, resumes=old.resumes + 1), self.desk.secrets(job)
             trials = _unfinished(plan, survey, failed_too) if job.is_sweep else []
-            largest = submission.describe(remote, job).largest_array
+            largest = submission.describe(connection, job).largest_array
             if secrets:
-                self.desk.listener.warning(checks.SECRETS_IN_SPOOL)
+                self.desk.reporter.warning(checks.SECRETS_IN_SPOOL)
             self.note(has_ended=False)
-            owed.forget(self)
+            unfinished_kills.forget(self)
             batches = slurm_batches.divide(plan, trials, largest)
-            submission.send(self.desk, remote, plan, batches, secrets)
+            submission.send(self.desk, connection, plan, batches, secrets)
         self.known_plan = plan
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         message = f"{process} has no window: there is no tmux in a Slurm job"
-        raise BadInput(message, f"Use `inv logs -f {process} --run {self.entry.run}`.")
+        raise BadInput(message, f"Use `orch logs -f {process} --run {self.entry.run}`.")
 
     @property
-    def _remote(self) -> Remote:
+    def _remote(self) -> Connection:
         return self.desk.fleet.one(self.entry.hosts[0])
 
-    def _survey(self) -> tuple[Plan, control.Survey]:
+    def _survey(self) -> tuple[Plan, slurm_status_rpc.SlurmRecords]:
         run = self.entry.run
-        survey = self._remote.call(control.survey, run, not self.desk.dry)
+        survey = self._remote.call(slurm_status_rpc.records, run, not self.desk.dry)
         plan = read_plan(survey.plan)
         if plan is None:
             message = f"{self.entry.hosts[0].name} has no record of {run}"
-            raise NoSuchRun(message, "It was cleaned, or never began. `inv runs` lists the others.")
+            raise NoSuchRun(
+                message, "It was cleaned, or never began. `orch runs` lists the others."
+            )
         self.known_plan = plan
         return plan, survey
 
 
 def _refuse_tensorboard(names: list[str] | None) -> None:
     if names == [TENSORBOARD]:
-        raise BadInput("a Slurm run has no tb process", "`inv tensorboard` runs on the desk.")
+        raise BadInput("a Slurm run has no tb process", "`orch tensorboard` runs on the desk.")
 
 
-def _unfinished(plan: Plan, survey: control.Survey, failed_too: bool) -> list[int]:
+def _unfinished(plan: Plan, survey: slurm_status_rpc.SlurmRecords, failed_too: bool) -> list[int]:
     unwell = [
         each.report
         for each in survey.sightings

@@ -4,28 +4,29 @@ import io
 import zipfile
 from pathlib import Path
 
-from orchestrator.agent import prepare
-from orchestrator.agent.slurm import node, submit
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.remote import Remote
-from orchestrator.core import slurm_options
+from orchestrator.agent.rpc.deploy import prepare
+from orchestrator.agent.rpc.slurm import deploy as slurm_deploy_rpc
+from orchestrator.agent.slurm import main
+from orchestrator.client.connection import Connection
+from orchestrator.client.desk import Desk
 from orchestrator.core.errors import BadInput
-from orchestrator.core.job import Job
-from orchestrator.core.plan import Plan
-from orchestrator.core.slurm_batches import Batch
+from orchestrator.core.model.job import Job
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.slurm import options as slurm_options
+from orchestrator.core.slurm.batches import Batch
 
-_PACKAGE = Path(node.__file__).parents[2]
+_PACKAGE = Path(main.__file__).parents[2]
 
 
-def describe(remote: Remote, job: Job) -> submit.Cluster:
-    options = [remote.host.slurm or {}, *(role.slurm for role in job.roles if role.count)]
+def describe(connection: Connection, job: Job) -> slurm_deploy_rpc.Cluster:
+    options = [connection.host.slurm or {}, *(role.slurm for role in job.roles if role.count)]
     named = {each.get("clusters", options[0].get("clusters", "")) for each in options[1:]}
     if len(named) > 1:
         raise BadInput("the roles name different `clusters`", "Set `clusters` on the host.")
-    cluster = remote.call(submit.describe, named.pop().partition(",")[0])
+    cluster = connection.call(slurm_deploy_rpc.describe, named.pop().partition(",")[0])
     merged = [slurm_options.merged(options[0], role) for role in job.roles if role.count]
     if switches := {name for each in merged for name, value in each.items() if not value}:
-        remote.call(submit.check_switches, sorted(switches))
+        connection.call(slurm_deploy_rpc.check_switches, sorted(switches))
     if job.secrets and cluster.archives_variables:
         raise BadInput(
             "this cluster keeps every job's variables in its accounting database "
@@ -36,20 +37,20 @@ def describe(remote: Remote, job: Job) -> submit.Cluster:
 
 
 def send(
-    desk: Desk, remote: Remote, plan: Plan, batches: list[Batch], secrets: dict[str, str]
+    desk: Desk, connection: Connection, plan: Plan, batches: list[Batch], secrets: dict[str, str]
 ) -> None:
-    desk.listener.step(f"Submitting {', '.join(batch.label for batch in batches[:8])}")
-    for warning in remote.call(submit.submit, plan, batches, _agent(), secrets):
-        desk.listener.warning(warning)
-    remote.call(prepare.release)
+    desk.reporter.step(f"Submitting {', '.join(batch.label for batch in batches[:8])}")
+    for warning in connection.call(slurm_deploy_rpc.submit, plan, batches, _agent(), secrets):
+        desk.reporter.warning(warning)
+    connection.call(prepare.release)
 
 
 def _agent() -> bytes:
     """As source, since the nodes' Python may not be the login node's."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("__main__.py", f"from {node.__name__} import main\nmain()\n")
+        archive.writestr("__main__.py", f"from {main.__name__} import main\nmain()\n")
         archive.writestr("orchestrator/__init__.py", "")
-        for path in [*_PACKAGE.glob("agent/**/*.py"), *_PACKAGE.glob("core/*.py")]:
+        for path in [*_PACKAGE.glob("agent/**/*.py"), *_PACKAGE.glob("core/**/*.py")]:
             archive.writestr(str(path.relative_to(_PACKAGE.parent)), path.read_bytes())
     return packed.getvalue()

@@ -3,34 +3,36 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from orchestrator.agent import launch, records, stop
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import each, gather
-from orchestrator.backends.remote import Remote
-from orchestrator.backends.ssh.picture import AskedAhead
+from orchestrator.agent.rpc import kill as kill_rpc
+from orchestrator.agent.rpc import status as status_rpc
+from orchestrator.agent.rpc.deploy import launch
+from orchestrator.backends.ssh.records import AskedAhead
+from orchestrator.client.connection import Connection
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import each, gather
 from orchestrator.core.errors import Unreachable
-from orchestrator.core.messages import Manner
-from orchestrator.core.plan import Plan
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.wire.messages import StopOptions
 
-_LINK_PATIENCE = 10.0
-_LINK_PATIENCE_PER_HOST = 0.2
+_LINK_TIMEOUT = 10.0
+_LINK_TIMEOUT_PER_HOST = 0.2
 _QUIET_WAIT = 5.0
 
 
 @contextmanager
-def all_or_nothing(remotes: list[Remote], run: str) -> Iterator[None]:
+def all_or_nothing(connections: list[Connection], run: str) -> Iterator[None]:
     """Hosts undo an uncommitted run by themselves; this waits until they have."""
     try:
         yield
     except Exception:
-        each(remotes, lambda remote: remote.call(launch.abandon, run))
+        each(connections, lambda connection: connection.call(launch.abandon, run))
         raise
 
 
 def commit(
     desk: Desk,
     plan: Plan,
-    remotes: Mapping[str, Remote],
+    connections: Mapping[str, Connection],
     launched: Mapping[str, Callable[[], None]],
 ) -> Callable[[], AskedAhead]:
     """Takes the launches that are on their way. Returns what waits for the processes to start,
@@ -38,41 +40,43 @@ def commit(
 
     The commit need not wait for the launches: the head makes it only once every host has linked.
     """
-    heads = [remote for name, remote in remotes.items() if plan.head_of(name) == name]
-    patience = _LINK_PATIENCE + _LINK_PATIENCE_PER_HOST * len(remotes)
+    heads = [connection for name, connection in connections.items() if plan.head_of(name) == name]
+    timeout = _LINK_TIMEOUT + _LINK_TIMEOUT_PER_HOST * len(connections)
     if len(heads) > 1:  # with no link, only the desk can see that all are ready
         gather(launched).all()
     commits, starts = {}, {}
     for head in heads:
-        hosts = [name for name in remotes if plan.head_of(name) == head.host.name]
-        commits[head.host.name] = head.send(launch.commit, plan.run, hosts, patience)
+        hosts = [name for name in connections if plan.head_of(name) == head.host.name]
+        commits[head.host.name] = head.send(launch.commit, plan.run, hosts, timeout)
         starts[head.host.name] = head.send(launch.await_start, plan.run, _QUIET_WAIT)
-    overview = heads[0].send(records.overview, plan.run, False) if len(heads) == 1 else None
+    overview = heads[0].send(status_rpc.host_records, plan.run, False) if len(heads) == 1 else None
     launches = gather(launched)
     committed = gather(commits)
     for error in committed.errors.values():
         if isinstance(error, Unreachable):
-            hint = f"The run may have started, whole: see `inv status {plan.run}`."
+            hint = f"The run may have started, whole: see `orch status {plan.run}`."
             raise Unreachable(error.message, hint) from error
     if committed.errors:
-        begun = [remotes[name] for name in committed.results]  # only without the link
+        begun = [connections[name] for name in committed.results]  # only without the link
         each(
             begun,
-            lambda head: head.call(stop.kill_run, plan.run, Manner(by_user=False), plan.job.grace),
+            lambda head: head.call(
+                kill_rpc.kill_run, plan.run, StopOptions(by_user=False), plan.job.grace
+            ),
         )
         launches.all()
         committed.all()
     for name in committed.results.get(plan.head, []):
-        desk.listener.warning(
-            f"{plan.head} cannot reach {name} at {plan.site(name).address}. If peers must dial "
-            "a process there, set that host's `address` or `interface`."
+        desk.reporter.warning(
+            f"{plan.head} cannot reach {name} at {plan.planned_host(name).address}. "
+            "If peers must dial a process there, set that host's `address` or `interface`."
         )
 
     def await_start() -> AskedAhead:
         for head in heads:
             with suppress(Unreachable):  # it shows in the status
                 if not starts[head.host.name]():
-                    desk.listener.step("Waiting for processes to be ready")
+                    desk.reporter.step("Waiting for processes to be ready")
                     while not head.call(launch.await_start, plan.run, _QUIET_WAIT):
                         pass
                 elif overview:

@@ -1,12 +1,12 @@
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import folded
-from orchestrator.cli.console import Cell, Console, Styled
 from orchestrator.cli.parse import Options
-from orchestrator.cli.status_view import state_cell
-from orchestrator.config.ranges import fold
+from orchestrator.cli.ui.console import Cell, Console, Styled
+from orchestrator.cli.ui.status_view import state_cell
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import folded
+from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.text import duration, size
-from orchestrator.ops.clean import Cleaner, Item, Pulled, Scope, Survey
+from orchestrator.ops.clean import Cleaner, CleanPlan, Item, PullState, Scope
 
 _RUNS_NAMED = 5
 
@@ -47,7 +47,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     return int(bool(scope.run and survey.kept))
 
 
-def _show(console: Console, survey: Survey, scope: Scope) -> None:
+def _show(console: Console, survey: CleanPlan, scope: Scope) -> None:
     if survey.doomed and not console.is_json:
         header = ("RUN", "STATE", "UNCHANGED", "SIZE", "PULLED", "HOSTS")
         console.table(header, [_row(item) for item in survey.doomed])
@@ -76,25 +76,25 @@ def _show_kept(console: Console, kept: list[Item]) -> None:
 
 def _row(item: Item) -> list[Cell]:
     state = state_cell(item.state) if item.state else Styled("never started", "dim")
-    pulled = Styled(_pulled(item), "dim" if item.pulled is Pulled.ALL else "yellow")
+    pulled = Styled(_pulled(item), "dim" if item.pulled is PullState.ALL else "yellow")
     return [item.run, state, duration(item.idle), size(item.size), pulled, fold(item.hosts)]
 
 
 def _pulled(item: Item) -> str:
-    if item.pulled is Pulled.PART:
+    if item.pulled is PullState.PART:
         files = "1 file" if item.unpulled_files == 1 else f"{item.unpulled_files:,} files"
         return f"all but {files}"
     return str(item.pulled.value)
 
 
-def _amount(survey: Survey) -> str:
+def _amount(survey: CleanPlan) -> str:
     count, total = len(survey.doomed), size(sum(item.size for item in survey.doomed))
     parts = [f"{count} run{'s' * (count > 1)} ({total})"] * bool(count)
     parts += [f"{size(survey.spare)} of cached code"] * bool(survey.spare)
     return " and ".join(parts) or "nothing"
 
 
-def _confirm(desk: Desk, options: Options, survey: Survey) -> None:
+def _confirm(desk: Desk, options: Options, survey: CleanPlan) -> None:
     if options.on("yes"):
         return
     if desk.prompts is None:
@@ -103,9 +103,9 @@ def _confirm(desk: Desk, options: Options, survey: Survey) -> None:
         raise OrchestratorError("nothing was deleted")
 
 
-def _losses(survey: Survey) -> str:
+def _losses(survey: CleanPlan) -> str:
     """The table may be long, or sent to a file, so the question repeats what matters most."""
-    runs = [item.run for item in survey.doomed if item.pulled is not Pulled.ALL]
+    runs = [item.run for item in survey.doomed if item.pulled is not PullState.ALL]
     if not runs:
         return ""
     names = ", ".join(runs[:_RUNS_NAMED])

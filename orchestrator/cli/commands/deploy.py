@@ -1,17 +1,17 @@
 import sys
 
-from orchestrator.backends.desk import Desk
-from orchestrator.cli import status_view
-from orchestrator.cli.console import Console, Styled
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import Options
-from orchestrator.cli.starting import Companion
+from orchestrator.cli.starting import Follower
+from orchestrator.cli.ui import status_view
+from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.client.desk import Desk
 from orchestrator.core.errors import BadInput
-from orchestrator.core.job import Mode
-from orchestrator.core.report import State
-from orchestrator.core.status import RunStatus
+from orchestrator.core.model.job import Mode
+from orchestrator.core.model.report import State
+from orchestrator.core.model.status import RunStatus
+from orchestrator.lookup.find import Target
 from orchestrator.ops import attach, deploy
-from orchestrator.ops.find import Target
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -29,7 +29,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if options.on("attach") and not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("--attach needs a terminal", "In a script, use --follow.")
     in_foreground = options.on("foreground") or mode is Mode.CHILD
-    with Companion(console, options.on("follow"), in_foreground) as companion:
+    with Follower(console, options.on("follow"), in_foreground) as companion:
         replace, free_ports = options.on("replace"), options.on("free-ports")
         started, status = deploy.deploy(desk, request, replace, free_ports, companion.join)
         companion.show(status)

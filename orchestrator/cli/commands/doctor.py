@@ -1,14 +1,14 @@
 import textwrap
 from collections import Counter
 
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console, Styled
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import Options
+from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.client.desk import Desk
 from orchestrator.config.document import Pairs
-from orchestrator.config.ranges import fold
-from orchestrator.ops.doctor import Doctor
-from orchestrator.ops.findings import Finding, Level
+from orchestrator.config.host_ranges import fold
+from orchestrator.ops.doctor.checks import Doctor
+from orchestrator.ops.doctor.findings import Finding, Level
 
 _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
 _INDENT = 22

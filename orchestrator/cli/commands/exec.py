@@ -1,29 +1,29 @@
 import shlex
 import sys
 
-from orchestrator.agent.errands import Output
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import Answers, folded
-from orchestrator.cli.console import Console, Styled
+from orchestrator.agent.rpc.exec import Output
 from orchestrator.cli.parse import Options
-from orchestrator.cli.progress import await_hosts
-from orchestrator.config.flags import JobFlags
-from orchestrator.config.ranges import fold
-from orchestrator.config.request import load_request
+from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.cli.ui.progress import await_hosts
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import Answers, folded
+from orchestrator.config.host_ranges import fold
+from orchestrator.config.job.flags import JobFlags
+from orchestrator.config.job.request import load_request
 from orchestrator.core.errors import BadInput
 from orchestrator.core.text import screen_lines, size
-from orchestrator.ops.exec import MOST_KEPT, Errand, Outcome, execute
+from orchestrator.ops.exec import MOST_KEPT, ExecRequest, ExecResult, execute
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
     words, named = options.command, options.text("hosts")
     if not any(words):
-        raise BadInput("exec needs a command", "Put it after --: `inv exec -- nvidia-smi -L`.")
+        raise BadInput("exec needs a command", "Put it after --: `orch exec -- nvidia-smi -L`.")
     hosts, job = desk.inventory.select(named), None
     names = [host.name for host in hosts]
     if options.on("with-setup"):
         job = load_request(desk.inventory_path, named, JobFlags(), desk.start, lambda: "true").job
-    errand = Errand(words if words[1:] else words[0], job, options.seconds("timeout"))
+    command_run = ExecRequest(words if words[1:] else words[0], job, options.seconds("timeout"))
     if desk.dry:
         line = shlex.join(words) if words[1:] else words[0]
         if console.is_json:
@@ -32,13 +32,15 @@ def run(desk: Desk, console: Console, options: Options) -> int:
             console.out(f"Would run on {fold(names)}: {line}")
         return 0
     streams = not console.is_json and (options.on("follow") or len(hosts) == 1)
-    answers: Answers[Outcome] = Answers({}, {})
+    answers: Answers[ExecResult] = Answers({}, {})
     await_hosts(console, [] if streams else names)
-    for wave in execute(desk, hosts, errand, _Stream(console, names).show if streams else None):
-        answers.results.update(wave.results)
-        answers.errors.update(wave.errors)
+    for batch in execute(
+        desk, hosts, command_run, _Stream(console, names).show if streams else None
+    ):
+        answers.results.update(batch.results)
+        answers.errors.update(batch.errors)
         if not console.is_json:
-            _show(console, wave.results, streams)
+            _show(console, batch.results, streams)
             late = [name for name in names if name not in {**answers.results, **answers.errors}]
             await_hosts(console, [] if streams else late)
     if console.is_json:
@@ -72,8 +74,8 @@ class _Stream:
             (self._console.say if is_error else self._console.out)(name, screen_lines(line)[0])
 
 
-def _show(console: Console, outcomes: dict[str, Outcome], was_streamed: bool) -> None:
-    alike: dict[Outcome, list[str]] = {}
+def _show(console: Console, outcomes: dict[str, ExecResult], was_streamed: bool) -> None:
+    alike: dict[ExecResult, list[str]] = {}
     for name, outcome in outcomes.items():
         alike.setdefault(outcome, []).append(name)
     for outcome, names in sorted(alike.items(), key=lambda item: -len(item[1])):
@@ -84,7 +86,7 @@ def _show(console: Console, outcomes: dict[str, Outcome], was_streamed: bool) ->
             console.say(f"{fold(names)}: ", Styled(ending, "red"))
 
 
-def _show_one(console: Console, hosts: str, outcome: Outcome, ending: str) -> None:
+def _show_one(console: Console, hosts: str, outcome: ExecResult, ending: str) -> None:
     title, lines = Styled(f"{hosts}:", "bold"), screen_lines(outcome.out)
     if len(lines) == 1 and not (outcome.err or ending):
         console.out(title, " ", lines[0] or Styled("ok, no output", "dim"))
@@ -97,8 +99,8 @@ def _show_one(console: Console, hosts: str, outcome: Outcome, ending: str) -> No
         console.say(f"  (cut at {size(MOST_KEPT)}; --follow shows it all)")
 
 
-def _as_json(name: str, answers: Answers[Outcome]) -> dict[str, object]:
-    outcome = answers.results.get(name, Outcome(b"", b"", None, False))
+def _as_json(name: str, answers: Answers[ExecResult]) -> dict[str, object]:
+    outcome = answers.results.get(name, ExecResult(b"", b"", None, False))
     return {
         "host": name,
         "exit_code": outcome.code,

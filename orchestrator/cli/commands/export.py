@@ -1,7 +1,7 @@
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import Options
+from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
 from orchestrator.ops.export import export
 
 

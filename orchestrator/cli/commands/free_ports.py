@@ -1,8 +1,8 @@
-from orchestrator.agent.ports import Holder
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import folded
-from orchestrator.cli.console import Console
+from orchestrator.agent.rpc.free_ports import Holder
 from orchestrator.cli.parse import Options
+from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import folded
 from orchestrator.config.values import parse_ports
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.ops import free_ports
@@ -10,7 +10,9 @@ from orchestrator.ops import free_ports
 
 def run(desk: Desk, console: Console, options: Options) -> int:
     if options.word is None:
-        raise BadInput("free-ports needs ports", "For example: `inv free-ports 12222-12230,12345`.")
+        raise BadInput(
+            "free-ports needs ports", "For example: `orch free-ports 12222-12230,12345`."
+        )
     ports, hosts = parse_ports(options.word), desk.inventory.select(options.text("hosts"))
     found = free_ports.holders(desk, hosts, ports)
     own = {
@@ -40,7 +42,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if held and not desk.dry:
         runs = sorted({holder.run for holders in left.values() for holder in holders} - {""})
         hints = ["Only your own listeners are ever killed."]
-        hints += [f"To end that run, name it: `inv kill {run}`." for run in runs]
+        hints += [f"To end that run, name it: `orch kill {run}`." for run in runs]
         raise OrchestratorError("\n".join(held), "\n".join(hints))
     return 0
 

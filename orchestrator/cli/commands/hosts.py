@@ -1,11 +1,11 @@
 import re
 
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import folded
-from orchestrator.cli.console import Cell, Console, Styled
 from orchestrator.cli.parse import Options
-from orchestrator.cli.progress import await_hosts, bar
-from orchestrator.config.ranges import fold
+from orchestrator.cli.ui.console import Cell, Console, Styled
+from orchestrator.cli.ui.progress import await_hosts, bar
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import folded
+from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.text import size
 from orchestrator.ops.hosts import Gpu, HostState, survey
@@ -16,10 +16,10 @@ _MOST_CARDS_SINGLY = 16
 def run(desk: Desk, console: Console, options: Options) -> int:
     hosts = desk.inventory.select(options.text("hosts"))
     states: dict[str, HostState] = {}
-    for wave in survey(desk, hosts):
-        states |= {state.name: state for state in wave}
+    for batch in survey(desk, hosts):
+        states |= {state.name: state for state in batch}
         if not console.is_json:
-            _show(console, wave)
+            _show(console, batch)
             await_hosts(console, [host.name for host in hosts if host.name not in states])
     if console.is_json:
         console.json({"hosts": [states[host.name] for host in hosts]})

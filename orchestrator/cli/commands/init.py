@@ -1,6 +1,6 @@
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console
 from orchestrator.cli.parse import Options
+from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
 from orchestrator.ops.init import IMPORT, init
 
 
@@ -14,5 +14,5 @@ def run(desk: Desk, console: Console, options: Options) -> int:
             console.out(f"Kept your {' and '.join(started.kept)}")
     if started.lacks_import:
         console.say(f"For Invoke to know the verbs, add to your tasks: {IMPORT}")
-    console.note("Next: look over hosts.yaml, then `inv doctor` and `inv deploy`")
+    console.note("Next: look over hosts.yaml, then `orch doctor` and `orch deploy`")
     return 0

@@ -1,19 +1,21 @@
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.run import Killed
-from orchestrator.cli.console import Console, Styled
+from orchestrator.backends.base import Killed
 from orchestrator.cli.parse import Options
-from orchestrator.core.messages import Manner
+from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.client.desk import Desk
+from orchestrator.core.wire.messages import StopOptions
 from orchestrator.ops import kill
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
-    manner = Manner(options.seconds("grace"), kill.signal_named(options.text("signal") or "TERM"))
+    stop_options = StopOptions(
+        options.seconds("grace"), kill.signal_named(options.text("signal") or "TERM")
+    )
     targets = kill.targets(desk, options.word, options.text("run"), options.on("all"))
     if options.next_task and not (options.word or options.on("all")):
         kill.refuse_if_a_name(targets, options.next_task)
-    results = [kill.kill(target, manner) for target in targets]
+    results = [kill.kill(target, stop_options) for target in targets]
     if console.is_json:
-        console.json({"signal": manner.signal, "dry_run": desk.dry, "runs": results})
+        console.json({"signal": stop_options.signal, "dry_run": desk.dry, "runs": results})
     elif not results:
         console.out("This project has no live run from this desk and folder.")
     for target, result in zip(targets, results, strict=True):
@@ -22,11 +24,11 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         names = ", ".join(result.processes) or "no process"
         if desk.dry:
             if result.processes or not result.cancelled:
-                console.out(f"Would send {manner.signal} to {names} of {result.run}.")
+                console.out(f"Would send {stop_options.signal} to {names} of {result.run}.")
             if result.cancelled:
                 console.out(f"Would keep {_brief(result.cancelled)} of {result.run} from starting.")
-        elif manner.signal not in kill.ENDING_SIGNALS:
-            console.out(f"Sent {manner.signal} to {names} of {result.run}.")
+        elif stop_options.signal not in kill.ENDING_SIGNALS:
+            console.out(f"Sent {stop_options.signal} to {names} of {result.run}.")
             _report_trouble(console, result)
         else:
             report(console, result, None if target.is_whole else target.selection.word)
@@ -40,7 +42,9 @@ def report(console: Console, killed: Killed, part: str | None = None) -> None:
     _report_trouble(console, killed)
     if killed.unreachable:
         what = f"{part} --run {killed.run}" if part else killed.run
-        advice = f"Once they can be reached, `inv kill {what}` finishes it, as does any other verb."
+        advice = (
+            f"Once they can be reached, `orch kill {what}` finishes it, as does any other verb."
+        )
         console.say(console.advice(advice))
 
 

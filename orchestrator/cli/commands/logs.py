@@ -1,12 +1,12 @@
 import select
 import sys
 
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console
-from orchestrator.cli.log_view import LogView
 from orchestrator.cli.parse import Options
+from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.log_view import LogView
+from orchestrator.client.desk import Desk
+from orchestrator.lookup.find import find
 from orchestrator.ops import logs
-from orchestrator.ops.find import find
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:

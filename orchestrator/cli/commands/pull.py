@@ -1,13 +1,13 @@
 import os
 from pathlib import Path
 
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console, Styled
 from orchestrator.cli.parse import Options
+from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.client.desk import Desk
 from orchestrator.config.inventory import Inventory
 from orchestrator.core.text import size
-from orchestrator.ops.find import find
-from orchestrator.ops.pull import Pulled, pull
+from orchestrator.lookup.find import find
+from orchestrator.ops.pull.transfer import Pulled, pull
 
 _LINKS_NAMED = 3
 
@@ -24,26 +24,28 @@ def run(desk: Desk, console: Console, options: Options) -> int:
 
 
 def _show(console: Console, pulled: Pulled, dry: bool) -> None:
-    hauls = pulled.hosts.values()
-    paths = [f"{host}/{path}" for host, haul in pulled.hosts.items() for path in haul.files]
+    results = pulled.hosts.values()
+    paths = [f"{host}/{path}" for host, result in pulled.hosts.items() for path in result.files]
     paths += pulled.origin
     if paths and (dry or console.is_verbose):
         console.out("\n".join(paths))
-    links = [f"{host}/{path}" for host, haul in pulled.hosts.items() for path in haul.links]
+    links = [f"{host}/{path}" for host, result in pulled.hosts.items() for path in result.links]
     if links:
         more = f" and {len(links) - _LINKS_NAMED} more" * (len(links) > _LINKS_NAMED)
         console.note(f"Links that were not followed: {', '.join(links[:_LINKS_NAMED])}{more}")
     near = os.path.relpath(pulled.folder)
     folder = pulled.folder if near.startswith("..") else near
     if paths:
-        amount = f"{len(paths):,} file{'s' * (len(paths) > 1)}, {size(sum(h.bytes for h in hauls))}"
+        amount = (
+            f"{len(paths):,} file{'s' * (len(paths) > 1)}, {size(sum(h.bytes for h in results))}"
+        )
         console.out(f"{'Would pull' if dry else 'Pulled'} {amount}, to {folder}")
     elif pulled.is_complete:
         console.out(f"{folder} is up to date")
-    for host, haul in pulled.hosts.items():
-        for problem in haul.problems:
+    for host, result in pulled.hosts.items():
+        for problem in result.problems:
             console.say(Styled("not pulled: ", "red"), f"{host}: {problem}")
     for message in pulled.unreachable.values():
         console.say(Styled("not pulled: ", "red"), message)
     if pulled.unreachable:
-        console.say(console.advice(f"The same `inv pull --run {pulled.run}` goes on from here."))
+        console.say(console.advice(f"The same `orch pull --run {pulled.run}` goes on from here."))

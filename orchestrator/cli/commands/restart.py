@@ -1,25 +1,26 @@
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console
 from orchestrator.cli.parse import Options
 from orchestrator.cli.starting import exit_code, show_start
+from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
 from orchestrator.core.errors import BadInput, OrchestratorError
-from orchestrator.core.messages import Manner
-from orchestrator.ops.find import find_live
+from orchestrator.core.wire.messages import StopOptions
+from orchestrator.lookup.find import find_live
 from orchestrator.ops.restart import restart
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
-    manner = Manner(options.seconds("grace"))
+    stop_options = StopOptions(options.seconds("grace"))
     if options.word is None:
         raise BadInput(
-            "restart needs to know what", "Name a process, role or run: `inv restart w-3`."
+            "restart needs to know what", "Name a process, role or run: `orch restart w-3`."
         )
     target = find_live(desk, options.word, options.text("run"))
     if target is None:
         raise OrchestratorError(
-            "this project has no live run", "`inv runs` lists the ended ones, which `resume` takes."
+            "this project has no live run",
+            "`orch runs` lists the ended ones, which `resume` takes.",
         )
-    status = restart(target, manner)
+    status = restart(target, stop_options)
     if desk.dry:
         console.note(f"Would restart {options.word} of this run:")
     show_start(console, status)

@@ -1,15 +1,15 @@
 import re
 import shlex
 
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console
 from orchestrator.cli.parse import Options
-from orchestrator.cli.starting import Companion, show_start
+from orchestrator.cli.starting import Follower, show_start
+from orchestrator.cli.ui.console import Console
 from orchestrator.cli.verbs import VERBS
+from orchestrator.client.desk import Desk
 from orchestrator.core.errors import BadInput, OrchestratorError
-from orchestrator.core.job import Mode
-from orchestrator.ops.deploy import resume
-from orchestrator.ops.find import find_to_resume
+from orchestrator.core.model.job import Mode
+from orchestrator.lookup.find import find_to_resume
+from orchestrator.ops.resume import resume
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -22,7 +22,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         console.note("Would resume this run:")
         show_start(console, resumed.status())
         return 0
-    with Companion(console, options.on("follow"), resumed.plan.job.mode is Mode.CHILD) as companion:
+    with Follower(console, options.on("follow"), resumed.plan.job.mode is Mode.CHILD) as companion:
         try:
             status = resume(resumed, args, options.on("failed"))
         except OrchestratorError as error:
@@ -38,6 +38,6 @@ def _fitting(hint: str, run: str) -> str:
     if set(re.findall(r"--([a-z-]+)", hint)) <= {flag.name for flag in VERBS["resume"].flags}:
         return hint
     return (
-        f"A run keeps its job and its hosts. Try `inv resume {run}` again once that is out of "
-        "the way, or start a new run with `inv deploy`."
+        f"A run keeps its job and its hosts. Try `orch resume {run}` again once that is out of "
+        "the way, or start a new run with `orch deploy`."
     )

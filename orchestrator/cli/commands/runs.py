@@ -1,15 +1,15 @@
 import time
 
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.fleet import folded
-from orchestrator.backends.ownership import deployed_by, is_own
-from orchestrator.cli.console import Cell, Console
 from orchestrator.cli.parse import Options
-from orchestrator.cli.progress import await_hosts
-from orchestrator.cli.status_view import state_cell
-from orchestrator.config.ranges import fold
+from orchestrator.cli.ui.console import Cell, Console
+from orchestrator.cli.ui.progress import await_hosts
+from orchestrator.cli.ui.status_view import state_cell
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import folded
+from orchestrator.client.ownership import deployed_by, is_own
+from orchestrator.config.host_ranges import fold
 from orchestrator.core.text import duration
-from orchestrator.ops.runs import Known, every_host, list_runs, merged
+from orchestrator.ops.runs import RunEntry, every_host, list_runs, merged
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -26,13 +26,13 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         runs = [_as_json(desk, known) for known in listing.runs]
         console.json({"runs": runs, "unreachable": unreachable})
     elif not (listing.runs or listing.errors):
-        console.out(console.advice("There are no runs. Start one with `inv deploy`."))
+        console.out(console.advice("There are no runs. Start one with `orch deploy`."))
     if listing.errors:
         raise folded(listing.errors)
     return 0
 
 
-def _row(desk: Desk, known: Known) -> list[Cell]:
+def _row(desk: Desk, known: RunEntry) -> list[Cell]:
     entry = known.entry
     return [
         entry.run,
@@ -44,7 +44,7 @@ def _row(desk: Desk, known: Known) -> list[Cell]:
     ]
 
 
-def _as_json(desk: Desk, known: Known) -> dict[str, object]:
+def _as_json(desk: Desk, known: RunEntry) -> dict[str, object]:
     entry = known.entry
     return {
         "run": entry.run,

@@ -1,22 +1,22 @@
 import os
 import sys
 
-from orchestrator.backends.desk import Desk
-from orchestrator.cli import status_view
-from orchestrator.cli.console import Console
 from orchestrator.cli.parse import Options
-from orchestrator.core.status import RunStatus
-from orchestrator.ops.find import Target, find
-from orchestrator.ops.watch import look, watch
+from orchestrator.cli.ui import status_view
+from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
+from orchestrator.core.model.status import RunStatus
+from orchestrator.lookup.find import Target, find
+from orchestrator.ops.status import read, watch
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
     target = find(desk, options.word, options.text("run"))
-    status = look(target, detail=options.on("watch"))
+    status = read(target, detail=options.on("watch"))
     if not options.on("watch") or status.state.has_ended:
         _show(console, target, status)
     elif sys.stdout.isatty() and not console.is_json and os.getenv("TERM") != "dumb":
-        from orchestrator.cli.live_screen import keep_live
+        from orchestrator.cli.ui.live_screen import keep_live
 
         _show(console, target, keep_live(console, target, status))
     else:
@@ -41,5 +41,5 @@ def _show_changes(console: Console, target: Target, first: RunStatus) -> None:
                 _show(console, target, news)
             shown = states
         elif news and shown:
-            target.run.desk.listener.warning(f"{news.message}; trying again")
+            target.run.desk.reporter.warning(f"{news.message}; trying again")
             shown = None

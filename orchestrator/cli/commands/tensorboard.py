@@ -1,10 +1,10 @@
 from contextlib import closing
 
-from orchestrator.backends.desk import Desk
-from orchestrator.cli.console import Console
 from orchestrator.cli.parse import Options
-from orchestrator.ops import tensorboard
-from orchestrator.ops.find import find
+from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
+from orchestrator.lookup.find import find
+from orchestrator.ops.tensorboard import serve
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -12,7 +12,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     words = [*options.words, *filter(None, [options.text("run")])]
     found = [find(desk, None, word).run for word in words] or [find(desk, None, None).run]
     runs = {each.entry.run: each for each in found}
-    with closing(tensorboard.serve(list(runs.values()), port)) as servings:
+    with closing(serve.serve(list(runs.values()), port)) as servings:
         first = next(servings)
         if console.is_json:
             console.json({"url": first.url, "host": first.host, "runs": list(runs)})

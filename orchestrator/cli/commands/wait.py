@@ -1,10 +1,10 @@
-from orchestrator.backends.desk import Desk
-from orchestrator.backends.ownership import described
-from orchestrator.cli.console import Console
 from orchestrator.cli.following import conclude
 from orchestrator.cli.parse import Options
-from orchestrator.core.report import State
-from orchestrator.ops.find import find, may_change
+from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
+from orchestrator.client.ownership import described
+from orchestrator.core.model.report import State
+from orchestrator.lookup.find import find, may_change
 from orchestrator.ops.wait import wait
 
 
@@ -18,7 +18,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     is_left = status.stalled and not awaited.plan.job.link
     if is_left and not may_stop:
         news = (
-            f"{described(awaited.entry)}, keeps its services: `inv wait {status.run}` stops them."
+            f"{described(awaited.entry)}, keeps its services: `orch wait {status.run}` stops them."
         )
         console.say(console.advice(news))
     elif is_left and desk.dry:

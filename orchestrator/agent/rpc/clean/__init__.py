@@ -1,0 +1,1 @@
+"""What `clean` does on a host."""

@@ -1,0 +1,207 @@
+"""Delete ended runs' folders on one host, and the stored contents that no run lists."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import stat
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Dict, List, Optional, Set
+
+from orchestrator.agent.rpc.pull import receipts
+from orchestrator.agent.rpc.pull.receipts import Unpulled
+from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
+from orchestrator.agent.session import Session
+from orchestrator.agent.state import locks
+from orchestrator.agent.state.locks import RunLocks
+from orchestrator.agent.system import control_socket, processes, store
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.folders import Folders
+
+_RUN_ID = r"[^/.][^/]*-\d{8}-\d{6}-[0-9a-f]+"
+_OBJECT = r"[0-9a-f]{32}(\..*\.tmp)?"
+
+
+@dataclass(frozen=True)
+class Remains:
+    """A run's folder. Of the hosts that share it, the first by name counts the shared part."""
+
+    size: int = 0
+    idle: float = 0  # seconds since anything in it changed
+    kept: str = ""  # why it may not be deleted
+    sharers: List[str] = field(default_factory=list)
+    changed: float = 0  # when a file in it last changed, by the host's clock
+    unpulled: Unpulled = field(default_factory=Unpulled)
+
+
+@dataclass(frozen=True)
+class Spare:
+    size: int
+    identity: str  # equal for hosts that share the folder
+
+
+def leftovers(session: Session) -> List[str]:
+    """Of deploys that never got as far as a record here. One may be under way."""
+    found = []
+    for run in store.listing(f"{session.root}/runs"):
+        folders = session.folders(run)
+        if re.fullmatch(_RUN_ID, run) and os.path.isdir(folders.own):
+            has_begun = set(store.listing(folders.process(""))) - {"install"}
+            found += [] if has_begun or os.path.exists(folders.plan) else [run]
+    return found
+
+
+def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Remains]:
+    """Describe those of the runs that are here.
+
+    With `to_delete`, nothing can resume or pull them until they are released. Each then takes an
+    open file, so ask for a few hundred at most.
+    """
+    here = [r for r in runs if re.fullmatch(_RUN_ID, r) and os.path.isdir(session.folders(r).own)]
+    kept = {}
+    for run in here:
+        kept[run] = _lock(session, run)
+        if not to_delete:
+            session.part(RunLocks).release(run)
+    marks = "\n".join({processes.mark_of(proc.pid) for proc in processes.everything()})
+    live = {folders.run for folders in control_socket.live_among(map(session.folders, here))}
+    live.update(slurm_runs_rpc.among(session, here))
+    found = {}
+    for run in here:
+        if run in live or f"/runs/{run}/" in marks:
+            kept[run] = "some of it is still running"
+        if kept[run]:
+            found[run] = Remains(kept=kept[run])
+            continue
+        try:
+            found[run] = _measure(session.folders(run))
+            if not to_delete and found[run].sharers[:1] == [session.host]:
+                unpulled = receipts.unpulled(session, run, found[run].sharers)
+                found[run] = replace(found[run], unpulled=unpulled)
+        except FileNotFoundError:
+            found[run] = Remains(kept="another command is deleting it")
+    return found
+
+
+def delete_shared(session: Session, run: str) -> None:
+    """The first step, on every host. The records stay, so that a second try finds the run."""
+    folders = _inspected(session, run)
+    if min(store.listing(f"{folders.shared}/hosts")) == session.host:
+        _empty(folders.shared, but={"hosts"})
+
+
+def delete_own(session: Session, run: str) -> None:
+    folders = _inspected(session, run)
+    _empty(folders.own, but={locks.LOCK, os.path.basename(folders.plan)})
+    store.remove(folders.plan)
+    session.part(RunLocks).release(run)  # NFS keeps a file that is open
+    _remove(folders.own)
+    with suppress(OSError):  # the last of the hosts that share them succeeds
+        os.rmdir(f"{folders.shared}/hosts")
+        os.rmdir(folders.shared)
+
+
+def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spare:
+    """What only the `leaving` runs, or none, were copied from."""
+    if to_delete:
+        locks.remove_stale_notices(session.root)
+    objects = f"{session.root}/objects"
+    if os.path.islink(objects) or not os.path.isdir(objects):
+        return Spare(0, "")
+    status, size = os.stat(objects), 0
+    with open(f"{session.root}/{locks.OBJECTS_LOCK}", "a+b") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        needed = _needed(session, leaving)
+        for name in store.listing(objects):
+            if needed is not None and name not in needed and re.fullmatch(_OBJECT, name):
+                size += os.lstat(f"{objects}/{name}").st_blocks * 512
+                if to_delete:
+                    os.unlink(f"{objects}/{name}")
+    return Spare(size, f"{status.st_ino} {status.st_ctime_ns}")
+
+
+def _inspected(session: Session, run: str) -> Folders:
+    if run not in session.part(RunLocks).locks:
+        raise OrchestratorError(f"{run} is not ours to delete")
+    return session.folders(run)
+
+
+def _lock(session: Session, run: str) -> str:
+    """Returns why the run may not be deleted, if its folder alone shows that."""
+    folders = session.folders(run)
+    direct = Folders(os.path.realpath(session.root), run, session.host).own
+    if os.path.realpath(folders.own) != direct:
+        return "its folder lies behind a link"
+    if in_use := store.read(f"{folders.shared}/{locks.IN_USE}"):
+        return f"you have given a job {os.fsdecode(in_use)} as a folder of your own"
+    try:
+        if not session.part(RunLocks).take(run, fcntl.LOCK_EX):
+            return "another command is at work on it"
+    except FileNotFoundError:
+        return "another command has just deleted it"
+    return ""
+
+
+def _measure(folders: Folders) -> Remains:
+    sharers = sorted(store.listing(f"{folders.shared}/hosts"))
+    device, size, newest = os.stat(folders.shared).st_dev, 0, 0.0
+    for folder, inside, names in os.walk(folders.shared):
+        if folder == f"{folders.shared}/hosts":
+            inside[:] = [folders.host]
+        if os.stat(folder).st_dev != device:
+            return Remains(kept=f"another disk is mounted at {folder}")
+        counts = sharers[0] == folders.host or f"{folder}/".startswith(f"{folders.own}/")
+        for name in names:
+            with suppress(FileNotFoundError):
+                status = os.lstat(f"{folder}/{name}")
+                size += status.st_blocks * 512 * counts
+                if folder != folders.own or name not in (locks.LOCK, receipts.RECEIPTS):
+                    newest = max(newest, status.st_mtime)
+    idle = time.time() - (newest or os.stat(folders.shared).st_mtime)
+    return Remains(size, max(0, idle), "", sharers, newest)
+
+
+def _empty(folder: str, but: Set[str]) -> None:
+    for name in set(store.listing(folder)) - but:
+        _remove(f"{folder}/{name}")
+
+
+def _remove(path: str) -> None:
+    """Links are removed, never followed."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        return store.remove(path)
+    folders = [path]
+    for folder in folders:
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(folder, stat.S_IRWXU)
+        folders += [e.path for e in os.scandir(folder) if e.is_dir(follow_symlinks=False)]
+    shutil.rmtree(path)
+
+
+def _needed(session: Session, leaving: List[str]) -> Optional[Set[str]]:
+    """None while a deploy is sending files, since its lists may not have come yet."""
+    needed: Set[str] = set()
+    for run in set(store.listing(f"{session.root}/runs")).difference(leaving):
+        for host in store.listing(f"{session.folders(run).shared}/hosts"):
+            folders = Folders(session.root, run, host)
+            parts = (store.read(f"{folders.own}/{locks.PARTS}") or b"").decode().split()
+            if parts and not os.path.isdir(folders.code) and _is_locked(folders):
+                return None
+            for part in set(parts) - needed:
+                needed.add(part)
+                with suppress(ValueError):  # a damaged list is sent again when it is next needed
+                    files = json.loads(store.read(f"{session.root}/objects/{part}") or b"[]")
+                    needed.update(name for _, _, name in files)
+    return needed
+
+
+def _is_locked(folders: Folders) -> bool:
+    try:
+        with open(f"{folders.own}/{locks.LOCK}", "r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False

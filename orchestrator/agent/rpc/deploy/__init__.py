@@ -1,0 +1,1 @@
+"""What `deploy` does on a host: probe, prepare, copy, install and launch."""

@@ -1,0 +1,196 @@
+"""Run the job's `install` on a host, unless it has already run there on the same inputs."""
+
+import fcntl
+import os
+import re
+import select
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Dict, List, Optional, Set
+
+from orchestrator.agent.rpc.deploy.prepare import PendingRun
+from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.state import environment
+from orchestrator.agent.state.log_file import LogFile, segment_path, segments
+from orchestrator.agent.system import control_socket, processes, store
+from orchestrator.agent.system.login_shell import LoginShell
+from orchestrator.agent.wrapper.log_writer import Log
+from orchestrator.core import diagnosis
+from orchestrator.core.command.process import own_workdir, sidecar
+from orchestrator.core.command.script import script
+from orchestrator.core.errors import OrchestratorError
+
+INSTALL = "install"
+_STEP = 0.3  # seconds
+_LARGEST_STEP = 1 << 20  # bytes
+_STEERS_INSTALLERS = r"PATH$|VIRTUAL_ENV$|PYTHON|PIP_|UV_|CONDA_|POETRY_"
+# What pip leaves in a project that it builds. No later run misses it.
+_LITTER = r"(src/)?[^/]+\.egg-info/|build/(lib|temp|bdist|scripts-)[^/]*/|(.*/)?__pycache__/"
+_EDITABLE = r"""(?:^|\s)(?:-e|--editable)[ =]*["']?([^\s"'\[;&]+)"""
+
+
+@dataclass(frozen=True)
+class InstallProgress:
+    output: bytes
+    is_done: bool
+
+
+def advance(session: Session, secrets: Dict[str, str]) -> InstallProgress:
+    """Call until it is done. With no `install`, this only tries `setup`."""
+    return session.part(Installer).advance(secrets)
+
+
+class Installer(SessionState):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        plan = session.part(PendingRun).plan
+        self.job, self.site = plan.job, plan.planned_host(session.host)
+        self.folders = plan.folders(session.host)
+        self.process = sidecar(plan, self.site, INSTALL, f"set -e\n{self.job.install}")
+        self.inputs = _contents(self.process.workdir, self.job.install_inputs)
+        self.has_copy = own_workdir(self.job, self.site) is None
+        # One stamp for each environment: going back to older inputs must install them again.
+        setups = [layer.setup for layer in self.process.layers]
+        where = [plan.origin.project_key, own_workdir(self.job, self.site), setups]
+        folder = store.private_folder(session.root, "install")
+        digest = control_socket.digest(repr([*where, bool(self.job.install)]))
+        base = f"{folder}/{session.host}-{digest}"
+        self.stamp_path, self.log_path = f"{base}.stamp", f"{base}.log"
+        self.child: Optional[subprocess.Popen[bytes]] = None
+        self.has_waited = False
+        self.files = ExitStack()
+        self.lock = self.files.enter_context(open(f"{folder}/lock", "wb"))  # noqa: SIM115
+
+    def advance(self, secrets: Dict[str, str]) -> InstallProgress:
+        if self.child is None:
+            try:  # hosts that share a home share its environments, so they take turns
+                fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.2)
+                note = b"" if self.has_waited else b"waiting for another install in this home\n"
+                self.has_waited = True
+                return InstallProgress(note, False)
+            if self.job.install and store.read(self.stamp_path) == self._stamp():
+                self.close()
+                return InstallProgress(b"", True)
+            self.child = self._start(secrets)
+        output = self._read_output(self.child)
+        if self.child.returncode is None:
+            return InstallProgress(output, False)
+        try:
+            self._conclude(self.child.returncode)
+        finally:
+            self.close()
+        return InstallProgress(output, True)
+
+    def close(self) -> None:
+        while self.child and (left := processes.marked(self.folders.mark(INSTALL))):
+            processes.send(left, 9)
+        self.child = None
+        self.files.close()
+
+    def _start(self, secrets: Dict[str, str]) -> "subprocess.Popen[bytes]":
+        store.remove(self.stamp_path)
+        os.makedirs(self.folders.process(INSTALL), exist_ok=True)
+        path = self.folders.script(INSTALL)
+        store.write(path, os.fsencode(script(self.process)), 0o700)
+        login = self.session.part(LoginShell).login()
+        self.copied = self._in_copy()
+        _remove_log(self.log_path)
+        self.log = Log(self.log_path, self.files)
+        self.pipe, end = os.pipe()
+        self.files.callback(os.close, self.pipe)
+        try:
+            return subprocess.Popen(
+                ["bash", path],
+                stdin=subprocess.DEVNULL,
+                stdout=end,
+                stderr=end,
+                env=environment.environment(self.folders, self.site, login, secrets, INSTALL),
+                start_new_session=True,
+            )
+        finally:
+            os.close(end)
+
+    def _read_output(self, child: "subprocess.Popen[bytes]") -> bytes:
+        """Log what comes within one step. It passes through us so that it cannot fill the disk."""
+        output = bytearray()
+        deadline = time.monotonic() + _STEP
+        while child.poll() is None and len(output) < _LARGEST_STEP and time.monotonic() < deadline:
+            if select.select([self.pipe], [], [], 0.02)[0]:
+                data = os.read(self.pipe, _LARGEST_STEP)
+                output += data
+                if not data:
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(_STEP)
+        # One read empties the pipe. What the child has left running may never close it.
+        if select.select([self.pipe], [], [], 0)[0]:
+            output += os.read(self.pipe, _LARGEST_STEP)
+        self.log.write(bytes(output))
+        return bytes(output)
+
+    def _conclude(self, code: int) -> None:
+        self.log.finish()
+        log = LogFile(self.log_path)
+        if code:
+            what = "`install`" if self.job.install else "`setup`"
+            message = f"{what} failed with exit code {code}\n{diagnosis.excerpt(log.tail(20000))}"
+            hint = f"All of its output is in {self.log_path} there."
+            if log.is_split:
+                hint = f"The disk is nearly full. What was kept is in {self.log_path}* there."
+            raise OrchestratorError(message, hint)
+        from shutil import move
+
+        kept = self.folders.log(INSTALL)
+        _remove_log(kept)
+        for segment in log.segments:
+            move(segment.path, segment_path(kept, segment.start))
+        # What is built in this run's copy, or points into it, is of no use to the next run.
+        note = f"{self.folders.shared}/installed-in-copy"  # for hosts that share the copy
+        if self._in_copy() - self.copied or self._is_editable_subfolder():
+            store.write(note, b"")
+        if not os.path.exists(note):
+            store.write(self.stamp_path, self._stamp())
+
+    def _stamp(self) -> bytes:
+        text = "\n".join([self.job.install, *(layer.setup for layer in self.process.layers)])
+        env = {name: value for layer in self.process.layers for name, value in layer.env.items()}
+        read = [name for name in sorted(env) if name in text or re.match(_STEERS_INSTALLERS, name)]
+        return control_socket.digest(
+            repr([text, [(n, env[n]) for n in read], self.inputs])
+        ).encode()
+
+    def _in_copy(self) -> Set[str]:
+        code = self.folders.code
+        tree = os.walk(code) if self.has_copy else []
+        paths = (f"{folder}/{name}"[len(code) + 1 :] for folder, _, names in tree for name in names)
+        return {path for path in paths if not re.match(_LITTER, path)}
+
+    def _is_editable_subfolder(self) -> bool:
+        """PYTHONPATH puts the copy's top and its src/ first, but no project further down."""
+        named = re.findall(_EDITABLE, "\n".join([self.job.install, *self.inputs]))
+        paths = {os.path.normpath(os.path.join(self.folders.code, path)) for path in named}
+        return any(p.startswith(f"{self.folders.code}/") and os.path.isdir(p) for p in paths)
+
+
+def _remove_log(path: str) -> None:
+    for segment in segments(path):
+        store.remove(segment.path)
+
+
+def _contents(workdir: str, patterns: List[str]) -> List[str]:
+    from glob import escape, glob
+
+    found = []
+    for pattern in patterns:
+        matches = glob(os.path.join(escape(workdir), pattern), recursive=True)
+        paths = sorted(filter(os.path.isfile, matches))
+        if not paths:
+            raise OrchestratorError(
+                f"install_inputs names {pattern}, which is no file in {workdir}",
+                "Correct the name, and see that git does not ignore the file.",
+            )
+        found += [os.fsdecode(store.read(path) or b"") for path in paths]
+    return found

@@ -1,0 +1,146 @@
+"""Hand a prepared run to a supervisor, and commit it on the head."""
+
+import os
+import socket
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Dict, List
+
+from orchestrator.agent.rpc.deploy import manual_scripts
+from orchestrator.agent.rpc.deploy.prepare import PendingRun
+from orchestrator.agent.rpc.deploy.probe import SessionReservations
+from orchestrator.agent.rpc.wait import await_end
+from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.state.environment import save_functions
+from orchestrator.agent.system import control_socket, forks, store
+from orchestrator.agent.system.login_shell import LoginShell
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.host_info import FIRST_PORT
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.wire import messages
+
+_MOST_PROBED = 4
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    secrets: Dict[str, str]
+    link_key: str
+    link_port: int
+    progress: bytes = b""  # for a head: a scheduler.Progress, as JSON
+    failed_too: bool = False
+
+
+class ClientPipe(SessionState):
+    """Closing it tells the supervisor that the desk has gone."""
+
+    pipe: int
+
+    def close(self) -> None:
+        os.close(self.pipe)
+
+
+def abandon(session: Session, run: str) -> None:
+    """Undo a deploy that was not committed, and wait until this host is as it was."""
+    was_launched = session.has(ClientPipe)
+    session.close()
+    if was_launched:
+        await_end(session, run, 5)
+
+
+def warm_up(session: Session, is_head: bool, is_linked: bool) -> None:
+    """Import what the supervisor will need, while the desk and the network have their turn."""
+    for module, is_needed in (("supervisor", True), ("head", is_head), ("tls", is_linked)):
+        if is_needed:
+            import_module(f"orchestrator.agent.supervisor.{module}")
+
+
+def launch(session: Session, orders: LaunchOptions) -> None:
+    """Start the supervisor of the run that `prepare.reserve` has reserved for."""
+    from orchestrator.agent.supervisor.supervisor import (
+        Supervisor,  # which a desk never needs
+        SupervisorSpec,
+    )
+
+    draft, login = session.part(PendingRun), session.part(LoginShell).login()
+    plan, folders = draft.plan, draft.folders
+    reservations = session.part(SessionReservations).reservations
+    replaced = {path: store.read(path) for path in (folders.plan, folders.killed)}
+    manual_scripts.write(plan, session.host)
+    if draft.is_ours_to_remove:
+        store.write(folders.plan, draft.plan_text, durable=True)
+    else:
+        store.save(folders.plan, plan)
+        store.remove(folders.killed)
+        save_functions(folders, login)
+    if orders.link_key:
+        store.write(folders.link_key, orders.link_key.encode())
+    desk, tether_pipe = os.pipe()
+    control = control_socket.listen(folders, control_socket.SUPERVISOR)
+    spec = SupervisorSpec(
+        *(plan, session.host, login, orders.secrets, reservations, control, desk),
+        link_port=orders.link_port,
+        link_socket=draft.link_port,
+        progress=orders.progress,
+        failed_too=orders.failed_too,
+        is_new=draft.is_ours_to_remove,
+        replaced={path: content for path, content in replaced.items() if content is not None},
+    )
+    sockets = [control, *reservations.sockets.values(), *filter(None, [draft.link_port])]
+
+    def supervise() -> None:
+        os.setsid()
+        Supervisor(spec).run()
+
+    forks.fork(supervise, [desk, *(each.fileno() for each in sockets)], folders.crash_log)
+    os.close(desk)
+    control.close()
+    draft.is_ours_to_remove = False
+    draft.close()
+    reservations.release_all()
+    session.part(ClientPipe).pipe = tether_pipe
+
+
+def revive(session: Session, plan: Plan, orders: LaunchOptions) -> None:
+    """As `launch`, for a host whose supervisor is still there."""
+    folders = session.folders(plan.run)
+    store.save(folders.plan, plan)
+    manual_scripts.write(plan, session.host)
+    if orders.link_key:
+        store.write(folders.link_key, orders.link_key.encode())
+    _demand(folders, messages.Revive(orders.link_port, orders.failed_too), 20)
+
+
+def commit(session: Session, run: str, hosts: List[str], timeout: float) -> List[str]:
+    """Returns the hosts that reach the head, but that it cannot reach at their addresses."""
+    folders = session.folders(run)
+    answer = _demand(folders, messages.Commit(hosts, timeout), timeout + 30)
+    unproven = answer.unproven if isinstance(answer, messages.Committed) else []
+    plan = store.load(Plan, folders.plan) if unproven else None
+    return [
+        h for h in unproven[:_MOST_PROBED] if plan and not _answers(plan.planned_host(h).address)
+    ]
+
+
+def _answers(address: str) -> bool:
+    """A refusal is an answer too, so no server has to be disturbed."""
+    try:
+        socket.create_connection((address, FIRST_PORT - 1), timeout=1.5).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return True
+
+
+def await_start(session: Session, run: str, timeout: float) -> bool:
+    folders = session.folders(run)
+    answer = control_socket.ask(folders, messages.AwaitStart(), timeout)
+    return answer is not None or not control_socket.connect_all(folders, control_socket.SUPERVISOR)
+
+
+def _demand(folders: Folders, request: messages.Message, timeout: float) -> messages.Message:
+    answer = control_socket.ask(folders, request, timeout)
+    if answer is None:
+        crash = (store.read(folders.crash_log) or b"").decode(errors="replace")
+        raise OrchestratorError(f"the run's supervisor does not answer\n{crash}", "Try again.")
+    return answer

@@ -1,0 +1,173 @@
+"""The steps of a deploy on one host, before anything starts. All are undone if the desk leaves."""
+
+import os
+import socket
+import zlib
+from dataclasses import dataclass, field
+from typing import Dict, List, Optional
+
+from orchestrator.agent.rpc import free_ports, runs
+from orchestrator.agent.rpc.deploy import project_copy
+from orchestrator.agent.rpc.deploy.probe import SessionReservations, live_namesakes
+from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.state import locks, reservations
+from orchestrator.agent.state.environment import save_functions
+from orchestrator.agent.system import control_socket, ports, processes, store
+from orchestrator.agent.system.login_shell import LoginShell
+from orchestrator.core.command.process import own_workdir
+from orchestrator.core.errors import OrchestratorError, Unavailable
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.host_info import FIRST_LINK_PORT
+from orchestrator.core.model.placement import Placement
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.wire import codec
+
+_RUN = "the run itself"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the desk has worked out that this host must have."""
+
+    slots: List[Placement]  # to reserve
+    workdirs: List[str] = field(default_factory=list)
+    fixed_ports: List[int] = field(default_factory=list)
+    free_ports: bool = False
+    leaving: List[str] = field(default_factory=list)  # runs that this one replaces
+
+
+@dataclass(frozen=True)
+class Prepared:
+    missing: List[str]  # contents that the copy lacks
+    warning: str
+
+
+class PendingRun(SessionState):
+    """A run that has not been handed to a supervisor yet."""
+
+    plan: Plan
+    plan_text: bytes
+    is_ours_to_remove = False
+    link_port: Optional[socket.socket] = None
+
+    @property
+    def folders(self) -> Folders:
+        return self.session.folders(self.plan.run)
+
+    def close(self) -> None:
+        if self.session.has(locks.RunLocks):
+            self.session.part(locks.RunLocks).withdraw()
+        if self.link_port:
+            self.link_port.close()
+        if self.is_ours_to_remove:
+            store.discard(self.folders)
+
+
+def packed(plan: Plan) -> bytes:
+    """Made once for all hosts, since a plan grows with their number."""
+    return zlib.compress(codec.dumps(plan), 1)
+
+
+def take_plan(session: Session, plan: bytes) -> None:
+    """The `packed` plan that the next steps work on."""
+    draft = session.part(PendingRun)
+    draft.plan_text = zlib.decompress(plan)
+    draft.plan = codec.loads(Plan, draft.plan_text)
+
+
+def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, bytes]) -> Prepared:
+    """Make the run's folder, with `files` in it, and its copy of the project."""
+    draft = session.part(PendingRun)
+    plan = draft.plan
+    planned_host = plan.planned_host(session.host)
+    free_ports.evictable(session, plan, needs.fixed_ports, needs.free_ports, needs.leaving)
+    has_copy = own_workdir(plan.job, planned_host) is None
+    for folder in needs.workdirs:
+        if not os.path.isdir(folder):
+            raise OrchestratorError(
+                f"the workdir {folder} does not exist",
+                "Create it there, or leave `workdir` out to run in a copy of the project.",
+            )
+    store.private_folder(session.root, "runs")
+    if plan.job.logdir:
+        store.private_folder(session.root, "projects")
+    draft.is_ours_to_remove = True
+    os.makedirs(draft.folders.shared, mode=0o700, exist_ok=True)
+    os.makedirs(draft.folders.own, mode=0o700, exist_ok=True)
+    locks.for_deploy(session, plan, parts, needs.workdirs)
+    for name, content in files.items():
+        os.makedirs(os.path.dirname(f"{draft.folders.own}/{name}"), exist_ok=True)
+        store.write(f"{draft.folders.own}/{name}", content)
+    missing = project_copy.build(session, plan.run, parts, plan.job.sync.links) if has_copy else []
+    login = session.part(LoginShell).login()
+    save_functions(draft.folders, login)
+    return Prepared(missing, login.warning)
+
+
+def reserve(session: Session, needs: Needs) -> int:
+    """Take this host's part of the plan. Returns the port of the link, on a head that needs one."""
+    draft, held = session.part(PendingRun), session.part(SessionReservations).reservations
+    plan = draft.plan
+    name = _reserved_name(session, plan)
+    if plan.resumes:
+        refuse_rivals(session, plan, live_namesakes(session, plan.job.name))
+    if not held.take(_RUN, name):
+        holder = reservations.holder(name)
+        if holder is None or holder.uid == os.getuid():
+            message = f"another run named {plan.job.name} is starting or running"
+            raise Unavailable(message, "Use another --name, or add --replace.")
+    if plan.resumes:  # with the name held, no other resume can come between
+        _check_resumable(session, plan, draft.folders)
+    board = plan.tensorboard_port if session.host == plan.head else None
+    if board and not held.take(_RUN, reservations.port_name(board)):
+        raise Unavailable(
+            f"port {board} is reserved by another run",
+            "Choose another `port` for `tensorboard`, or leave it out.",
+        )
+    free_ports.evict(
+        session, free_ports.evictable(session, plan, needs.fixed_ports, needs.free_ports, [])
+    )
+    held.hold(None, plan.job, needs.slots, fresh=True)
+    return _open_link_port(session, plan)
+
+
+def _reserved_name(session: Session, plan: Plan) -> str:
+    """A job's name is taken only for its own desk and folder."""
+    parts = [session.root, session.host, plan.job.name]
+    if plan.origin.desk:
+        parts += [plan.origin.desk, plan.origin.project]
+    return f"orchestrator/name/{control_socket.digest(repr(tuple(parts)))}"
+
+
+def refuse_rivals(session: Session, plan: Plan, namesakes: List[str]) -> None:
+    """Refuse to resume a run beside a live one of its name, desk and folder."""
+    for run, deployer in runs.deployers(session, namesakes).items():
+        if run != plan.run and deployer.may_be_same(plan.origin.deployer):
+            message = f"another run named {plan.job.name} is live: {run}, deployed by {deployer}"
+            raise OrchestratorError(message, f"End it first: `orch kill {run}`.")
+
+
+def _check_resumable(session: Session, plan: Plan, folders: Folders) -> None:
+    locks.for_resume(session, plan)
+    if processes.marked(f"{folders.own}/by-hand|"):
+        message = "what the run's cmd.sh started is still running"
+        raise OrchestratorError(message, f"End it with {folders.own}/kill.sh there.")
+    stored = store.load(Plan, folders.plan) if session.host == plan.head else None
+    if stored and stored.resumes >= plan.resumes:
+        message = f"another command has just resumed {plan.run}"
+        raise OrchestratorError(message, f"See `orch status {plan.run}`.")
+
+
+def _open_link_port(session: Session, plan: Plan) -> int:
+    draft, held = session.part(PendingRun), session.part(SessionReservations).reservations
+    if session.host != plan.head or len(plan.sites) == 1 or not plan.job.link:
+        return 0
+    address = plan.planned_host(session.host).address
+    if draft.link_port is None:
+        free = ports.each_free(FIRST_LINK_PORT, held.reserved_ports())
+        draft.link_port = ports.listen_on_first(address, free)
+    return int(draft.link_port.getsockname()[1])
+
+
+def release(session: Session) -> None:
+    session.part(SessionReservations).close()

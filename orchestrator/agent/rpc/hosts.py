@@ -1,0 +1,80 @@
+"""How busy a host is, and which of this user's runs are on it."""
+
+import os
+from dataclasses import dataclass
+from typing import Dict, List, Tuple
+
+from orchestrator.agent.rpc import runs as runs_rpc
+from orchestrator.agent.rpc.deploy import probe
+from orchestrator.agent.rpc.slurm.runs import live_runs
+from orchestrator.agent.session import Session
+from orchestrator.agent.system import control_socket, store
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.host_info import Card
+from orchestrator.core.model.job import Job, Role
+from orchestrator.core.model.names import is_of_job, qualified, trial_of
+from orchestrator.core.model.placement import Placement
+
+
+@dataclass(frozen=True)
+class LiveRun:
+    run: str
+    processes: List[str]
+    cards: Dict[str, List[str]]  # the processes on each, by UUID
+
+
+@dataclass(frozen=True)
+class Usage:
+    load: float
+    cpus: int
+    memory_used: int
+    memory_total: int
+    disk_free: int  # where `root` is
+    cards: List[Card]
+    gpu_error: str
+    runs: List[LiveRun]
+
+
+def measure(session: Session) -> Usage:
+    resources = probe.look(session, Job("", [Role("worker", "")]), False).room
+    listed = runs_rpc.runs(session, store.listing(f"{session.root}/runs"))
+    runs = [_live_run(session.folders(each.run)) for each in listed if each.is_live]
+    runs += [LiveRun(run, [], {}) for run in live_runs(session)]
+    free = free_space(session.root)
+    return Usage(
+        os.getloadavg()[0],
+        resources.cpus,
+        *_memory(),
+        free,
+        resources.cards,
+        resources.gpu_error,
+        runs,
+    )
+
+
+def nearest_existing(path: str) -> str:
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def free_space(path: str) -> int:
+    disk = os.statvfs(nearest_existing(path))
+    return disk.f_bavail * disk.f_frsize
+
+
+def _memory() -> Tuple[int, int]:
+    with open("/proc/meminfo") as table:
+        sizes = {name: int(kb) * 1024 for name, kb, *_ in map(str.split, table)}
+    return sizes["MemTotal:"] - sizes["MemAvailable:"], sizes["MemTotal:"]
+
+
+def _live_run(folders: Folders) -> LiveRun:
+    names = sorted(name for name in control_socket.connect_all(folders) if is_of_job(name))
+    cards: Dict[str, List[str]] = {}
+    for trial in dict.fromkeys(map(trial_of, names)):
+        for placement in store.load(List[Placement], folders.slots(trial)) or []:
+            name = qualified(trial, placement.name)
+            for uuid in placement.uuids if name in names else []:
+                cards.setdefault(uuid, []).append(name)
+    return LiveRun(folders.run, names, cards)

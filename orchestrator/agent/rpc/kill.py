@@ -1,0 +1,177 @@
+"""End a run, or some of its processes, on one host, and check that nothing is left.
+
+This works with no supervisor and no readable record: what is ours is what answers at the run's
+doors, what descends from that, and what carries the run's mark.
+"""
+
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Callable, Dict, List, Optional
+
+from orchestrator.agent.session import Session
+from orchestrator.agent.state import attempts
+from orchestrator.agent.state.leftovers import remains
+from orchestrator.agent.state.run_files import process_names, supervisor_info
+from orchestrator.agent.system import control_socket, processes, store, tmux
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.names import is_of_job
+from orchestrator.core.wire import messages
+
+_OVERTIME = 12.0  # beyond the grace: for a last flush, and for the head to give up on a host
+
+
+@dataclass(frozen=True)
+class KillResult:
+    processes: List[str]  # that were running
+    survivors: List[str]
+    overtaken: List[str] = field(default_factory=list)  # ended by an earlier word to kill,
+    overtaken_ago: float = 0  # which came this long ago, perhaps over the link
+    cleared: Dict[str, List[str]] = field(default_factory=dict)  # on a head: see messages.Cleared
+    unstarted: List[str] = field(default_factory=list)  # likewise
+
+
+def kill_run(
+    session: Session, run: str, stop_options: messages.StopOptions, grace: float
+) -> KillResult:
+    folders = session.folders(run)
+    live = control_socket.connect_all(folders)
+    running = [name for name in live if is_of_job(name)]
+    killed_at = _killed_at(folders)
+    ago = time.time() - (killed_at or 0)
+    deadline = time.monotonic() + grace
+    control = live.get(control_socket.SUPERVISOR)
+    cleared = messages.Cleared({})
+    answers = (
+        control_socket.answers(control, messages.Finish(True, stop_options), 3)
+        if control
+        else iter(())
+    )
+    if control and next(answers, None):
+        control.settimeout(grace + _OVERTIME)
+        cleared = next((each for each in answers if isinstance(each, messages.Cleared)), cleared)
+        _await_exit(live, deadline + _OVERTIME)
+    else:
+        if live or processes.marked(folders.mark()):
+            with suppress(OSError):
+                store.mark_killed(folders, stop_options.state)
+        _stop_wrappers(live, stop_options, interrupted=True)
+        _await_exit(
+            {name: live[name] for name in live if name != control_socket.SUPERVISOR}, deadline + 3
+        )
+        _await_exit(live, time.monotonic() + _OVERTIME)  # the supervisor may only be busy
+    survivors = _sweep(lambda: remains(folders, None), stop_options, deadline)
+    if not survivors:
+        tmux.remove_folder(supervisor_info(folders).tmux)
+    overtaken = set(_interrupted_since(folders, killed_at) if killed_at else []).difference(running)
+    return KillResult(running, survivors, sorted(overtaken), ago, cleared.hosts, cleared.unstarted)
+
+
+def _killed_at(folders: Folders) -> Optional[float]:
+    with suppress(OSError):
+        return os.path.getmtime(folders.killed)
+    return None
+
+
+def _interrupted_since(folders: Folders, since: float) -> List[str]:
+    with suppress(OSError):
+        names = filter(is_of_job, process_names(folders.process("")))
+        reports = filter(None, (attempts.latest(folders, name) for name in names))
+        return [r.process for r in reports if r.interrupted and (r.ended_at or 0) >= since]
+    return []
+
+
+def kill_processes(
+    session: Session, run: str, names: List[str], stop_options: messages.StopOptions, grace: float
+) -> List[str]:
+    """`names` are processes, or trials as `t7/`. Returns the survivors."""
+    folders = session.folders(run)
+    live = {
+        name: control
+        for name, control in control_socket.connect_all(folders).items()
+        if _is_among(name, names)
+    }
+    deadline = time.monotonic() + grace
+    _stop_wrappers(live, stop_options, interrupted=False)
+    _await_exit(live, deadline + 3)
+    here = [name for name in process_names(folders.process("")) if _is_among(name, names)]
+    return _sweep(lambda: remains(folders, here), stop_options, deadline)
+
+
+def running(session: Session, run: str, names: List[str]) -> List[str]:
+    return [
+        name for name in control_socket.connect_all(session.folders(run)) if _is_among(name, names)
+    ]
+
+
+def steer(session: Session, run: str, request: messages.Control) -> bool:
+    """False if the run has no supervisor here to ask."""
+    return control_socket.ask(session.folders(run), request, 20) is not None
+
+
+def send_signal(session: Session, run: str, names: Optional[List[str]], name: str) -> List[str]:
+    """Signal the programs themselves: not a bash around them, nor their own helpers."""
+    folders = session.folders(run)
+    if name not in signal.Signals.__members__:
+        raise OrchestratorError(f"there is no signal {name} here", "See `kill -l`.")
+    table, reached = processes.everything(), []
+    for process in control_socket.connect_all(folders):
+        wanted = is_of_job(process) if names is None else _is_among(process, names)
+        report = attempts.latest(folders, process) if wanted else None
+        queue = [main] if report and (main := processes.born(report.pid, report.birth)) else []
+        reached += [process] if queue else []
+        for proc in queue:
+            if _runs_script(proc, folders.script(process)):
+                queue += [child for child in table if child.parent == proc.pid]
+            else:
+                processes.send([proc], signal.Signals[name])
+    return reached
+
+
+def _runs_script(proc: processes.Proc, script: str) -> bool:
+    return os.fsencode(script) in (store.read(f"/proc/{proc.pid}/cmdline") or b"")
+
+
+def _is_among(name: str, names: List[str]) -> bool:
+    return name in names or name[: name.find("/") + 1] in names
+
+
+def _stop_wrappers(
+    live: Dict[str, socket.socket], stop_options: messages.StopOptions, interrupted: bool
+) -> None:
+    for name, control in live.items():
+        if name != control_socket.SUPERVISOR:
+            with suppress(OSError):
+                control.sendall(
+                    messages.Stop(name, 0, stop_options.state, stop_options, interrupted).packed()
+                )
+
+
+def _await_exit(live: Dict[str, socket.socket], deadline: float) -> None:
+    for control in live.values():
+        with suppress(OSError):
+            while time.monotonic() < deadline:
+                control.settimeout(max(0.001, deadline - time.monotonic()))
+                if not control.recv(1 << 16):
+                    break
+
+
+def _sweep(
+    find: Callable[[], List[processes.Proc]], stop_options: messages.StopOptions, deadline: float
+) -> List[str]:
+    """What has no wrapper to stop it gets the same signal and grace from us."""
+    left = {proc.pid: proc for proc in find()}
+    processes.send(left.values(), signal.Signals[stop_options.signal])
+    give_up = max(deadline, time.monotonic()) + 3
+    while left and time.monotonic() < give_up:
+        if time.monotonic() >= deadline:
+            processes.send(left.values(), signal.SIGKILL)
+        time.sleep(0.02)
+        known = [proc for proc in left.values() if processes.born(proc.pid, proc.birth)]
+        family = processes.own_descendants([proc.pid for proc in known])
+        left = {proc.pid: proc for proc in [*known, *family, *find()]}
+    return [processes.describe(pid) for pid in left]

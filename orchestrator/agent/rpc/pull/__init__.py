@@ -1,0 +1,1 @@
+"""What `pull` does on a host."""

@@ -1,0 +1,62 @@
+"""Remember which of a run's files have been pulled. It is kept on the host, for every desk."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Dict, List
+
+from orchestrator.agent.rpc.pull import outputs
+from orchestrator.agent.session import Session
+from orchestrator.agent.system import store
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.wire import codec
+
+RECEIPTS = "pulled.json"  # in a run's own folder
+
+Stamps = Dict[str, List[int]]  # the size and the time of change, by a file's path
+
+
+@dataclass(frozen=True)
+class Unpulled:
+    """The outputs in a run's folder that no pull has brought as they are now."""
+
+    files: int = 0
+    bytes: int = 0
+    has_receipts: bool = False
+    is_known: bool = True  # False if the outputs could not all be listed
+
+
+def record(session: Session, run: str, pulled: Stamps) -> None:
+    folders = session.folders(run)
+    shared = f"{os.path.realpath(folders.shared)}/"
+    inside = {path[len(shared) :]: s for path, s in pulled.items() if path.startswith(shared)}
+    with suppress(OSError):  # A full disk is a reason to pull, so it must not fail one.
+        known = _stored(session, run)
+        if not inside.items() <= known.items():
+            store.write(f"{folders.own}/{RECEIPTS}", codec.dumps({**known, **inside}))
+
+
+def unpulled(session: Session, run: str, sharers: List[str]) -> Unpulled:
+    """Count for all the hosts that share the run's folder, since a shared file comes only once."""
+    shared = f"{os.path.realpath(session.folders(run).shared)}/"
+    known = set()
+    found = {}
+    is_known = True
+    for host in sharers:
+        sharer = Session(session.root, host)
+        known |= {(path, *stamp) for path, stamp in _stored(sharer, run).items()}
+        plan = store.load(Plan, sharer.folders(run).plan)
+        if plan is None or all(planned_host.host.name != host for planned_host in plan.sites):
+            is_known &= not os.path.exists(sharer.folders(run).plan)
+            continue
+        listing = outputs.listing(sharer, plan, None)
+        is_known &= not any(problem.startswith(shared) for problem in listing.problems)
+        for file in listing.files:
+            if file.source.startswith(shared):
+                found[file.source[len(shared) :], file.size, file.modified] = file.size
+    sizes = [size for version, size in found.items() if version not in known]
+    return Unpulled(len(sizes), sum(sizes), bool(known), is_known)
+
+
+def _stored(session: Session, run: str) -> Stamps:
+    return store.load(dict, f"{session.folders(run).own}/{RECEIPTS}") or {}

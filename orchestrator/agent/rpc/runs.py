@@ -1,0 +1,31 @@
+"""List the runs that have a part on this host."""
+
+import os
+from dataclasses import dataclass
+from typing import Dict, List, Optional
+
+from orchestrator.agent.session import Session
+from orchestrator.agent.state.run_files import deployer_of
+from orchestrator.agent.system import control_socket, store
+from orchestrator.core.model.deployer import Deployer
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    run: str
+    plan: Optional[bytes]
+    is_live: bool
+
+
+def deployers(session: Session, runs: List[str]) -> Dict[str, Deployer]:
+    return {run: deployer_of(session.folders(run)) for run in runs}
+
+
+def runs(session: Session, known: List[str]) -> List[ListedRun]:
+    """Every run with a part on this host; the plans of `known` ones are left out."""
+    everything = map(session.folders, store.listing(f"{session.root}/runs"))
+    here = [folders for folders in everything if os.path.exists(folders.plan)]
+    live, skip = control_socket.live_among(here), set(known)
+    return [
+        ListedRun(f.run, None if f.run in skip else store.read(f.plan), f in live) for f in here
+    ]

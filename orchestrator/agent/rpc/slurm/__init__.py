@@ -1,0 +1,1 @@
+"""The functions that a desk calls on a Slurm login node, in a file for each verb."""

@@ -1,0 +1,95 @@
+"""Answer the desk: each request names a function of this package, and gives its arguments."""
+
+import os
+import select
+import signal
+import time
+from collections import deque
+from importlib import import_module
+from typing import Any, Deque
+
+from orchestrator.agent.session import Session
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.wire import codec, frames
+
+BEAT = frames.pack(None)
+BEATS = 5  # in the time that the desk waits for one
+_MORE_PATIENT = 1.5  # than the desk
+
+
+class DeskGone(BaseException):
+    pass
+
+
+class Channel:
+    """Stdin and stdout. A timer keeps both ends informed while a request is being worked on."""
+
+    def __init__(self, timeout: float) -> None:
+        self.patience, self.interval = timeout * _MORE_PATIENT, timeout / BEATS
+        self.unpacker = frames.Unpacker()
+        self.requests: Deque[Any] = deque()
+        self.heard = time.monotonic()
+        self.reading = self.writing = False
+
+    def receive(self) -> Any:
+        self.reading = True
+        while not self.requests:
+            self._read(self.interval)
+        self.reading = False
+        return self.requests.popleft()
+
+    def send(self, frame: bytes) -> None:
+        self.writing = True
+        rest = memoryview(frame)
+        try:
+            while rest:
+                rest = rest[os.write(1, rest) :]
+        except OSError:
+            raise DeskGone from None
+        self.writing = False
+
+    def on_timer(self, *_: object) -> None:
+        if not self.reading:
+            self._read(0)
+        if not self.writing and select.select([], [1], [], 0)[1]:
+            self.send(BEAT)
+
+    def _read(self, timeout: float) -> None:
+        if select.select([0], [], [], timeout)[0]:
+            data = os.read(0, 1 << 20)
+            if not data:
+                raise DeskGone
+            self.heard = time.monotonic()
+            self.requests.extend(frame for frame in self.unpacker.feed(data) if frame)
+        elif time.monotonic() - self.heard > self.patience:
+            raise DeskGone
+
+
+def serve(root: str, host: str, timeout: float) -> None:
+    session, channel = Session(root, host), Channel(timeout)
+    signal.signal(signal.SIGALRM, channel.on_timer)
+    signal.setitimer(signal.ITIMER_REAL, channel.interval, channel.interval)
+    try:
+        while True:
+            channel.send(frames.pack(_answer(session, *channel.receive())))
+    except DeskGone:
+        pass
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        session.close()
+    os._exit(0)
+
+
+def _answer(session: Session, module: str, name: str, arguments: Any) -> Any:
+    try:
+        function = getattr(import_module(module), name)
+        kinds = list(function.__annotations__.values())[1:]
+        return {"result": function(session, *map(codec.decode, kinds, arguments))}
+    except OrchestratorError as error:
+        return {"error": [type(error).__name__, error.message, error.hint]}
+    except OSError as error:
+        return {"error": ["", str(error), "Check the space and permissions there."]}
+    except Exception:
+        from traceback import format_exc
+
+        return {"error": ["", format_exc(), "This is a bug in orchestrator: please report it."]}

@@ -1,0 +1,72 @@
+"""Find a process's place on the node that Slurm gave it: its address, port and cards."""
+
+import os
+import socket
+from contextlib import suppress
+from dataclasses import replace
+from typing import List, Tuple
+
+from orchestrator.agent.state.reservations import Reservations, port_name
+from orchestrator.agent.system import linux, ports
+from orchestrator.core.errors import Unavailable
+from orchestrator.core.model.host_info import FIRST_PORT, FreeResources, HostInfo
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.placement import Placement
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import addresses
+from orchestrator.core.slurm.group import with_cards
+
+
+def node_name() -> str:
+    return os.environ["SLURMD_NODENAME"]
+
+
+def with_own_cards(plan: Plan, placements: List[Placement], position: int) -> Placement:
+    """`slots` are those of the job, in the order of srun's tasks."""
+    here = sorted(map(int, os.environ["SLURM_GTIDS"].split(",")))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    dealt = with_cards(plan.job, [placements[task] for task in here], visible)
+    return replace(dealt[here.index(position)], host=node_name())
+
+
+def check_cards(plan: Plan, placement: Placement) -> None:
+    """So that it never falls to the CPU without a word."""
+    asked = plan.job.role(placement.role).gpus
+    if len(placement.gpus) < (1 if asked is None else asked):
+        raise Unavailable(f"Slurm named too few cards in CUDA_VISIBLE_DEVICES on {placement.host}")
+
+
+def reserve_port(plan: Plan, placement: Placement, held: Reservations) -> int:
+    first = plan.job.role(placement.role).port
+    if first:
+        port = first + placement.index
+        if not (held.take(placement.name, port_name(port)) and ports.can_bind(port, True)):
+            raise Unavailable(
+                f"port {port} is taken on {placement.host}; leave `port` out under Slurm"
+            )
+        return port
+    fixed = (range(r.port, r.port + int(r.count)) for r in plan.job.roles if r.port)
+    avoided = held.reserved_ports().union(*fixed)
+    while free := ports.free_from(FIRST_PORT, 1, avoided):
+        if held.take(placement.name, port_name(free[0])):
+            return free[0]
+        avoided.add(free[0])
+    raise Unavailable(f"{placement.host} has no free port")
+
+
+def address(plan: Plan) -> Tuple[str, str]:
+    """With its interface: the one named, or else the one that the node's own name leads to."""
+    login, interfaces = plan.sites[0], linux.interfaces()
+    own = [each for has in interfaces.values() for each in has if addresses.is_routable(each)]
+    if not (own or login.host.interface):
+        return addresses.LOOPBACK, "lo"
+    named = ""
+    with suppress(OSError):
+        found = sorted(socket.getaddrinfo(socket.gethostname(), None))
+        named = next((str(entry[4][0]) for entry in found if entry[4][0] in own), "")
+    node = Host(node_name(), interface=login.host.interface)
+    host_info = {
+        node.name: HostInfo(FreeResources("node"), "", "", named, interfaces=interfaces),
+        "": HostInfo(FreeResources("login"), "", "", login.address),
+    }
+    return addresses.choose([node, Host("", address=login.address)], host_info)[node.name]

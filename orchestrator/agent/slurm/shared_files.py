@@ -1,0 +1,118 @@
+"""The files by which the jobs of a Slurm run, and desks, tell each other things."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Dict, List, Optional
+
+from orchestrator.agent.system import store
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.names import trial_name, trial_of
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.slurm import batches as slurm_batches
+from orchestrator.core.slurm.batches import Batch
+from orchestrator.core.slurm.group import TaskInfo
+from orchestrator.core.slurm.rules import TaskOrder
+from orchestrator.core.wire import codec
+
+_SUBMITTING_LASTS = 300  # seconds without news, after which whoever was submitting is gone
+_TAIL = 16_000
+_BY_HAND = "`squeue --me` lists the run's jobs, and `scancel` ends them."
+
+
+@dataclass(frozen=True)
+class Submission:
+    batches: List[Batch]
+    variables: Dict[str, str] = field(default_factory=dict)  # by which Slurm's commands are found
+    cluster: str = ""
+    is_complete: bool = False  # no process starts before
+
+
+class SharedFiles:
+    """Of one submission of a run: the first, or that of a resume."""
+
+    def __init__(self, plan: Plan, resumes: Optional[int] = None) -> None:
+        self.plan = plan if resumes is None else replace(plan, resumes=resumes)
+        self.folders = plan.folders(plan.head)
+        self.folder = slurm_batches.folder(self.plan)
+        self._record = f"{self.folder}/submission.json"
+        self._orders: Dict[str, TaskOrder] = {}
+
+    @classmethod
+    def of(cls, folders: Folders) -> "SharedFiles":
+        plan = store.load(Plan, folders.plan)
+        if plan is None:
+            raise OrchestratorError(f"{folders.plan} cannot be read", _BY_HAND)
+        return cls(plan)
+
+    def submission(self) -> Submission:
+        _refresh(self.folder)
+        submission = store.load(Submission, self._record)
+        if submission is None:
+            raise OrchestratorError(f"{self._record} cannot be read", _BY_HAND)
+        return submission
+
+    def save(self, submission: Submission) -> None:
+        store.write(self._record, codec.dumps(submission), durable=True)
+
+    def is_being_submitted(self, submission: Submission) -> bool:
+        if submission.is_complete:
+            return False
+        return time.time() - os.path.getmtime(self._record) < _SUBMITTING_LASTS
+
+    def job_name(self, batch: Batch) -> str:
+        return slurm_batches.job_name(self.plan.run, self.plan.resumes, batch)
+
+    def output(self, batch: Batch, index: int) -> Optional[str]:
+        """The end of what Slurm and we wrote about a job. None if it never got a node."""
+        _refresh(self.folder)
+        text = tail(f"{self.folder}/{batch.label}.{index}.out")
+        return None if text is None else text.decode(errors="replace")
+
+    def seat(self, name: str) -> Optional[TaskInfo]:
+        _refresh(os.path.dirname(self.folders.process(name)), self.folders.process(name))
+        return store.load(TaskInfo, self._seat(name))
+
+    def publish(self, name: str, task_info: TaskInfo) -> None:
+        os.makedirs(self.folders.process(name), exist_ok=True)
+        store.write(self._seat(name), codec.dumps(task_info))
+
+    def orders(self, trial: Optional[int]) -> Dict[str, TaskOrder]:
+        """The run's, or just one trial's; the oldest first."""
+        folder = self._orders_folder(trial)
+        paths = [f"{folder}/{name}" for name in store.listing(folder) if name.endswith(".json")]
+        for path in set(paths).difference(self._orders):
+            if order := store.load(TaskOrder, path):
+                self._orders[path] = order
+        found = (path for path in sorted(paths) if path in self._orders)
+        return {os.path.relpath(path, self.folder): self._orders[path] for path in found}
+
+    def post(self, order: TaskOrder, title: str = "") -> None:
+        """A file each, as appends from several nodes can overwrite each other."""
+        trials = {trial_of(name) for name in order.names or []}
+        folder = self._orders_folder(trials.pop() if len(trials) == 1 else None)
+        os.makedirs(folder, exist_ok=True)
+        title = title or f"{time.time_ns()}-{os.urandom(2).hex()}"
+        store.write(f"{folder}/{title}.json", codec.dumps(order))
+
+    def _orders_folder(self, trial: Optional[int]) -> str:
+        return f"{self.folder}/orders" + ("" if trial is None else f"-{trial_name(trial)}")
+
+    def _seat(self, name: str) -> str:
+        return f"{self.folders.process(name)}/seat-{self.plan.resumes}.json"
+
+
+def tail(path: str) -> Optional[bytes]:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
+        return file.read()
+    return None
+
+
+def _refresh(*folders: str) -> None:
+    """NFS remembers what a folder holds, or lacks, until the folder is opened again."""
+    for folder in folders:
+        with suppress(OSError):
+            os.close(os.open(folder, os.O_RDONLY))

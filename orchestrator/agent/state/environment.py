@@ -1,0 +1,34 @@
+"""The bash that runs a process's script, with the user's login variables and functions."""
+
+import os
+from typing import Dict
+
+from orchestrator.agent.system import store
+from orchestrator.agent.system.login_shell import LoginEnvironment
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.names import OWNER
+from orchestrator.core.model.plan import PlannedHost
+
+
+def save_functions(folders: Folders, login: LoginEnvironment) -> None:
+    # Functions were parsed at a prompt, where completion scripts have turned extglob on.
+    restore = b"shopt -u extglob\nunset BASH_ENV\n"
+    store.write(folders.functions, b"shopt -s extglob\n" + login.functions + restore)
+
+
+def environment(
+    folders: Folders,
+    planned_host: PlannedHost,
+    login: LoginEnvironment,
+    secrets: Dict[str, str],
+    name: str,
+) -> Dict[str, str]:
+    """Secrets stay in memory, in here: no file or command line ever has them."""
+    path = ":".join(filter(None, [planned_host.bin, login.env.get("PATH", os.defpath)]))
+    quoted = "".join(f"\\{c}" if c in "$`\\" else c for c in folders.functions)  # bash expands it
+    ours = {"PATH": path, "TERM": "screen-256color", "BASH_ENV": quoted, OWNER: folders.mark(name)}
+    if (
+        planned_host.bin
+    ):  # else `conda activate` puts its folder where the last one was, behind `bin`
+        ours["CONDA_SHLVL"] = "0"
+    return {**login.env, **ours, **secrets}

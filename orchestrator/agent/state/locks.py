@@ -1,0 +1,175 @@
+"""How a deploy, a resume or a pull keeps `clean` away from what it needs.
+
+These are file locks, which hold across the machines that share a disk, and end with their holder.
+"""
+
+import fcntl
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import BinaryIO, Dict, Iterator, List, Optional
+
+from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.system import store
+from orchestrator.core.command.process import logdir
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.wire import codec
+
+LOCK = "lock"  # in a run's own folder
+PARTS = "parts"  # there too: the objects that list the files of the run's copy
+IN_USE = "in-use"  # in a run's shared folder: names a folder in it that the user has given a job
+OBJECTS_LOCK = "objects.lock"  # in the root
+_NOTICE = "notice-"  # there too, followed by a random part
+_GLANCE = 2.0  # seconds for which a `clean` that only looks may hold a run's lock
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What a command at work needs of other runs: all that its plan names, or some paths."""
+
+    host: str
+    plan: Optional[Plan] = None
+    paths: List[str] = field(default_factory=list)
+
+
+class RunLocks(SessionState):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.locks: Dict[str, BinaryIO] = {}
+        self._notice: Optional[BinaryIO] = None
+
+    def take(self, run: str, kind: int) -> bool:
+        if run not in self.locks:
+            lock = open(f"{self.session.folders(run).own}/{LOCK}", "a+b")  # noqa: SIM115
+            try:
+                fcntl.flock(lock, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                lock.close()
+                return False
+            self.locks[run] = lock
+        return True
+
+    def release(self, run: str) -> None:
+        if run in self.locks:
+            self.locks.pop(run).close()
+
+    def post(self, notice: Notice) -> None:
+        """The notice counts for as long as its file is locked."""
+        self.withdraw()
+        with suppress(OSError):  # A pull must work on a full disk.
+            path = f"{self.session.root}/{_NOTICE}{os.urandom(8).hex()}"
+            self._notice = open(path, "xb", 0, opener=_privately)  # noqa: SIM115
+            fcntl.flock(self._notice, fcntl.LOCK_EX)
+            self._notice.write(codec.dumps(notice))
+
+    def withdraw(self) -> None:
+        if self._notice:
+            self._notice.close()
+            store.remove(self._notice.name)
+            self._notice = None
+
+    def close(self) -> None:
+        self.withdraw()
+        for run in list(self.locks):
+            self.release(run)
+
+
+def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[str]) -> None:
+    """Call once the run's folder is made, and before its copy is built."""
+    folders, planned_host = session.folders(plan.run), plan.planned_host(session.host)
+    with suppress(OSError):  # on a disk without locks, `clean` deletes nothing
+        while not session.part(RunLocks).take(plan.run, fcntl.LOCK_SH):
+            time.sleep(0.05)
+    session.part(RunLocks).post(Notice(session.host, plan))
+    with open(f"{session.root}/{OBJECTS_LOCK}", "a+b") as lock:
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        store.write(f"{folders.own}/{PARTS}", "\n".join(parts).encode())
+    targets = (planned_host.expand(path, folders.code) for path in plan.job.sync.links.values())
+    given = [*workdirs, *(path for path in targets if not path.startswith(folders.shared))]
+    if plan.job.logdir:
+        trials = range(plan.job.trial_count) if not plan.trials_share_logdir else [0]
+        given += [
+            logdir(plan, planned_host, trial if plan.job.is_sweep else None) for trial in trials
+        ]
+    _mark_in_use(session.root, given)
+
+
+def for_resume(session: Session, plan: Plan) -> None:
+    if not _share(session, plan.run) or not os.path.exists(session.folders(plan.run).plan):
+        raise OrchestratorError(f"`orch clean` has taken {plan.run}", "Deploy it anew.")
+    session.part(RunLocks).post(Notice(session.host, plan))
+
+
+def for_reading(session: Session, run: str, path: Optional[str]) -> bool:
+    """Keep the run until `release`, and also any run that an absolute `path` lies in.
+
+    Return whether the run is still here.
+    """
+    if not _share(session, run):
+        raise OrchestratorError(
+            f"`orch clean` is deleting {run}", "`orch runs` lists what is left."
+        )
+    if path and path.startswith(("/", "~")):
+        session.part(RunLocks).post(Notice(session.host, paths=[os.path.expanduser(path)]))
+    return os.path.exists(session.folders(run).plan)
+
+
+def release(session: Session, runs: List[str]) -> None:
+    session.part(RunLocks).withdraw()
+    for run in runs:
+        session.part(RunLocks).release(run)
+
+
+def notices(root: str) -> Iterator[Notice]:
+    """Yield the notices of the commands that are at work now."""
+    for path in _notice_files(root):
+        if _is_held(path) and (notice := store.load(Notice, path)):
+            yield notice
+
+
+def remove_stale_notices(root: str) -> None:
+    """Remove what killed agents left. An empty file is one that is about to be locked."""
+    for path in _notice_files(root):
+        if store.read(path) and not _is_held(path):
+            store.remove(path)
+
+
+def _notice_files(root: str) -> List[str]:
+    return [f"{root}/{name}" for name in store.listing(root) if name.startswith(_NOTICE)]
+
+
+def _is_held(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _share(session: Session, run: str) -> bool:
+    """Return False if `clean` has the run. On a disk without locks, it deletes nothing."""
+    deadline = time.monotonic() + _GLANCE
+    with suppress(OSError):
+        while not session.part(RunLocks).take(run, fcntl.LOCK_SH):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+    return True
+
+
+def _mark_in_use(root: str, folders: List[str]) -> None:
+    """A job may go on from an old run's checkpoints, by naming that run's folder as its own."""
+    runs = os.path.realpath(f"{root}/runs")
+    for folder in map(os.path.realpath, folders):
+        if folder.startswith(f"{runs}/"):
+            with suppress(OSError):
+                run = folder[len(runs) + 1 :].partition("/")[0]
+                store.write(f"{runs}/{run}/{IN_USE}", os.fsencode(folder))

@@ -1,0 +1,66 @@
+"""Measure running processes for `status`."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Dict, Iterable, List, Mapping
+
+from orchestrator.agent.state.log_file import LogFile
+from orchestrator.agent.system import nvidia, processes
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.host_info import Card
+from orchestrator.core.model.placement import Placement
+from orchestrator.core.model.report import Report, ResourceUsage, State
+from orchestrator.core.text import screen_lines
+
+
+class _Cards:
+    """A supervisor does nothing else meanwhile, so a slow nvidia-smi is asked less often."""
+
+    def __init__(self) -> None:
+        self._cards: List[Card] = []
+        self._fresh_until = 0.0
+
+    def read(self) -> List[Card]:
+        began = time.monotonic()
+        if began >= self._fresh_until:
+            self._cards = nvidia.measure().cards
+            self._fresh_until = began + 10 * (time.monotonic() - began)
+        return self._cards
+
+
+_CARDS = _Cards()
+
+
+def measure(
+    folders: Folders, reports: Iterable[Report], placements: Mapping[str, Placement], detail: bool
+) -> Dict[str, ResourceUsage]:
+    """With `detail`, also what it takes a look at every process and card to learn."""
+    running = [report for report in reports if report.state is State.RUNNING]
+    found = {report.process: _from_log(folders, report) for report in running}
+    if not (detail and running):
+        return found
+    table = processes.everything()
+    cards = _CARDS.read() if any(placement.uuids for placement in placements.values()) else []
+    for report in running:
+        family = [proc for proc in table if proc.pid == report.pid]
+        family += processes.descendants([proc.pid for proc in family], table)
+        uuids = placements[report.process].uuids if report.process in placements else []
+        loads = [c.utilisation for c in cards if c.uuid in uuids and c.utilisation is not None]
+        found[report.process] = replace(
+            found[report.process],
+            cpu_seconds=sum(proc.ticks for proc in family) / os.sysconf("SC_CLK_TCK"),
+            memory=sum(proc.pages for proc in family) * os.sysconf("SC_PAGE_SIZE"),
+            gpu_utilisation=sum(loads) // len(loads) if loads else None,
+        )
+    return found
+
+
+def _from_log(folders: Folders, report: Report) -> ResourceUsage:
+    uptime = max(0, time.time() - (report.began_at or 0))
+    with suppress(OSError):
+        log = LogFile(folders.log(report.process))
+        quiet = min(uptime, max(0, time.time() - log.modified / 1e9))
+        return ResourceUsage(quiet, uptime, screen_lines(log.tail(1000))[-1][:200])
+    return ResourceUsage(uptime, uptime)

@@ -1,0 +1,44 @@
+"""Read the files in a run's folder that tell who started it and what it has run."""
+
+from dataclasses import dataclass
+from typing import List
+
+from orchestrator.agent.system import store
+from orchestrator.core.model.deployer import Deployer
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.names import qualified
+from orchestrator.core.model.plan import Plan
+
+DEPLOYER = "deployer.json"  # in a run's own folder
+
+
+@dataclass(frozen=True)
+class SupervisorInfo:
+    """What a supervisor notes of itself."""
+
+    pid: int = 0
+    birth: str = ""
+    link_port: int = 0
+    tmux: str = ""  # the folder of the tmux server's socket
+
+
+def supervisor_info(folders: Folders) -> SupervisorInfo:
+    return store.load(SupervisorInfo, folders.supervisor) or SupervisorInfo()
+
+
+def process_names(folder: str) -> List[str]:
+    names = []
+    for name in store.listing(folder):
+        if name[0] == "t" and name[1:].isdecimal():
+            names += [qualified(int(name[1:]), each) for each in store.listing(f"{folder}/{name}")]
+        else:
+            names.append(name)
+    return [name for name in names if "slots.json" not in name]
+
+
+def deployer_of(folders: Folders) -> Deployer:
+    """A deploy that broke off has no plan here, so it notes who began it first of all."""
+    plan = store.load(Plan, folders.plan)
+    if plan:
+        return plan.origin.deployer
+    return store.load(Deployer, f"{folders.own}/{DEPLOYER}") or Deployer()

@@ -1,0 +1,1 @@
+"""The operating system and its programs: processes, sockets, files, tmux and nvidia-smi."""

@@ -1,0 +1,69 @@
+"""Which TCP ports can be bound, who listens on the others, and freeing them with lsof."""
+
+import errno
+import os
+import socket
+from itertools import islice
+from typing import Container, Dict, Iterable, Iterator, List
+
+from orchestrator.core.errors import Unavailable
+
+_EPHEMERAL = 32768  # the kernel hands out ports from here up, reserved or not
+
+
+def can_bind(port: int, lingering: bool) -> bool:
+    """`lingering`: closed connections are no obstacle, as for a server with SO_REUSEADDR."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            with socket.socket(family) as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, lingering)
+                probe.bind(("", port))
+        except OSError as error:
+            if error.errno in (errno.EADDRINUSE, errno.EACCES):
+                return False
+    return True
+
+
+def free_from(first: int, count: int, reserved: Container[int], untried: int = 0) -> List[int]:
+    """`count` ports that can be bound, and then `untried` more that only are not reserved."""
+    unreserved = (port for port in range(first, _EPHEMERAL) if port not in reserved)
+    free = (port for port in unreserved if can_bind(port, False))
+    return [*islice(free, count), *islice(unreserved, untried)]
+
+
+def each_free(first: int, reserved: Container[int]) -> Iterator[int]:
+    while found := free_from(first, 1, reserved):
+        yield found[0]
+        first = found[0] + 1
+
+
+def listen_on_first(address: str, candidates: Iterable[int]) -> socket.socket:
+    """Another process may take a port between our look and our bind."""
+    for port in candidates:
+        try:
+            return _listen(address, port)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    raise Unavailable("no port is free to listen on", "Free some with `orch free-ports`.")
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    if address.startswith("127."):
+        return socket.create_server((address, port), backlog=512)
+    # Peers may know us by a name or a translated address, so any interface will do.
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    return socket.create_server(("", port), family=family, backlog=512, dualstack_ipv6=both)
+
+
+def listening() -> Dict[int, int]:
+    """Each port with a listener, and that listener's uid."""
+    found = {}
+    for path in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(path) as table:
+            for line in islice(table, 1, None):
+                fields = line.split()
+                if fields[3] == "0A":
+                    found[int(fields[1].rpartition(":")[2], 16)] = int(fields[7])
+    return found

@@ -1,0 +1,131 @@
+"""Files under a host's root: private, replaced atomically, and never lost to a failed read."""
+
+import errno
+import os
+from contextlib import suppress
+from typing import List, Optional, Type, TypeVar
+
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.wire import codec
+
+T = TypeVar("T")
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+def private_folder(root: str, name: str) -> str:
+    """Make `root/name`, where no other user can look or have put something first."""
+    folder = f"{root}/{name}"
+    for path in (root, folder):
+        os.makedirs(path, mode=0o700, exist_ok=True)
+        if os.stat(path).st_uid != os.getuid() or os.lstat(path).st_uid not in (os.getuid(), 0):
+            raise OrchestratorError(
+                f"{path} belongs to another user", "Set this host's `root` to a folder of your own."
+            )
+    if os.stat(folder).st_mode & 0o077:
+        os.chmod(folder, 0o700)
+    return folder
+
+
+def cache_agent(root: str, path: str, data: bytes) -> None:
+    with suppress(OSError, OrchestratorError):  # on a full disk, `kill` must still work
+        private_folder(root, "agent")
+        write(path, data)
+
+
+def write(
+    path: str, data: bytes, mode: int = 0o600, durable: bool = False, old_size: Optional[int] = None
+) -> None:
+    """A file there that no longer has `old_size` was damaged, and is kept beside the new one."""
+    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if old_size is not None and os.path.exists(path) and os.path.getsize(path) != old_size:
+            _set_aside(path)
+        os.replace(draft, path)
+    except BaseException:
+        remove(draft)
+        raise
+    if durable:
+        sync_folder(os.path.dirname(path))
+
+
+def append(path: str, line: bytes, durable: bool = False) -> None:
+    """The newline comes first too, so that a line cut short never spoils the next."""
+    with open(path, "ab") as file:
+        file.write(b"\n" + line + b"\n")
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def sync_folder(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def read(path: str) -> Optional[bytes]:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def load(kind: Type[T], path: str) -> Optional[T]:
+    """None if the record is missing or cannot be read."""
+    try:
+        return codec.loads(kind, read(path) or b"")
+    except codec.MALFORMED:
+        return None
+
+
+def save(path: str, value: object, durable: bool = True) -> None:
+    """Replace a record, keeping the old one beside it if it could not be read."""
+    if os.path.exists(path) and load(type(value), path) is None:
+        _set_aside(path)
+    write(path, codec.dumps(value), durable=durable)
+
+
+def _set_aside(path: str) -> None:
+    os.rename(path, f"{path}.unreadable-{os.urandom(4).hex()}")
+
+
+def listing(folder: str) -> List[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def remove_tree(path: str) -> None:
+    if os.path.exists(path):
+        from shutil import rmtree
+
+        rmtree(path, ignore_errors=True)
+
+
+def mark_killed(folders: Folders, state: str) -> None:
+    """Made in place, so that the mark stands even if a full disk refuses the word in it."""
+    with open(folders.killed, "w") as mark:
+        mark.write(state)
+
+
+def discard(folders: Folders) -> None:
+    """Remove a run that never began. On a shared home, the last host removes what is shared."""
+    remove_tree(folders.own)
+    if not listing(f"{folders.shared}/hosts"):
+        remove_tree(folders.shared)

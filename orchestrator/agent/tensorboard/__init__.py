@@ -1,0 +1,1 @@
+"""Find TensorBoard's event files, and mirror them to one place."""

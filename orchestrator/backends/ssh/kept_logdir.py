@@ -1,0 +1,89 @@
+"""Ask the hosts where a kept `logdir` has its files, so that a deploy goes to them."""
+
+import shlex
+from dataclasses import replace
+
+from orchestrator.agent.state import kept_files as on_host
+from orchestrator.client import run_index
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import Answers, folded
+from orchestrator.config.job.request import Request
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.plan import Plan, PlannedHost
+from orchestrator.core.scheduling import kept_logdir
+
+
+def file_hosts(desk: Desk, request: Request, blank: Plan) -> dict[str, list[str]]:
+    """Return the hosts that have a process's files, unless every host of the deploy has them."""
+    if request.anywhere or not kept_logdir.is_kept(request.job):
+        return {}
+    plan = replace(blank, sites=[PlannedHost(host, "", "/", "/") for host in request.hosts])
+    keys = list(kept_logdir.logdirs(plan, plan.sites[0]))
+    latest = _latest_run(desk, plan)
+    answers = _ask(desk, request, plan, keys, latest)
+    unheard = _unheard(latest, answers)
+    chosen = {host.name for host in request.hosts}
+    found = {}
+    for key in keys:
+        for process, hosts in kept_logdir.holders(plan.job, key, answers.results, unheard).items():
+            if not chosen.issubset(hosts):
+                found[process] = hosts
+    _warn_of_doubts(desk, plan, answers)
+    return found
+
+
+def _warn_of_doubts(desk: Desk, plan: Plan, answers: Answers[kept_logdir.Findings]) -> None:
+    if answers.errors:
+        why = folded(answers.errors).message
+        desk.reporter.warning(f"could not look for earlier files of the logdir on {why}")
+    others = [(host, path) for host, own in answers.results.items() for path in own.of_others]
+    if others and not any(own.files for own in answers.results.values()):
+        host, folder = others[0]
+        theirs = shlex.quote(f"{folder}/{plan.job.logdir}")
+        desk.reporter.warning(
+            "the logdir starts empty, but one of another desk or project folder has files on "
+            f"{host}. To go on from those, deploy with --logdir {theirs}"
+        )
+
+
+def _latest_run(desk: Desk, plan: Plan) -> run_index.Entry | None:
+    """A note of release 0.1.0 has no logdir, so there the name must do."""
+    logdir = kept_logdir.name_of(plan)
+    for entry in run_index.entries(desk.project_key):
+        is_alike = entry.name == plan.job.name if entry.logdir is None else entry.logdir == logdir
+        if is_alike and entry.is_committed and not entry.is_slurm:
+            return entry
+    return None
+
+
+def _ask(
+    desk: Desk, request: Request, plan: Plan, keys: list[str], latest: run_index.Entry | None
+) -> Answers[kept_logdir.Findings]:
+    """The whole inventory is asked only if the deploy's hosts and the last run's leave a doubt."""
+    earlier = latest.hosts if latest else []
+    known = {host.name: host for host in [*earlier, *request.left_out, *request.hosts]}
+
+    def ask(hosts: list[Host]) -> Answers[kept_logdir.Findings]:
+        return desk.fleet.ask(hosts, lambda connection: connection.call(on_host.look, plan))
+
+    first = {host.name for host in [*request.hosts, *earlier]}
+    answers = ask([host for name, host in known.items() if name in first])
+    findings = answers.results.values()
+    named = {host for own in findings for use in own.uses.values() for host in use.hosts.values()}
+    have_files = {key for own in findings for key in own.files}
+    is_settled = latest and have_files.issuperset(keys) and first.issuperset(named)
+    others = [host for name, host in known.items() if name not in first and host.slurm is None]
+    if is_settled or not others:
+        return answers
+    more = ask(others)
+    return Answers(answers.results | more.results, answers.errors | more.errors)
+
+
+def _unheard(
+    latest: run_index.Entry | None, answers: Answers[kept_logdir.Findings]
+) -> kept_logdir.Unheard | None:
+    if latest is None:
+        return None
+    seen = {host for own in answers.results.values() for host in own.neighbours}
+    hosts = [host.name for host in latest.hosts if host.name in answers.errors.keys() - seen]
+    return kept_logdir.Unheard(latest.created, hosts) if hosts else None

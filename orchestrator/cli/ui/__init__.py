@@ -1,0 +1,1 @@
+"""How results, progress and questions look in a terminal."""

@@ -1,0 +1,150 @@
+"""Call the agent's functions on one host, over its one channel."""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from orchestrator.agent import boot
+from orchestrator.agent.server import BEAT, BEATS
+from orchestrator.agent.session import Session
+from orchestrator.client import bundle
+from orchestrator.core import errors
+from orchestrator.core.errors import OrchestratorError, Unreachable
+from orchestrator.core.model.job import Host
+from orchestrator.core.wire import codec, frames
+from orchestrator.transport.pipe import Pipe
+from orchestrator.transport.threads import await_done
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ERRORS = {kind.__name__: kind for kind in (errors.BadInput, errors.Unavailable)}
+
+
+class Connection:
+    """Calls from several threads are answered in the order in which they were made."""
+
+    def __init__(self, host: Host, pipe: Future[Pipe], may_write: bool, timeout: float) -> None:
+        self.host, self._connecting, self._patience = host, pipe, timeout
+        self._first_line = bundle.first_line(host, may_write, timeout)
+        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._awaited: deque[Future[Any]] = deque()
+        self._lock = threading.Lock()
+        self._heard: float | None = None
+        self.failure: BaseException | None = None
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def call(
+        self, function: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return self.send(function, *args, **kwargs)()
+
+    def send(
+        self, function: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> Callable[[], T]:
+        """Returns what waits for the result, so that several calls can share a round trip."""
+        assert not kwargs, "arguments cross the channel by position"
+        frame = frames.pack([function.__module__, function.__name__, args])
+        answer: Future[Any] = Future()
+        with self._lock:
+            if self.failure:
+                answer.set_exception(self.failure)
+            else:
+                self._awaited.append(answer)
+                self._outbox.put(frame)
+        return lambda: cast(T, self._result(answer, function.__annotations__["return"]))
+
+    def await_login(self) -> None:
+        """Whether it succeeds or not."""
+        await_done(self._connecting)
+
+    def close(self) -> None:
+        self._fail(self._lost("the connection was closed"))
+
+    def _result(self, answer: Future[Any], kind: object) -> object:
+        # Short for Ctrl-C, which only the main thread gets; there may be another for every host.
+        is_main = threading.current_thread() is threading.main_thread()
+        while not wait([answer], timeout=0.5 if is_main else self._patience / 20).done:
+            if self._heard and time.monotonic() - self._heard > self._patience:
+                self._fail(self._lost(f"no answer for {self._patience:.0f} s"))
+        reply = answer.result()
+        if "error" in reply:
+            name, message, hint = reply["error"]
+            raise _ERRORS.get(name, OrchestratorError)(f"{self.host.name}: {message}", hint)
+        return codec.decode(kind, reply["result"])
+
+    def _serve(self) -> None:
+        try:
+            pipe = self._connecting.result()
+            first = self._outbox.get()
+            self._heard = time.monotonic()
+            data = self._boot(pipe, first)
+            threading.Thread(target=self._write, args=[pipe], daemon=True).start()
+            unpacker = frames.Unpacker()
+            while True:
+                self._heard = time.monotonic()
+                for reply in filter(None, unpacker.feed(data)):
+                    with self._lock:
+                        if self._awaited:
+                            self._awaited.popleft().set_result(reply)
+                data = pipe.recv()
+                if not data:
+                    raise self._lost(f"the connection was lost {pipe.errors()}".strip())
+        except (OSError, ValueError) as error:
+            self._fail(self._lost(f"the connection was lost ({error})"))
+        except BaseException as error:
+            self._fail(error)
+
+    def _boot(self, pipe: Pipe, first: bytes) -> bytes:
+        """Returns what followed the marker. What came before it is the rc files' talk."""
+        received, was_fetched = b"", False
+        with suppress(OSError):  # it may have exited already, and said why
+            pipe.send(self._first_line + first)
+        while boot.READY not in received:
+            if boot.NEED in received and not was_fetched:
+                pipe.send(bundle.packed())
+                self._heard, was_fetched = time.monotonic(), True
+            data = pipe.recv()
+            if not data:
+                said = (pipe.errors() or received.decode(errors="replace"))[-500:].strip()
+                raise Unreachable(
+                    f"{self.host.name}: could not run Python there: {said or 'it said nothing'}",
+                    "The host needs python3 (3.8 or newer); under another name, set `python`.",
+                )
+            received = received[-10_000:] + data
+        if was_fetched:
+            pipe.send(first)
+        return received.partition(boot.READY)[2]
+
+    def _write(self, pipe: Pipe) -> None:
+        with suppress(OSError):  # the reader sees it too
+            while not self.failure:
+                try:
+                    frame = self._outbox.get(timeout=self._patience / BEATS)
+                except queue.Empty:
+                    frame = BEAT
+                pipe.send(frame)
+
+    def _fail(self, error: BaseException) -> None:
+        with self._lock:
+            if self.failure:
+                return
+            self.failure = error
+            while self._awaited:
+                self._awaited.popleft().set_exception(error)
+            self._outbox.put(b"")
+        self._connecting.add_done_callback(_hang_up)
+
+    def _lost(self, how: str) -> Unreachable:
+        hint = f"See whether `ssh {self.host.destination}` works, then try again."
+        return Unreachable(f"{self.host.name}: {how}", hint)
+
+
+def _hang_up(connecting: Future[Pipe]) -> None:
+    if not connecting.exception():
+        connecting.result().close()

@@ -1,0 +1,87 @@
+"""Where a command runs: its project, its connections, and whom it tells of its progress."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.client.fleet import Fleet
+from orchestrator.config.project import project_folder
+from orchestrator.core.errors import BadInput
+from orchestrator.core.model.job import Job
+from orchestrator.core.model.names import slug
+from orchestrator.transport.pipe import Prompts
+
+if TYPE_CHECKING:
+    from orchestrator.config.inventory import Inventory
+
+
+class Reporter:
+    """Hears of a command's progress, from any thread. This one ignores it."""
+
+    def step(self, text: str) -> None: ...
+
+    def detail(self, text: str) -> None: ...
+
+    def warning(self, text: str) -> None: ...
+
+    def output(self, host: str, data: bytes) -> None:
+        """What `install` prints."""
+
+    def installing(self, host: str, is_done: bool) -> None:
+        """Called several times a second while `install` runs."""
+
+    def transfer(self, label: str, done: int, total: int) -> None:
+        """Bytes moved; the last call for a label has done == total."""
+
+
+class Desk:
+    def __init__(
+        self,
+        start: Path,
+        inventory_path: str | None = None,
+        reporter: Reporter | None = None,
+        prompts: Prompts | None = None,
+        dry: bool = False,
+        command_line: Sequence[str] = (),
+    ) -> None:
+        """Without `prompts` nothing is asked. When `dry`, nothing on any host is changed.
+
+        A new run stores `command_line` on its hosts.
+        """
+        self.command_line = list(command_line)
+        self.start, self.inventory_path = start, inventory_path
+        self.reporter, self.prompts, self.dry = reporter or Reporter(), prompts, dry
+        self.fleet = Fleet(prompts, may_write=not dry)
+
+    def __enter__(self) -> "Desk":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.fleet.close()
+
+    @cached_property
+    def project(self) -> Path:
+        return project_folder(self.start).resolve()
+
+    @cached_property
+    def project_key(self) -> str:
+        return f"{slug(self.project.name)}-{sha256(os.fsencode(self.project)).hexdigest()[:8]}"
+
+    @cached_property
+    def inventory(self) -> "Inventory":
+        """Read only when needed: a run can be reached with the file broken or gone."""
+        from orchestrator.config.inventory import load_inventory
+
+        return load_inventory(self.inventory_path, self.start)
+
+    def secrets(self, job: Job) -> dict[str, str]:
+        missing = [name for name in job.secrets if name not in os.environ]
+        if missing:
+            raise BadInput(
+                f"the job's secrets are not set here: {', '.join(missing)}",
+                f"Export them in this shell first: export {missing[0]}=...",
+            )
+        return {name: os.environ[name] for name in job.secrets}

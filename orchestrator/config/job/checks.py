@@ -1,0 +1,110 @@
+"""Find keys that are each valid, but cannot hold together."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from orchestrator.config.problems import Place, Problems, quoted, suggest
+from orchestrator.config.schema.shapes import Section
+from orchestrator.config.values import LAST_PORT
+from orchestrator.core.model.job import PER_GPU, Host, Job, Role
+
+
+def check_job(job: Job, section: Section, hosts: list[Host], problems: Problems) -> None:
+    roles = section.section("roles")
+    for role in job.roles:
+        _check_role(role, roles.section(role.name), problems)
+    _check_commands(section, problems)
+    _check_process_names(job, roles, problems)
+    _check_order(job, roles, problems)
+    _check_end(job, roles, problems)
+    _check_secrets(job, section, problems)
+    if job.parallel and "matrix" not in section:
+        message = "`parallel` limits the trials of a sweep, and this job has no `matrix`"
+        problems.add(section.at("parallel"), message, "Add one, or remove `parallel`.")
+    if job.workdir and job.sync.links:
+        message = "`links` are made in the run's copy, and with `workdir` there is none"
+        problems.add(section.section("sync").at("links"), message, "Remove one of the two.")
+    if not job.link and job.is_sweep and len(hosts) > 1:
+        message = "a sweep over several hosts needs the link between them"
+        problems.add(section.at("link"), message, "Remove `link: false`, or use one host.")
+    if not job.link and job.queue:
+        message = "waiting for GPUs needs the link between the hosts"
+        problems.add(Place("--queue"), message, f"Remove `link: false` at {section.at('link')}.")
+
+
+def _check_role(role: Role, section: Section, problems: Problems) -> None:
+    if role.cards and "gpus" in section.values:
+        problems.add(
+            section.at("cards"),
+            f"{role.name} has both `cards` and `gpus`",
+            "Keep `cards` to name the cards, or `gpus` to take free ones.",
+        )
+    if role.count == PER_GPU and role.gpus == 0:
+        message = f"{role.name} has a process for each GPU, but uses no GPU"
+        problems.add(section.at("count"), message, "Give it `gpus: 1`, or another count.")
+    if role.port and isinstance(role.count, int) and role.port + role.count - 1 > LAST_PORT:
+        message = f"{role.count} ports from {role.port} pass the last one, {LAST_PORT}"
+        problems.add(section.at("port"), message, "Start lower.")
+    if role.ready_timeout == 0:
+        message = "no process can be ready within 0 seconds"
+        problems.add(section.at("ready_timeout"), message, "Give a longer time, such as 1h.")
+
+
+def _check_commands(job: Section, problems: Problems) -> None:
+    roles = job.section("roles")
+    lacking = [name for name in roles.places if "command" not in roles.section(name)]
+    if "command" in job or not lacking:
+        return
+    if len(lacking) == len(roles.places):
+        hint = "Give one after --, as in `deploy -- python train.py`, or as the job's `command`."
+        problems.add(job.place, "there is no command to run", hint)
+        return
+    for name in lacking:
+        problems.add(roles.at(name), f"{name} has no command", "Give it or the job a `command`.")
+
+
+def _check_process_names(job: Job, roles: Section, problems: Problems) -> None:
+    owners: dict[str, str] = {}
+    for role in job.roles:
+        first = role.process_name(0)
+        # Logs are pulled and scripts exported to file systems that ignore case.
+        if (owner := owners.setdefault(first.lower(), role.name)) != role.name:
+            message = f"the roles {owner} and {role.name} would both have a process {first}"
+            problems.add(roles.at(role.name), message, "Rename one of them.")
+
+
+def _check_order(job: Job, roles: Section, problems: Problems) -> None:
+    for role in job.roles:
+        for name in role.after:
+            if name not in roles:
+                place = roles.section(role.name).at("after")
+                problems.add(place, f"unknown role {quoted(name)}", suggest(name, roles.places))
+    try:
+        TopologicalSorter({role.name: role.after for role in job.roles}).prepare()
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        problems.add(
+            roles.section(circle[0]).at("after"),
+            f"roles wait in a circle: {' after '.join(circle)}",
+            "Remove one `after`.",
+        )
+
+
+def _check_end(job: Job, roles: Section, problems: Problems) -> None:
+    active = [role for role in job.roles if role.count != 0]
+    if job.roles and not active:
+        place = roles.section(job.roles[-1].name).at("count")
+        problems.add(place, "every role has a count of 0", "Give one of them a process.")
+    elif active and all(role.service for role in active):
+        problems.add(
+            roles.at(active[0].name),
+            "every process is a service, and services stop once no other role runs",
+            f"Add a role that ends, or give {active[0].name} `service: false`.",
+        )
+
+
+def _check_secrets(job: Job, section: Section, problems: Problems) -> None:
+    roles = section.section("roles")
+    for owner in (section, *map(roles.section, roles.places)):
+        env = owner.section("env")
+        for name in env.places.keys() & job.secrets:
+            problems.add(env.at(name), f"{name} is also a secret", "Keep it in one of the two.")

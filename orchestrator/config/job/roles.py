@@ -1,0 +1,156 @@
+"""Build each role, with every default decided."""
+
+from dataclasses import dataclass, replace
+
+from orchestrator.config import limits
+from orchestrator.config.inventory import Inventory, fold
+from orchestrator.config.job.counts import rows_of, stated_count
+from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.schema.shapes import Section
+from orchestrator.core.model.job import PER_HOST, Framework, Host, Role
+
+
+@dataclass(frozen=True)
+class HostSelection:
+    """The hosts of this deploy. `hosts` is empty if they could not be chosen."""
+
+    inventory: Inventory
+    hosts: list[Host]
+    was_named: bool  # by --hosts
+
+    @property
+    def is_slurm(self) -> bool:
+        """There, `nodes` says how many hosts are meant."""
+        return any(host.slurm is not None for host in self.hosts)
+
+
+def build_roles(
+    job: Section, selection: HostSelection, problems: Problems
+) -> tuple[list[Role], Framework]:
+    sections = job.section("roles")
+    counts = {
+        name: stated_count(name, sections.section(name), problems) for name in sections.places
+    }
+    if _least_processes(counts, sections, selection) > limits.PROCESSES:
+        problems.add(
+            job.at("roles"),
+            f"the roles have more processes than the limit of {limits.PROCESSES:,}",
+            "The job's `matrix` makes trials, which wait their turn.",
+        )
+        problems.raise_any()
+    active = {name for name, count in counts.items() if count != 0}
+    framework = Framework(job.get("framework", "tensorflow" if "ps" in active else "none"))
+    services = {
+        name
+        for name in counts
+        if sections.section(name).get("service", _serves(name, framework, active))
+    }
+    ranks = _ranks(framework, active, services)
+    if framework in (Framework.TORCH, Framework.JAX) and not ranks and active - services:
+        problems.add(
+            job.at("framework"),
+            f"it is not clear which role holds the ranks of {framework.value}",
+            "Name that role `worker`.",
+        )
+    roles = []
+    for name, count in counts.items():
+        section = sections.section(name)
+        stops = name in ("ps", "chief") or name in ranks
+        role = replace(
+            _role(name, section, job),
+            values=rows_of(section) if count != 0 else [],
+            cards=section.get("cards", []) if count != 0 else [],
+            hosts=_hosts(name, section, selection, count != 0, problems),
+            service=name in services,
+            collective=name in ranks,
+            stops_on_failure=section.get("on_failure", "stop" if stops else "continue") == "stop",
+        )
+        if count is not None:
+            role = replace(role, count=count)
+        elif name == "worker" and not job.section("matrix").places:
+            role = replace(
+                role,
+                count=PER_HOST if selection.was_named or selection.is_slurm else 1,
+                fills_gpus=framework is Framework.TORCH and role.gpus in (None, 1),
+            )
+        _check_card_hosts(role, section, selection, problems)
+        roles.append(role)
+    return roles, framework
+
+
+def without(values: dict[str, str], *sections: Section) -> dict[str, str]:
+    return {key: text for key, text in values.items() if not any(key in s for s in sections)}
+
+
+def _least_processes(
+    counts: dict[str, int | str | None], sections: Section, selection: HostSelection
+) -> int:
+    everywhere = sum(
+        count == PER_HOST and "hosts" not in sections.section(name)
+        for name, count in counts.items()
+    )
+    fixed = sum(count for count in counts.values() if isinstance(count, int))
+    return fixed + everywhere * len(selection.hosts)
+
+
+def _serves(name: str, framework: Framework, active: set[str]) -> bool:
+    led_by_chief = framework is Framework.TENSORFLOW and {"ps", "chief"} <= active
+    return name == "ps" or (name == "worker" and led_by_chief)
+
+
+def _ranks(framework: Framework, active: set[str], services: set[str]) -> set[str]:
+    if framework is Framework.TENSORFLOW:
+        return set() if "ps" in active else active & {"chief", "worker"}
+    if framework is Framework.NONE:
+        return set()
+    candidates = {"worker"} if "worker" in active else active - services
+    return candidates if len(candidates) == 1 else set()
+
+
+def _role(name: str, section: Section, job: Section) -> Role:
+    variables = job.section("vars").values | section.section("vars").values
+    axes = (job.section("matrix"), section.section("each"), section.section("matrix"))
+    return Role(
+        name,
+        command=section.get("command", job.get("command", "")),
+        setup=section.get("setup", job.get("setup", "")),
+        env=job.section("env").values | section.section("env").values,
+        vars=without(variables, *axes),
+        gpus=section.get("gpus", 0 if name == "ps" and "cards" not in section else None),
+        after=list(dict.fromkeys(section.get("after", []))),
+        ready_port=section.get("ready") == "port",
+        ready_log=section.section("ready").get("log"),
+        done_log=section.section("done").get("log"),
+        done_file=section.section("done").get("file"),
+        slurm=section.section("slurm").values,
+        **section.only("port", "ready_timeout", "restarts"),
+    )
+
+
+def _hosts(
+    name: str, section: Section, selection: HostSelection, is_active: bool, problems: Problems
+) -> list[str]:
+    if not section.get("hosts"):
+        return []
+    place, before = section.at("hosts"), len(problems)
+    allowed = selection.inventory.choose(",".join(section.get("hosts")), place, problems)
+    names = {host.name for host in allowed}
+    chosen = [host.name for host in selection.hosts if host.name in names]
+    if is_active and selection.hosts and not chosen and len(problems) == before:
+        problems.add(
+            place,
+            f"{name} is limited to {fold(host.name for host in allowed)}, which --hosts omits",
+            f"Add one of them, or leave the role out with --count {name}=0.",
+        )
+    return chosen
+
+
+def _check_card_hosts(
+    role: Role, section: Section, selection: HostSelection, problems: Problems
+) -> None:
+    usable = dict.fromkeys(role.hosts or (host.name for host in selection.hosts))
+    for card in dict.fromkeys(role.cards):
+        host = card.rpartition(":")[0]
+        if host and usable and host not in usable:
+            message = f"card {quoted(card)} is not on a host that {role.name} runs on"
+            problems.add(section.at("cards"), message, suggest(host, usable))

@@ -1,0 +1,100 @@
+"""The bash script that runs one process. It needs nothing of this project."""
+
+from shlex import join, quote
+from typing import Iterator, List
+
+from orchestrator.core.command import runnable
+from orchestrator.core.command.bash import lone_program
+from orchestrator.core.command.process import Layer, Process
+from orchestrator.core.model.folders import CopyFolders
+
+STARTED_FD = "ORCH_STARTED_FD"  # if set, the script writes to it as the command begins, or cannot
+
+# Any failing line of `setup` counts, but not one inside a file that it sources: those are
+# written for a prompt, where a failing line is no error.
+_RUN_SETUP = """\
+trap '_orch_status=$?; ((${{#BASH_SOURCE[@]}} > _orch_depth)) || exit $_orch_status' ERR
+eval {setup}
+_orch_status=$?; trap - ERR; ((_orch_status == 0)) || exit $_orch_status"""
+
+
+def script(process: Process) -> str:
+    lines = [
+        *_preparation(process),
+        *process.assignments,
+        "if [[ $_orch_started ]]; then",
+        *runnable.check(process.command),
+        "echo >&$_orch_started; exec {_orch_started}>&-",
+        "fi",
+        "set -o pipefail",
+        *_command(process),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def check_only(process: Process) -> str:
+    """A script that stops short of the command. If the check fails, it says so on stdout."""
+    lines = [*_preparation(process), "_orch_started=1", *runnable.check(process.command)]
+    return "\n".join(lines) + "\n"
+
+
+def _preparation(process: Process) -> List[str]:
+    fixed = [f"  export {name}={quote(value)}" for name, value in process.fixed.items()]
+    path = quote(":".join(process.imports))
+    layers = [line for layer in process.layers for line in _layer(layer)]
+    return [
+        "#!/usr/bin/env bash",
+        f"_orch_started=${{{STARTED_FD}-}} _orch_depth=${{#BASH_SOURCE[@]}}; unset {STARTED_FD}",
+        *(["_orch_variables() {", *fixed, "}", "_orch_variables"] if fixed else []),
+        *(_fill_by_hand(process.copy) if process.copy else []),
+        f"builtin cd -- {quote(process.workdir)} || exit",
+        *layers,
+        *(["_orch_variables"] if fixed and layers else []),
+        *(f'export {k}="${{{k}-{v}}}"' for k, v in process.defaults.items()),
+        *(_no_proxy(process.peers) if process.peers else []),
+        *([f'export PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}"'] if process.imports else []),
+    ]
+
+
+def shown(process: Process) -> str:
+    """The exact command, for people."""
+    if isinstance(process.command, str):
+        return "; ".join([*process.assignments, process.command.strip()])
+    return join(process.command)
+
+
+def _fill_by_hand(copy: CopyFolders) -> Iterator[str]:
+    """Put back what was taken from an ended copy. A wrapper has done so before it gets here."""
+    # cp would complain of each environment, which is a folder there and a link here.
+    fill = join(["flock", copy.lock, "cp", "-an", f"{copy.source}/.", copy.code])
+    yield f"[[ -e {quote(copy.placed)} ]] || {fill} 2>/dev/null"
+
+
+def _layer(layer: Layer) -> Iterator[str]:
+    for name, value in layer.env.items():
+        yield f"unset {name}" if value is None else f"export {name}={quote(value)}"
+    if layer.setup:
+        yield _RUN_SETUP.format(setup=quote(layer.setup))
+
+
+def _no_proxy(peers: List[str]) -> Iterator[str]:
+    """Programs differ in which spelling they read, and read the other only if theirs is unset."""
+    yield "no_proxy=${no_proxy:-${NO_PROXY-}} NO_PROXY=${NO_PROXY:-${no_proxy-}}"
+    for name in ("no_proxy", "NO_PROXY"):
+        yield f'export {name}="${{{name}:+${name},}}"{quote(",".join(peers))}'
+
+
+def _command(process: Process) -> List[str]:
+    """A lone program replaces bash, so that its pid and the signal that ends it are its own."""
+    if isinstance(process.command, str):
+        line = process.command.strip()
+        program = lone_program(line)
+    else:
+        line, program = join(process.command), quote(process.command[0])
+    if program is None:
+        return [line]
+    return [
+        "_orch_exec=  # a function or builtin stays in this shell",
+        f"{{ declare -F -- {program} || enable -- {program}; }} &>/dev/null || _orch_exec=exec",
+        f"$_orch_exec {line}",
+    ]

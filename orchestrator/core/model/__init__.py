@@ -1,0 +1,1 @@
+"""The values that describe a job, its plan and its state."""

@@ -1,0 +1,137 @@
+"""Where a run keeps its files on a host."""
+
+import re
+from dataclasses import dataclass
+from typing import Optional
+
+from orchestrator.core.model.names import qualified
+
+
+@dataclass(frozen=True)
+class CopyFolders:
+    """Where one experiment has its own copy of the project. Hosts with one home share it."""
+
+    run: str  # the run's shared folder
+    experiment: str
+    is_shared: bool = False  # by several processes
+
+    @staticmethod
+    def source_of(path: str) -> Optional[str]:
+        """Return where the run's own copy has a path of an experiment's copy."""
+        match = re.fullmatch(r"(.*/runs/[^/]+)/copies/[^/]+(/code/.*)", path)
+        return match[1] + match[2] if match else None
+
+    @property
+    def source(self) -> str:
+        return f"{self.run}/code"
+
+    @property
+    def top(self) -> str:
+        return f"{self.run}/copies/{self.experiment}"
+
+    @property
+    def code(self) -> str:
+        return f"{self.top}/code"
+
+    @property
+    def lock(self) -> str:
+        return f"{self.top}/lock"
+
+    @property
+    def users(self) -> str:
+        """Holds a file for each process that works in the copy."""
+        return f"{self.top}/users"
+
+    @property
+    def placed(self) -> str:
+        """Lists what came from the source. It is there only while the copy is whole."""
+        return f"{self.top}/placed.json"
+
+    @property
+    def changed(self) -> str:
+        return f"{self.top}/changed.json"
+
+    @property
+    def spares(self) -> str:
+        return f"{self.run}/spares"
+
+
+@dataclass(frozen=True)
+class Folders:
+    """A run's files on one host. `own` is keyed by host, because homes may be shared."""
+
+    root: str
+    run: str
+    host: str
+
+    @classmethod
+    def of_mark(cls, mark: str) -> "Optional[Folders]":
+        match = re.fullmatch(r"(.*)/runs/([^/]+)/hosts/([^/]+)\|[^|]*", mark)
+        return cls(*match.groups()) if match else None
+
+    @property
+    def shared(self) -> str:
+        return f"{self.root}/runs/{self.run}"
+
+    @property
+    def code(self) -> str:
+        return f"{self.shared}/code"
+
+    def copy(self, experiment: str, is_shared: bool = False) -> CopyFolders:
+        return CopyFolders(self.shared, experiment, is_shared)
+
+    @property
+    def own(self) -> str:
+        return f"{self.shared}/hosts/{self.host}"
+
+    @property
+    def mirror(self) -> str:
+        return f"{self.own}/mirror"
+
+    def process(self, name: str) -> str:
+        return f"{self.own}/processes/{name}"
+
+    def log(self, name: str) -> str:
+        return f"{self.process(name)}/output.log"
+
+    @property
+    def plan(self) -> str:
+        return f"{self.own}/run.json"
+
+    @property
+    def progress(self) -> str:
+        return f"{self.own}/progress.json"
+
+    @property
+    def journal(self) -> str:
+        return f"{self.own}/trials.jsonl"
+
+    @property
+    def supervisor(self) -> str:
+        return f"{self.own}/supervisor.json"
+
+    @property
+    def killed(self) -> str:
+        return f"{self.own}/killed"
+
+    @property
+    def link_key(self) -> str:
+        return f"{self.own}/link.pem"
+
+    @property
+    def crash_log(self) -> str:
+        return f"{self.own}/crash.log"
+
+    @property
+    def functions(self) -> str:
+        return f"{self.own}/functions.sh"
+
+    def slots(self, trial: Optional[int]) -> str:
+        return f"{self.process(qualified(trial, ''))}slots.json"
+
+    def script(self, name: str) -> str:
+        return f"{self.process(name)}/cmd.sh"
+
+    def mark(self, name: str = "") -> str:
+        """The value of ORCH_OWNER: it shows whose a process is once its wrapper is gone."""
+        return f"{self.own}|{name}"

@@ -1,0 +1,146 @@
+"""What the user describes, checked and with its defaults filled in."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Dict, List, Optional, Union
+
+Command = Union[str, List[str]]  # a bash line, or argv
+Env = Dict[str, Optional[str]]  # None unsets a variable
+
+PER_HOST = "per-host"
+PER_GPU = "per-gpu"
+
+
+class Framework(str, Enum):
+    NONE = "none"
+    TORCH = "torch"
+    TENSORFLOW = "tensorflow"
+    JAX = "jax"
+
+
+class Mode(str, Enum):
+    TMUX = "tmux"
+    NOHUP = "nohup"
+    CHILD = "child"
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    ssh: str = ""  # empty: the name
+    local: bool = False
+    transport: Optional[str] = None  # "fabric" or "openssh"; None: chosen from ssh_config
+    address: Optional[str] = None
+    interface: Optional[str] = None
+    gpus: Optional[List[str]] = None  # indices or UUIDs; None: every card
+    slots: Optional[int] = None
+    tags: List[str] = field(default_factory=list)
+    setup: str = ""
+    env: Env = field(default_factory=dict)
+    workdir: Optional[str] = None
+    root: str = "~/.orchestrator"
+    python: Optional[str] = None
+    slurm: Optional[Dict[str, str]] = None  # not None: a login node
+
+    @property
+    def destination(self) -> str:
+        return self.ssh or self.name
+
+
+@dataclass(frozen=True)
+class Role:
+    """The job's `command`, `setup`, `env` and `vars` are already merged into these."""
+
+    name: str
+    command: Command
+    setup: str = ""
+    env: Env = field(default_factory=dict)
+    vars: Dict[str, str] = field(default_factory=dict)
+    count: Union[int, str] = 1  # or PER_HOST, or PER_GPU
+    fills_gpus: bool = False  # the count is a default, and becomes PER_GPU on hosts with GPUs
+    values: List[Dict[str, str]] = field(default_factory=list)  # the rows of `each` and `matrix`
+    gpus: Optional[float] = None  # None: one if the hosts have any
+    cards: List[str] = field(default_factory=list)  # "0" or "gpu2:1", one for each process
+    hosts: List[str] = field(default_factory=list)
+    port: Optional[int] = None
+    after: List[str] = field(default_factory=list)
+    ready_port: bool = False
+    ready_log: Optional[str] = None
+    ready_timeout: float = 300
+    done_log: Optional[str] = None
+    done_file: Optional[str] = None
+    service: bool = False
+    collective: bool = False  # its processes are ranks of one group
+    stops_on_failure: bool = False
+    restarts: int = 0
+    slurm: Dict[str, str] = field(default_factory=dict)
+
+    def process_name(self, index: int) -> str:
+        return f"{'w' if self.name == 'worker' else self.name}-{index}"
+
+    def values_of(self, index: int, count: int) -> Dict[str, str]:
+        """Rows repeat in equal blocks when there are more processes than rows."""
+        return self.values[index * len(self.values) // count] if self.values else {}
+
+
+@dataclass(frozen=True)
+class Sync:
+    exclude: List[str] = field(default_factory=list)
+    include: List[str] = field(default_factory=list)
+    max_size: int = 256 * 10**6
+    links: Dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TensorBoard:
+    port: Optional[int] = None  # None: the first free one from 12345
+    args: List[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    roles: List[Role]
+    setup: str = ""  # with `env`: for `install`, TensorBoard and extra windows
+    env: Env = field(default_factory=dict)
+    vars: Dict[str, str] = field(default_factory=dict)
+    args: List[str] = field(default_factory=list)
+    install: str = ""
+    install_inputs: List[str] = field(default_factory=list)
+    secrets: List[str] = field(default_factory=list)
+    framework: Framework = Framework.NONE
+    mode: Optional[Mode] = None  # None: tmux where the host has it
+    workdir: Optional[str] = None
+    sync: Sync = field(default_factory=Sync)
+    logdir: Optional[str] = None
+    tensorboard: Optional[TensorBoard] = field(default_factory=TensorBoard)
+    windows: List[str] = field(default_factory=list)
+    grace: float = 30
+    matrix: Dict[str, List[str]] = field(default_factory=dict)
+    parallel: Optional[int] = None
+    link: bool = True
+    share_gpus: bool = False
+    queue: bool = False
+    profile: bool = False
+
+    def role(self, name: str) -> Role:
+        return next(role for role in self.roles if role.name == name)
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.matrix)
+
+    @property
+    def trial_count(self) -> int:
+        count = 1
+        for values in self.matrix.values():
+            count *= len(values)
+        return count
+
+    def trial_values(self, number: int) -> Dict[str, str]:
+        """One combination of the matrix; the last key changes fastest."""
+        found = {}
+        for key, values in reversed(list(self.matrix.items())):
+            number, position = divmod(number, len(values))
+            found[key] = values[position]
+        return {key: found[key] for key in self.matrix}

@@ -1,0 +1,95 @@
+"""A job, placed: the value that dry runs, exports and launches all consume."""
+
+import posixpath
+from dataclasses import dataclass, field
+from typing import Dict, List, Optional
+
+from orchestrator.core.model.deployer import Deployer
+from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.job import Host, Job, Mode
+from orchestrator.core.model.names import slug, trial_name, trial_of
+from orchestrator.core.model.placement import Placement
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class PlannedHost:
+    """A host, as this run uses it."""
+
+    host: Host
+    address: str
+    home: str
+    root: str
+    mode: Mode = Mode.NOHUP
+    interface: str = ""
+    bin: str = ""  # leads PATH: on a local host, where the desk's Python is
+
+    def expand(self, path: str, base: str) -> str:
+        if path == "~" or path.startswith("~/"):
+            path = self.home + path[1:]
+        return posixpath.normpath(posixpath.join(base, path))
+
+    def endpoint(self, port: int) -> str:
+        return f"[{self.address}]:{port}" if ":" in self.address else f"{self.address}:{port}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run came from."""
+
+    project: str = ""  # the folder on the desk
+    project_key: str = ""  # names the project's own folder on hosts
+    command_line: List[str] = field(default_factory=list)
+    commit: str = ""
+    created: float = 0
+    user: str = ""
+    machine: str = ""
+    desk: str = ""
+
+    @property
+    def deployer(self) -> Deployer:
+        return Deployer(self.user, self.machine, self.project, self.desk)
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: str
+    job: Job
+    sites: List[PlannedHost]
+    slots: List[Placement]  # empty where the head does the placing: in a sweep or a queue
+    origin: Origin = field(default_factory=Origin)
+    tensorboard_port: Optional[int] = None
+    tensorboard_path: str = ""
+    trials_share_logdir: bool = True
+    # The hosts that have a process's files from earlier runs, where that limits its place.
+    file_hosts: Dict[str, List[str]] = field(default_factory=dict)
+    resumes: int = 0
+    format: int = FORMAT
+    # A run stored without these must go on in the folders where its checkpoints are.
+    own_logdirs: bool = False  # for independent processes
+    own_copies: bool = False  # of the project, for trials and independent processes
+
+    @property
+    def head(self) -> str:
+        return self.sites[0].host.name
+
+    def planned_host(self, host: str) -> PlannedHost:
+        return next(planned_host for planned_host in self.sites if planned_host.host.name == host)
+
+    def head_of(self, host: str) -> str:
+        """Who decides for this host's processes."""
+        return self.head if self.job.link else host
+
+    def folders(self, host: str) -> Folders:
+        return Folders(self.planned_host(host).root, self.run, host)
+
+    def file_hosts_by_trial(self) -> Dict[Optional[int], Dict[str, List[str]]]:
+        found: Dict[Optional[int], Dict[str, List[str]]] = {}
+        for process, hosts in self.file_hosts.items():
+            found.setdefault(trial_of(process), {})[process.rpartition("/")[2]] = hosts
+        return found
+
+    def trial_label(self, number: int) -> str:
+        values = ",".join(f"{k}={v}" for k, v in self.job.trial_values(number).items())
+        return slug(f"{trial_name(number)}-{values}", limit=200)

@@ -1,0 +1,67 @@
+"""What a host knows of one attempt at one process."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Optional
+
+
+class State(str, Enum):
+    PLANNED = "planned"
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    KILLED = "killed"
+    LOST = "lost"
+    UNREACHABLE = "unreachable"
+
+    @property
+    def has_ended(self) -> bool:
+        return self not in (State.PLANNED, State.PENDING, State.RUNNING, State.UNREACHABLE)
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (State.FAILED, State.LOST)
+
+
+@dataclass(frozen=True)
+class Report:
+    process: str
+    attempt: int
+    state: State
+    pid: Optional[int] = None
+    birth: str = ""  # with `pid`: boot id and start time, without which a pid proves nothing
+    started: bool = False  # `setup` has passed, and the command has begun
+    ready: bool = False
+    exit_code: Optional[int] = None
+    signal: Optional[str] = None
+    interrupted: bool = False  # ended with its whole run or host, so `resume` starts it again
+    reason: str = ""  # what we saw that the exit status does not show
+    excerpt: str = ""  # of a failure: the traceback, or the last lines
+    began_at: Optional[float] = None  # these three are on the host's clock
+    ended_at: Optional[float] = None
+    failed_at: Optional[float] = None
+    unrunnable: bool = False  # `setup` has passed, but the program or script is not there
+    settling: bool = False  # the command has only just begun, and a slip may yet end it
+    outcome: Optional[State] = None  # of a command that has exited, while its leftovers are ended
+    log_cut: bool = False  # its log has a gap, because the disk was nearly full
+    waits_for_disk: bool = False  # its copy of the project does not fit yet
+
+    def as_shown(self) -> "Report":
+        """An attempt runs until nothing of it is left, but users ask about their command."""
+        if self.state is State.RUNNING and self.outcome:
+            return replace(self, state=self.outcome)
+        return self
+
+
+@dataclass(frozen=True)
+class ResourceUsage:
+    """Measured when somebody asks, and never stored."""
+
+    quiet: Optional[float] = None  # seconds since the last output
+    uptime: Optional[float] = None
+    last_line: str = ""
+    cpu_seconds: Optional[float] = None
+    memory: Optional[int] = None
+    gpu_utilisation: Optional[int] = None

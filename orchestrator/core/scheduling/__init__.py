@@ -1,0 +1,1 @@
+"""Decide where processes run, and when they start, stop and start again."""

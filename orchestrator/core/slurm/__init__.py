@@ -1,0 +1,1 @@
+"""Turn a plan into sbatch submissions, and interpret what Slurm reports."""

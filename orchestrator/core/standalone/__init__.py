@@ -1,0 +1,1 @@
+"""Generate the scripts that start and end a job without orchestrator."""

@@ -1,0 +1,1 @@
+"""How values are encoded, in stored records and between programs."""

@@ -1,0 +1,1 @@
+"""Find the run, and the processes, that a command means."""

@@ -1,0 +1,26 @@
+"""Finish the kills that missed a host, whichever run the command at hand is about."""
+
+from concurrent.futures import wait
+
+from orchestrator.agent.rpc import clock as clock_rpc
+from orchestrator.client import run_index
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import in_background
+from orchestrator.lookup.discovery import open_run
+from orchestrator.lookup.find import state_of
+
+_TIMEOUT = 4.0  # seconds; a host that never comes back must not hold up every command for long
+
+
+def finish_owed_kills(desk: Desk) -> None:
+    if desk.dry:
+        return
+    calls = []
+    for entry in run_index.owing_a_kill():
+        hosts = [h for h in entry.hosts if h.name in entry.owed_hosts or not entry.owed_hosts]
+        for connection in desk.fleet.reach(hosts):
+            calls.append((entry, in_background(connection.call, clock_rpc.clock)))
+    wait([call for _, call in calls], timeout=_TIMEOUT)
+    back = {entry.run: entry for entry, call in calls if call.done() and not call.exception()}
+    for entry in back.values():
+        state_of(open_run(desk, entry))  # a status finishes it, unless the run was resumed since

@@ -1,0 +1,1 @@
+"""Check all that a deploy needs."""

@@ -1,0 +1,1 @@
+"""Bring a run's logs and outputs to the desk."""

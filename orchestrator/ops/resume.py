@@ -1,0 +1,11 @@
+"""Start an ended or interrupted run again."""
+
+from orchestrator.backends.base import Run
+from orchestrator.core.model.status import RunStatus
+from orchestrator.ops.deploy import settle
+
+
+def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
+    before = {(p.name, p.restarts) for p in run.status().processes if p.state.is_failure}
+    run.resume(args, failed_too)
+    return settle(run, before)

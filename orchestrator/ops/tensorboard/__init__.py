@@ -1,0 +1,1 @@
+"""Serve the curves of runs at one URL on the desk."""

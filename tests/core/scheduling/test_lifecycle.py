@@ -1,0 +1,198 @@
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator.core.model.job import Job, Role
+from orchestrator.core.model.names import qualified
+from orchestrator.core.model.report import State
+from orchestrator.core.wire import messages
+from tests.core.scheduling.cluster_model import HOSTS, Cluster, room
+
+
+@st.composite
+def jobs(draw):
+    collective = draw(st.booleans())
+    has_ps = draw(st.booleans())
+    ps = Role(
+        "ps",
+        "x",
+        count=draw(st.integers(1, 2)),
+        service=True,
+        stops_on_failure=True,
+        restarts=draw(st.integers(0, 1)),
+        port=draw(st.sampled_from([None, 9000])),
+    )
+    worker = Role(
+        "worker",
+        "x",
+        count=draw(st.integers(1, 3)),
+        collective=collective,
+        stops_on_failure=collective,
+        restarts=draw(st.integers(0, 2)),
+        after=["ps"] if has_ps and draw(st.booleans()) else [],
+    )
+    matrix = {"k": list("abcde"[: draw(st.integers(1, 5))])} if draw(st.booleans()) else {}
+    parallel = draw(st.sampled_from([None, 1, 2])) if matrix else None
+    return Job("j", [ps, worker] if has_ps else [worker], matrix=matrix, parallel=parallel)
+
+
+def shake(cluster, seed, troubles):
+    rng = random.Random(seed)
+    for _ in range(400):
+        host, key = rng.choice(HOSTS), rng.choice(cluster.live or [None])
+        action = rng.choice(troubles) if rng.random() < 0.06 else rng.choice("ooohhhddmre")
+        if action in "ohm":
+            {"o": cluster.obey, "h": cluster.hear, "m": cluster.mend}[action](host)
+        elif action == "d":
+            cluster.decide()
+        elif action == "cut":
+            cluster.cut(host)
+        elif action == "reboot":
+            cluster.reboot(host)
+        elif action == "crash":
+            cluster.revive_head()
+        elif action == "clash":
+            cluster.clashing.add(host)
+        elif action == "bar":
+            for turn in list(cluster.head.progress.waiting_turns(cluster.job))[-1:]:
+                cluster.kill_unplaced(qualified(turn.number, "w-0"))
+        elif key is None:
+            continue
+        elif action == "r":
+            cluster.change(key, ready=True)
+        elif action == "e" and (key in cluster.stopping or not cluster.role_of(key[0]).service):
+            cluster.end(key, State.SUCCEEDED)
+        elif action == "fail":
+            cluster.end(key, State.FAILED)
+        elif action in ("kill", "restart") and not any(
+            trial.verdict for trial in cluster.head.progress.trials
+        ):
+            cluster.send(cluster.head.steer(messages.Control([key[0]], action == "restart")))
+            cluster.decide(0)
+
+
+seeds = st.integers(0, 2**32)
+thorough = settings(max_examples=200)
+
+
+@thorough
+@given(jobs(), seeds)
+def test_cuts_reboots_and_crashes_of_the_head_lose_no_work(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["cut", "reboot", "crash"])
+    cluster.run_to_the_end()
+    workers = [m for m in cluster.members.values() if m.slot.role == "worker"]
+    assert len(workers) == job.trial_count * job.role("worker").count
+    assert {member.state for member in workers} == {State.SUCCEEDED}
+    assert cluster.live == []
+
+
+@thorough
+@given(jobs(), seeds)
+def test_a_restart_is_finished_even_if_the_head_crashes(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["restart", "crash"])
+    cluster.run_to_the_end()
+    assert {m.state for m in cluster.members.values() if m.slot.role == "worker"} == {
+        State.SUCCEEDED
+    }
+
+
+@thorough
+@given(jobs(), seeds)
+def test_without_a_reboot_or_failure_nothing_runs_twice(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["cut", "crash"])
+    cluster.run_to_the_end()
+    assert {attempt for _, attempt in cluster.attempts} == {0}
+
+
+@thorough
+@given(jobs(), seeds)
+def test_failures_are_retried_no_more_than_allowed(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["fail", "fail", "cut", "crash"])
+    cluster.run_to_the_end()
+    assert max(attempt for _, attempt in cluster.attempts) <= sum(r.restarts for r in job.roles)
+    assert cluster.live == []
+
+
+@thorough
+@given(jobs(), seeds)
+def test_every_run_ends_whatever_happens_to_it(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["fail", "kill", "restart", "cut", "reboot", "crash"])
+    cluster.run_to_the_end()
+    assert cluster.live == []
+    assert len(cluster.members) == job.trial_count * sum(role.count for role in job.roles)
+
+
+@thorough
+@given(jobs(), seeds)
+def test_what_the_user_killed_is_never_retried(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["fail", "kill", "cut", "reboot", "crash"])
+    cluster.run_to_the_end()
+    killed = [key for key, report in cluster.attempts.items() if report.state is State.KILLED]
+    assert not any((process, attempt + 1) in cluster.attempts for process, attempt in killed)
+
+
+@thorough
+@given(jobs(), seeds)
+def test_a_trial_that_runs_again_finds_its_files(job, seed):
+    """The model checks each start."""
+    cluster = Cluster(job)
+    troubles = ["fail", "kill", "clash", "clash", "cut", "reboot", "crash"]
+    for _ in range(2 if job.is_sweep else 1):
+        cluster.requeue_failed()
+        shake(cluster, seed, troubles)
+        cluster.run_to_the_end()
+    assert len(cluster.members) == job.trial_count * sum(role.count for role in job.roles)
+
+
+@thorough
+@given(jobs(), seeds)
+def test_a_process_that_is_killed_before_it_has_a_place_never_runs(job, seed):
+    cluster = Cluster(job)
+    shake(cluster, seed, ["bar", "clash", "cut", "crash"])
+    cluster.run_to_the_end()
+    assert not cluster.killed.intersection(cluster.files)
+
+
+def sweep_with_files_on_b(**options):
+    job = Job("j", [Role("worker", "x")], matrix={"k": list("abcd")}, parallel=2)
+    cluster = Cluster(job, {"t0/w-0": ["b"], "t2/w-0": ["b"]}, **options)
+    cluster.cut("b")
+    cluster.obey("a")  # Go
+    cluster.obey("a")  # Survey
+    cluster.hear("a")
+    cluster.decide()
+    return cluster
+
+
+def test_trials_that_wait_for_their_files_say_so_and_hold_up_no_other():
+    cluster = sweep_with_files_on_b()
+    assert [trial.number for trial in cluster.head.progress.trials] == [1, 3]
+    assert cluster.head.progress.waiting_for_files == "b, where the files of t0, t2 are"
+    cluster.run_to_the_end()
+    assert sorted(cluster.finished) == [0, 1, 2, 3]
+    assert cluster.head.progress.waiting_for_files == ""
+
+
+def test_a_host_that_shares_the_disk_has_the_files():
+    cluster = sweep_with_files_on_b(shares_a_disk=True)
+    assert [(t.number, t.hosts) for t in cluster.head.progress.trials] == [(0, ["a"]), (1, ["a"])]
+
+
+def test_trials_whose_ports_were_taken_start_in_their_order_all_the_same():
+    cluster = Cluster(Job("j", [Role("worker", "x")], matrix={"k": list("abc")}, parallel=2))
+    for host in HOSTS:
+        cluster.head.receive(host, messages.ResourcesReported(room(host)), 0)
+    cluster.decide()
+    for trial in list(cluster.head.progress.trials):
+        (host,) = trial.hosts
+        cluster.head.receive(host, messages.ReserveFailed(trial.serial, "taken", room(host)), 0)
+    assert not cluster.head.progress.trials
+    cluster.decide()
+    assert [trial.number for trial in cluster.head.progress.trials] == [0, 1]

@@ -1,0 +1,51 @@
+import re
+import sys
+
+from tests.support.pythons import CHECKOUT
+from tests.support.verbs import job
+
+PROGRAM = """
+import pytest
+from orchestrator import BadInput, OrchestratorError, State, deploy, find_run
+
+line = "echo $0 $WHO; [ $0 = 0.1 ] || sleep 600"
+run = deploy(["bash", "-c", line, "{lr}"], each={"lr": [0.1, 1e-4]}, env={"WHO": "a b"})
+lines = run.follow("w-1")
+assert next(lines) == ("w-1", "0.0001 a b")
+with pytest.raises(TimeoutError):
+    run.wait(0)
+with find_run("job") as found:
+    assert found.id == run.id
+    assert found.kill("w-1", grace=1) == ["w-1"]
+with pytest.raises(BadInput, match="closed"):
+    found.status()
+assert list(lines) == []
+assert [p.state for p in run.wait().processes] == [State.SUCCEEDED, State.KILLED]
+assert run.logs("w-0") == (run.pull() / "gpu1/logs/w-0.log").read_text() == "0.1 a b\\n"
+with pytest.raises(BadInput, match="gpu9"):
+    deploy(hosts=["gpu9"])
+with pytest.raises(BadInput, match="needs a shell"):
+    deploy("true && false")
+with pytest.raises(OrchestratorError, match="no such environment"):
+    deploy(setup="echo no such environment; false")
+"""
+
+
+def test_deploys_and_manages_a_run(desk):
+    desk.inventory(job())
+    done = desk.run(sys.executable, "-c", PROGRAM, timeout=150)
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+def test_the_example_in_the_manual_runs(desk):
+    (example,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/api.md").read_text(), re.S)
+    desk.write("train.py", "import sys; print('loss', sys.argv[2])")
+    desk.inventory({"tensorboard": False})
+    assert desk.run(sys.executable, "-c", example).stdout == "w-0 loss 0.1\nw-1 loss 0.01\n"
+
+
+def test_importing_the_tasks_loads_nothing_heavy(local_desk):
+    code = "from orchestrator.tasks import *; import sys; exec('print(*sys.modules)')"
+    loaded = local_desk.run(sys.executable, "-c", code).stdout.split()
+    heavy = ("orchestrator.api", "orchestrator.ops", "orchestrator.backends", "paramiko")
+    assert not [name for name in loaded if name.startswith(heavy)]
