@@ -33,7 +33,7 @@ def new_plan(desk: Desk, job: Job, commit: str) -> Plan:
 def preview(plan: Plan, placed: Mapping[int | None, list[Placement]]) -> status.RunStatus:
     """For a dry run. `placed` has the slots of the trials that would start first."""
     processes, trials = [], []
-    for number in range(plan.job.trial_count) if plan.job.is_sweep else [None]:
+    for number in plan.job.trials():
         placements = placed.get(number, [])
         group = Group(plan, number, placements)
         processes += [

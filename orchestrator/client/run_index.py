@@ -25,7 +25,7 @@ class Entry:
     name: str
     project: str  # the key of the project that it counts for at this desk
     created: float
-    hosts: list[Host]  # the head first
+    hosts: list[Host]
     roles: list[str]
     is_sweep: bool
     grace: float
@@ -42,6 +42,12 @@ class Entry:
     owed_processes: list[str] = field(default_factory=list)  # as kill_is_owed, for a part of it
     owed_hosts: list[str] = field(default_factory=list)  # empty while a kill is under way
     owed_manner: StopOptions = field(default_factory=StopOptions)
+    head_name: str = ""
+
+    @property
+    def head(self) -> Host:
+        """Return the run's head. An entry of release 0.1.0 names none, and lists it first."""
+        return next(host for host in self.hosts if self.head_name in ("", host.name))
 
     @property
     def owes_a_kill(self) -> bool:
@@ -53,8 +59,13 @@ class Entry:
         roles = [role.name for role in job.roles]
         basics = (plan.run, job.name, project, plan.origin.created)
         entry = cls(*basics, hosts, roles, job.is_sweep, job.grace, places, plan.resumes)
-        entry = replace(entry, deployer=plan.origin.deployer, logdir=kept_logdir.name_of(plan))
-        return replace(entry, is_slurm=plan.sites[0].host.slurm is not None, is_linked=job.link)
+        entry = replace(
+            entry,
+            head_name=plan.head,
+            deployer=plan.origin.deployer,
+            logdir=kept_logdir.name_of(plan),
+        )
+        return replace(entry, is_slurm=plan.planned_head.host.slurm is not None, is_linked=job.link)
 
 
 def entries(project: str = "*") -> Iterator[Entry]:

@@ -128,6 +128,6 @@ def _is_of_job(target: Target) -> bool:
 def _hosts(target: Target) -> list[Host]:
     entry = target.run.entry
     if target.selection.word == TENSORBOARD:
-        return entry.hosts[:1]
+        return [entry.head]
     names = {host for process, host in entry.places.items() if target.selection.covers(process)}
     return [host for host in entry.hosts if host.name in names] or entry.hosts

@@ -90,7 +90,7 @@ def _state(desk: Desk, entry: run_index.Entry, found: Found, away: set[str]) -> 
     """A host that has failed to answer once is not waited for again."""
     if entry.run in found.live and _is_on(entry, away):
         return State.RUNNING
-    if entry.hosts[0].name in away or (_is_on(entry, away) and not entry.has_ended):
+    if entry.head.name in away or (_is_on(entry, away) and not entry.has_ended):
         return State.UNREACHABLE
     state = state_of(open_run(desk, entry))
     if state is None and any(e.run == entry.run for e in found.entries):

@@ -21,7 +21,7 @@ class _Watched(SessionState):
 
 
 def watch(session: Session, plan: Plan) -> None:
-    trials = range(plan.job.trial_count) if plan.job.is_sweep else [None]
+    trials = plan.job.trials()
     labels = event_folders(plan, plan.planned_host(session.host), trials)
     watched = session.part(_Watched)
     # The head's own mirror has the curves of hosts that are gone by now.

@@ -57,7 +57,7 @@ class Attempt:
         store.write(folders.script(name), os.fsencode(script(process)), 0o700)
         attempts.claim(folders, report)
         env = environment.environment(
-            folders, plan.sites[0], LoginEnvironment(dict(os.environ), b""), {}, name
+            folders, plan.planned_head, LoginEnvironment(dict(os.environ), b""), {}, name
         )
         # No spare is kept, since nothing of ours is sure to be there to remove the last one.
         copy = Copy(process.copy, name, keeps_spare=False) if process.copy else None

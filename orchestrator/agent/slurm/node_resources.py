@@ -56,7 +56,7 @@ def reserve_port(plan: Plan, placement: Placement, held: Reservations) -> int:
 
 def address(plan: Plan) -> Tuple[str, str]:
     """With its interface: the one named, or else the one that the node's own name leads to."""
-    login, interfaces = plan.sites[0], linux.interfaces()
+    login, interfaces = plan.planned_head, linux.interfaces()
     own = [each for has in interfaces.values() for each in has if addresses.is_routable(each)]
     if not (own or login.host.interface):
         return addresses.LOOPBACK, "lo"

@@ -80,7 +80,7 @@ class HeadClient:
         if self._listener:
             self._listener.tick(now)
         if self._dialer and not self.is_up and not self._is_leaving:
-            self._dialer.dial(self._plan.sites[0].address, self._port, now)
+            self._dialer.dial(self._plan.planned_head.address, self._port, now)
         if now - self._beat_at >= _BEAT_INTERVAL:
             self._beat_at = now
             peers = self.head.peers.items() if self.head else [("", self._peer)]

@@ -121,7 +121,12 @@ def _lay_out(desk: Desk, blank: Plan, planned_host: PlannedHost) -> tuple[Plan, 
     cluster = submission.describe(desk.fleet.one(planned_host.host), blank.job)
     roles = [_settled(role, planned_host.host, cluster) for role in blank.job.roles]
     # Slurm queues anyway, and `setup` may work on the compute nodes only.
-    plan = replace(blank, job=replace(blank.job, roles=roles, queue=False), sites=[planned_host])
+    plan = replace(
+        blank,
+        job=replace(blank.job, roles=roles, queue=False),
+        sites=[planned_host],
+        head_name=planned_host.host.name,
+    )
     unplaced_group = _first_trial(plan)
     for (
         placements
@@ -153,7 +158,7 @@ def _first_trial(plan: Plan) -> UnplacedGroup:
 
 def _workdirs(plan: Plan) -> list[str]:
     """Those that can be looked for now: one that names its node cannot."""
-    given = own_workdir(plan.job, plan.sites[0])
+    given = own_workdir(plan.job, plan.planned_head)
     if given is None or "{host}" in given:
         return []
     unplaced_group = _first_trial(plan)

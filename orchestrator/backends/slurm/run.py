@@ -28,13 +28,13 @@ from orchestrator.core.wire.messages import StopOptions
 class SlurmRun(Run):
     def host(self, name: str) -> Host:
         """Every node's files are reached through the login node."""
-        return self.entry.hosts[0]
+        return self.entry.head
 
     def status(self, detail: bool = False) -> RunStatus:
         try:
             plan, survey = self._survey()
             if unfinished_kills.finish(
-                self, plan.resumes, [] if survey.error else [self.entry.hosts[0].name]
+                self, plan.resumes, [] if survey.error else [self.entry.head.name]
             ):
                 plan, survey = self._survey()
         except Unreachable as error:
@@ -57,7 +57,7 @@ class SlurmRun(Run):
         return killed
 
     def _kill(self, names: list[str] | None, stop_options: StopOptions) -> Killed:
-        run, login = self.entry.run, self.entry.hosts[0].name
+        run, login = self.entry.run, self.entry.head.name
         try:
             stopped = self._remote.call(slurm_kill_rpc.kill, run, names, stop_options)
         except Unreachable as error:
@@ -113,14 +113,14 @@ class SlurmRun(Run):
 
     @property
     def _remote(self) -> Connection:
-        return self.desk.fleet.one(self.entry.hosts[0])
+        return self.desk.fleet.one(self.entry.head)
 
     def _survey(self) -> tuple[Plan, slurm_status_rpc.SlurmRecords]:
         run = self.entry.run
         survey = self._remote.call(slurm_status_rpc.records, run, not self.desk.dry)
         plan = read_plan(survey.plan)
         if plan is None:
-            message = f"{self.entry.hosts[0].name} has no record of {run}"
+            message = f"{self.entry.head.name} has no record of {run}"
             raise NoSuchRun(
                 message, "It was cleaned, or never began. `orch runs` lists the others."
             )

@@ -40,7 +40,7 @@ def status(plan: Plan, survey: SlurmRecords) -> RunStatus:
     seen = {each.report.process: each for each in sightings}
     processes: list[SlurmProcess] = []
     trials = []
-    for number in range(plan.job.trial_count) if plan.job.is_sweep else [None]:
+    for number in plan.job.trials():
         own = _processes(plan, number, seen, survey)
         processes += own
         if number is not None:
@@ -70,7 +70,7 @@ def status(plan: Plan, survey: SlurmRecords) -> RunStatus:
 
 
 def out_of_reach(plan: Plan, why: str) -> RunStatus:
-    numbers = range(plan.job.trial_count) if plan.job.is_sweep else [None]
+    numbers = plan.job.trials()
     processes = [p for n in numbers for p in values.unplaced(plan, n, State.UNREACHABLE)]
     basics = (plan.run, plan.job.name, State.UNREACHABLE, plan.head, None, None, processes)
     return RunStatus(*basics, created=plan.origin.created, unreachable={plan.head: why})
@@ -137,7 +137,9 @@ def _failure(plan: Plan, each: ProcessView) -> Failure:
         advice = _ADVICE[reason].format(run=plan.run)
         return replace(failure, ending=ending, cause=reason, advice=advice)
     if each.seat is None:
-        advice = f"The nodes need python3, and must share {plan.sites[0].root} with {plan.head}."
+        advice = (
+            f"The nodes need python3, and must share {plan.planned_head.root} with {plan.head}."
+        )
         return replace(failure, cause=None, advice=advice)
     return failure
 

@@ -18,7 +18,7 @@ def file_hosts(desk: Desk, request: Request, blank: Plan) -> dict[str, list[str]
     if request.anywhere or not kept_logdir.is_kept(request.job):
         return {}
     plan = replace(blank, sites=[PlannedHost(host, "", "/", "/") for host in request.hosts])
-    keys = list(kept_logdir.logdirs(plan, plan.sites[0]))
+    keys = list(kept_logdir.logdirs(plan, plan.planned_head))
     latest = _latest_run(desk, plan)
     answers = _ask(desk, request, plan, keys, latest)
     unheard = _unheard(latest, answers)

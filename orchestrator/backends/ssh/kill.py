@@ -29,7 +29,8 @@ def kill_everywhere(
             return stopped
         return replace(stopped, processes=stopped.processes + stopped.overtaken)
 
-    head, *others = entry.hosts
+    head = entry.head
+    others = [host for host in entry.hosts if host.name != head.name]
     asked = {head.name: in_background(kill_on, *fleet.reach([head], others_to_come=len(others)))}
 
     def has_answered(name: str) -> bool:

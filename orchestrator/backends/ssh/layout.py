@@ -83,8 +83,11 @@ def lay_out(
         )
     chosen = addresses.choose(hosts, host_info)
     planned_hosts = [_site(job, host, host_info[host.name], *chosen[host.name]) for host in hosts]
-    port = boards[hosts[0].name] or None
-    plan = replace(plan, job=job, sites=planned_hosts, slots=placements, tensorboard_port=port)
+    head = plan.head if plan.resumes else hosts[0].name
+    port = boards[head] or None
+    plan = replace(
+        plan, job=job, sites=planned_hosts, slots=placements, head_name=head, tensorboard_port=port
+    )
     _check_placeholders(plan, first)
     return Layout(plan, first)
 

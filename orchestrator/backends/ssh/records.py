@@ -82,7 +82,7 @@ class StateCollector:
         self._hosts: dict[str, status_rpc.HostRecords] = {}
         self._attempts: dict[str, status_rpc.Attempts] = {}
         self._errors: dict[str, OrchestratorError] = {}
-        self._ask(names[:1], detail, directly=False)
+        self._ask([run.entry.head.name], detail, directly=False)
         records = self._merge()
         doubtful = names if records is None or everyone else _doubtful(records)
         if doubtful:
@@ -107,7 +107,7 @@ class StateCollector:
                 else connection.call(status_rpc.host_records, run.entry.run, detail)
             )
             overview = status_rpc.read_host_records(packed)
-            is_head = name == run.entry.hosts[0].name
+            is_head = name == run.entry.head.name
             if not (overview.exists or run.entry.made_here):  # it may be another machine or user
                 raise Unreachable(f"{name}: it has no record of this run")
             while is_head and run.entry.is_sweep and self._read_journal(connection):
@@ -149,7 +149,7 @@ class StateCollector:
 
     def _is_gone(self) -> bool:
         """The head has nothing of it, and no host has run any part of it."""
-        head = self._hosts.get(self._run.entry.hosts[0].name)
+        head = self._hosts.get(self._run.entry.head.name)
         return bool(head and not head.exists) and not any(
             a.reports for a in self._attempts.values()
         )
@@ -165,7 +165,7 @@ class StateCollector:
         )
 
     def _why_no_plan(self) -> OrchestratorError:
-        run, head = self._run.entry.run, self._run.entry.hosts[0].name
+        run, head = self._run.entry.run, self._run.entry.head.name
         seen = self._hosts.values()
         has_plan = any(each.plan is not None for each in seen)
         may_remain = has_plan or (self._errors and not self._run.entry.is_committed)

@@ -46,9 +46,7 @@ class SshRun(Run):
 
     def await_change(self, timeout: float) -> None:
         try:
-            self.desk.fleet.one(self.entry.hosts[0]).call(
-                wait_rpc.await_end, self.entry.run, timeout
-            )
+            self.desk.fleet.one(self.entry.head).call(wait_rpc.await_end, self.entry.run, timeout)
         except Unreachable:
             time.sleep(min(timeout, 1))
 
@@ -125,7 +123,7 @@ class SshRun(Run):
         return host, connection.call(attach_rpc.command, self.entry.run, process, not self.desk.dry)
 
     def _steer(self, request: Control, hosts: list[Host]) -> bool:
-        heads = self.entry.hosts[:1] if self.plan.job.link else hosts
+        heads = [self.entry.head] if self.plan.job.link else hosts
         answers = self.desk.fleet.ask(
             heads, lambda r: r.call(kill_rpc.steer, self.entry.run, request)
         )

@@ -52,7 +52,7 @@ class Summary:
             if trial.number not in waiting:
                 placed.setdefault(trial.number, []).extend(self._processes(trial))
         processes, trials = [], []
-        for number in range(self.job.trial_count) if self.job.is_sweep else [None]:
+        for number in self.job.trials():
             own = placed.get(number) or self._unplaced(number, barred)
             processes += own
             if number is not None:

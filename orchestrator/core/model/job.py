@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Dict, List, Optional, Union
+from typing import Dict, List, Optional, Sequence, Union
 
 Command = Union[str, List[str]]  # a bash line, or argv
 Env = Dict[str, Optional[str]]  # None unsets a variable
@@ -136,6 +136,10 @@ class Job:
         for values in self.matrix.values():
             count *= len(values)
         return count
+
+    def trials(self) -> Sequence[Optional[int]]:
+        """Return each trial's number. A run that is no sweep is one trial, whose number is None."""
+        return range(self.trial_count) if self.is_sweep else [None]
 
     def trial_values(self, number: int) -> Dict[str, str]:
         """One combination of the matrix; the last key changes fastest."""

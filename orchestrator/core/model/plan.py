@@ -69,10 +69,16 @@ class Plan:
     # A run stored without these must go on in the folders where its checkpoints are.
     own_logdirs: bool = False  # for independent processes
     own_copies: bool = False  # of the project, for trials and independent processes
+    head_name: str = ""
 
     @property
     def head(self) -> str:
-        return self.sites[0].host.name
+        """Return the name of the head. A plan of release 0.1.0 names none, and lists it first."""
+        return self.head_name or self.sites[0].host.name
+
+    @property
+    def planned_head(self) -> PlannedHost:
+        return self.planned_host(self.head)
 
     def planned_host(self, host: str) -> PlannedHost:
         return next(planned_host for planned_host in self.sites if planned_host.host.name == host)

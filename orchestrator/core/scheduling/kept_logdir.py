@@ -66,7 +66,7 @@ def logdirs(plan: Plan, planned_host: PlannedHost) -> Dict[str, str]:
     """Return each logdir by whose it is: "" for the run, "t3/" for a trial, or a process's name."""
     role = experiments.independent_role(plan)
     found = {}
-    for trial in range(plan.job.trial_count) if plan.job.is_sweep else [None]:
+    for trial in plan.job.trials():
         folder = logdir(plan, planned_host, trial)
         if role is None:
             found[qualified(trial, "")] = folder

@@ -112,7 +112,7 @@ def script(plan: Plan, batch: Batch) -> str:
     step = [f"--ntasks={options['ntasks']}", "--export=ALL", "--kill-on-bad-exit=1", "--wait=0"]
     if "cpus-per-task" in options:  # some versions of srun do not inherit it
         step.append(f"--cpus-per-task={options['cpus-per-task']}")
-    python = [plan.sites[0].host.python or "python3", "-IS", f"{folder(plan)}/agent.zip"]
+    python = [plan.planned_head.host.python or "python3", "-IS", f"{folder(plan)}/agent.zip"]
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {_quoted(directive)}" for directive in directives(plan, batch)),
@@ -136,7 +136,7 @@ def _quoted(directive: str) -> str:
 
 def _of_sweep(plan: Plan, trials: List[int], largest: int) -> List[Batch]:
     roles = [role for role in plan.job.roles if role.count]
-    options = slurm_options.of_allocation(plan.sites[0].host.slurm or {}, roles)
+    options = slurm_options.of_allocation(plan.planned_head.host.slurm or {}, roles)
     parts = [trials[first : first + largest] for first in range(0, len(trials), largest)]
     # `%` limits one array, so under `parallel` only as many arrays as it has room for overlap.
     abreast = min(len(parts), max(1, (plan.job.parallel or 10**9) // largest))
@@ -149,7 +149,7 @@ def _of_sweep(plan: Plan, trials: List[int], largest: int) -> List[Batch]:
 
 
 def _of_roles(plan: Plan, roles: List[Role], largest: int, is_dialled: bool) -> List[Batch]:
-    defaults, first, names = plan.sites[0].host.slurm or {}, roles[0], _names(roles)
+    defaults, first, names = plan.planned_head.host.slurm or {}, roles[0], _names(roles)
     shape = roles if first.collective else [replace(first, count=1)]
     options = slurm_options.of_allocation(defaults, shape)
     if is_dialled and "requeue" in options:

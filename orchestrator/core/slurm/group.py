@@ -34,7 +34,7 @@ def unplaced(plan: Plan) -> List[Placement]:
 
 
 def placed_group(plan: Plan, trial: Optional[int], task_infos: Iterable[TaskInfo]) -> Group:
-    login = plan.sites[0]
+    login = plan.planned_head
     planned_hosts: Dict[str, PlannedHost] = {plan.head: login}
     placements = {placement.name: placement for placement in unplaced(plan)}
     for task_info in task_infos:
@@ -79,7 +79,7 @@ class UnplacedGroup(Group):
     def __init__(self, plan: Plan, trial: Optional[int]) -> None:
         placements = [replace(placement, port=cast(int, "PORT")) for placement in unplaced(plan)]
         super().__init__(
-            replace(plan, sites=[replace(plan.sites[0], address="NODE")]), trial, placements
+            replace(plan, sites=[replace(plan.planned_head, address="NODE")]), trial, placements
         )
         self._named: Set[str] = set()
 

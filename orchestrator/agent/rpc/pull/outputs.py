@@ -69,7 +69,7 @@ def listing(session: Session, plan: Plan, wanted: Optional[str]) -> FileListing:
         return lister.found
     for name in process_names(folders.process("")):
         lister.add_log(os.path.realpath(folders.log(name)), f"logs/{name}.log", name)
-    trials = range(plan.job.trial_count) if plan.job.is_sweep else [None]
+    trials = plan.job.trials()
     if plan.job.logdir is None:
         lister.add_tree(logdir(plan, planned_host, None), "logdir", {})
     else:
