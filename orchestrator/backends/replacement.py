@@ -38,7 +38,7 @@ class Replacement:
         leaving = {
             (host_info[process.host].room.machine, gpu)
             for run in self.predecessors
-            for process in run.status().processes
+            for process in run.reconcile().processes
             if process.host in host_info
             and (process.trial is None or process.state is State.RUNNING)
             for gpu in process.gpus

@@ -164,7 +164,7 @@ def _was_submitted(run: Run) -> bool:
 def state_of(run: Run) -> State | None:
     """None for a run that does not exist."""
     try:
-        return run.status().state
+        return run.reconcile().state
     except OnlyRemains:
         run.note(has_ended=True)
         return None

@@ -23,4 +23,4 @@ def finish_owed_kills(desk: Desk) -> None:
     wait([call for _, call in calls], timeout=_TIMEOUT)
     back = {entry.run: entry for entry, call in calls if call.done() and not call.exception()}
     for entry in back.values():
-        state_of(open_run(desk, entry))  # a status finishes it, unless the run was resumed since
+        state_of(open_run(desk, entry))  # This reconciles the run, which finishes the kill.

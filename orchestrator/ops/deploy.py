@@ -46,7 +46,7 @@ def deploy(
 
 def settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
     """A run of which a part could not start is ended; its logs stay. None is for a new run."""
-    status = run.status()
+    status = run.reconcile()
     new = {p.name for p in status.processes if (p.name, p.restarts) not in (old_failures or ())}
     failures = [f for f in [status.failure, *status.later_failures] if f and f.process in new]
     # One trial that dies early is just a failed trial, but a bad `setup` would fail them all.
@@ -56,10 +56,10 @@ def settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
         return status
     if is_fatal:
         run.kill(None, StopOptions(by_user=False))
-        return run.status()
+        return run.reconcile()
     if has_failed(run.plan.job, status) and not status.state.has_ended:
         run.await_change(_CLEARS_UP_WITHIN)
-        return run.status()
+        return run.reconcile()
     return status
 
 

@@ -64,7 +64,7 @@ def kill(target: Target, stop_options: StopOptions) -> Killed:
     waiting: list[str] = []
     uncounted: list[str] = []
     if is_part or run.desk.dry:
-        status = run.status()
+        status = run.reconcile()
         uncounted = _uncounted(target, status)
         chosen = [] if uncounted else target.processes(status)
         if ends and not status.state.has_ended:
@@ -99,7 +99,7 @@ def _uncounted(target: Target, status: RunStatus) -> list[str]:
 def _with_cancelled(run: Run, killed: Killed, waiting: list[str]) -> Killed:
     """Only the head can keep a process from starting, so see that it has."""
     expected = set(waiting).difference(killed.processes)
-    after = [process for process in run.status().processes if process.name in expected]
+    after = [process for process in run.reconcile().processes if process.name in expected]
     if unmoved := [p.name for p in after if p.state is State.PENDING and p.host is None]:
         raise OrchestratorError(
             f"{unmoved[0]} still waits to start: the run's head did not cancel it",

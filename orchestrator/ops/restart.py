@@ -17,7 +17,7 @@ _DOUBT_LASTS = 8.0  # seconds; a busy supervisor misses a poll now and then
 def restart(target: Target, stop_options: StopOptions) -> RunStatus:
     """Returns once they are ready again, or have ended again."""
     run = target.run
-    status = run.status()
+    status = run.reconcile()
     if status.state.has_ended:
         raise OrchestratorError(
             f"{status.run} has ended", f"Start it again with `orch resume {status.run}`."
@@ -43,7 +43,7 @@ def _next_attempt(process: ProcessStatus) -> int:
 def _await_attempts(run: Run, wanted: dict[str, int]) -> RunStatus:
     give_up_at = inf
     while True:
-        status = run.status()
+        status = run.reconcile()
         behind = [
             process
             for process in status.processes

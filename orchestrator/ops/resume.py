@@ -6,6 +6,6 @@ from orchestrator.ops.deploy import settle
 
 
 def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
-    before = {(p.name, p.restarts) for p in run.status().processes if p.state.is_failure}
+    before = {(p.name, p.restarts) for p in run.reconcile().processes if p.state.is_failure}
     run.resume(args, failed_too)
     return settle(run, before)

@@ -17,7 +17,7 @@ _LATE = 6.0
 
 def read(target: Target, detail: bool = False) -> RunStatus:
     """With only the target's processes."""
-    status = target.run.status(detail)
+    status = target.run.reconcile(detail)
     return status if target.is_whole else status.about(target.processes(status))
 
 

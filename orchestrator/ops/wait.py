@@ -24,13 +24,13 @@ def wait(
     was_stalled, away = False, set[str]()
     while True:
         began = time.monotonic()
-        status = run.status()
+        status = run.reconcile()
         on_status(status)
         if status.stalled and not run.plan.job.link:
             if run.desk.dry or not may_stop:
                 return status
             run.kill(None, StopOptions(by_user=False))
-            return run.status()
+            return run.reconcile()
         left = deadline - time.monotonic()
         # Seen twice, since a run that is just ending or being resumed can look stalled.
         if status.state.has_ended or (status.stalled and was_stalled) or left <= 0:

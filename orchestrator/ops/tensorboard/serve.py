@@ -32,7 +32,7 @@ class Serving:
 def serve(runs: list[Run], port: int | None) -> Generator[Serving, None, None]:
     """Yields whenever another TensorBoard answers at the URL, and never ends by itself."""
     first = runs[0]
-    statuses = [run.status() for run in runs]
+    statuses = [run.reconcile() for run in runs]
     reason = "one TensorBoard must show several runs" if runs[1:] else _unfit(first, statuses[0])
     secret = os.urandom(16).hex() if reason else first.plan.tensorboard_path
     port = port or _free_port(_USUAL_PORT)
@@ -95,7 +95,7 @@ def _from_head(
                     yield serving
             run.await_change(_LOOK_EVERY if behind.is_open.is_set() else 0.3)
             try:
-                status = run.status()
+                status = run.reconcile()
             except Unreachable:
                 status = None
             if status is None or status.head in status.unreachable:
