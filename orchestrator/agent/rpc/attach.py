@@ -3,7 +3,7 @@
 import shlex
 from typing import List
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only_unless
 from orchestrator.agent.state.run_files import supervisor_info
 from orchestrator.agent.system import control_socket, programs, tmux
 from orchestrator.core.errors import OrchestratorError
@@ -18,6 +18,7 @@ _NOTE_SHOWN = "set-option -gF @shown '#{window_id}'"
 _SHOWN_HAS_CLOSED = "#{?#{m:*<#{@shown}>*,#{W:<#{window_id}>}},,#{W:1}}"
 
 
+@read_only_unless("may_act")
 def command(session: Session, run: str, process: str, may_act: bool) -> List[str]:
     """Unless it `may_act`, tmux is left exactly as it is."""
     folders = session.folders(run)

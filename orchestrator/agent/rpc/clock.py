@@ -2,8 +2,9 @@
 
 import time
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 
 
+@read_only
 def clock(session: Session) -> float:
     return time.time()

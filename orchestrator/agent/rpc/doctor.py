@@ -13,7 +13,7 @@ from typing import Dict, List
 from orchestrator.agent.rpc import hosts
 from orchestrator.agent.rpc.deploy.probe import SessionReservations
 from orchestrator.agent.rpc.exec import ExecContext, RunningCommand
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import reservations
 from orchestrator.agent.system import ports
 from orchestrator.agent.system import programs as system_programs
@@ -58,6 +58,7 @@ class TestListener:
     greeting: str
 
 
+@read_only
 def basics(session: Session, context: ExecContext) -> Basics:
     name, planned_host, addresses = socket.gethostname(), context.planned_host(session), []
     with suppress(OSError, UnicodeError):
@@ -105,6 +106,7 @@ def try_setup(
     return SetupResult(f"{how}\n{diagnosis.excerpt(said)}".strip())
 
 
+@read_only
 def start_test_listeners(
     session: Session, address: str, first_ports: List[int]
 ) -> List[TestListener]:
@@ -120,6 +122,7 @@ def start_test_listeners(
     return beacons
 
 
+@read_only
 def dial(session: Session, beacons: List[TestListener]) -> Dict[str, str]:
     """Why each host that cannot be reached from here cannot."""
     failures: Dict[str, str] = {}

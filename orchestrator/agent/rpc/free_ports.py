@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import run_files
 from orchestrator.agent.system import control_socket, processes, programs
 from orchestrator.agent.system.ports import can_bind, listening
@@ -36,6 +36,7 @@ class Holder:
         return bool(self.deployer.folder)
 
 
+@read_only
 def holders(session: Session, ports: List[int]) -> List[Holder]:
     taken = [port for port in ports if not can_bind(port, True)]
     uids = listening() if taken else {}

@@ -7,7 +7,7 @@ from typing import Dict, List, Tuple
 from orchestrator.agent.rpc import runs as runs_rpc
 from orchestrator.agent.rpc.deploy import probe
 from orchestrator.agent.rpc.slurm.runs import live_runs
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.system import control_socket, store
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.host_info import Card
@@ -35,6 +35,7 @@ class Usage:
     runs: List[LiveRun]
 
 
+@read_only
 def measure(session: Session) -> Usage:
     resources = probe.look(session, Job("", [Role("worker", "")]), False).room
     listed = runs_rpc.runs(session, store.listing(f"{session.root}/runs"))

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Callable, Dict, List, Optional
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import attempts
 from orchestrator.agent.state.leftovers import remains
 from orchestrator.agent.state.run_files import process_names, supervisor_info
@@ -102,6 +102,7 @@ def kill_processes(
     return _sweep(lambda: remains(folders, here), stop_options, deadline)
 
 
+@read_only
 def running(session: Session, run: str, names: List[str]) -> List[str]:
     return [
         name for name in control_socket.connect_all(session.folders(run)) if _is_among(name, names)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Dict, Iterator, List, Optional, Tuple
 
-from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.state.log_file import LogFile
 from orchestrator.agent.state.run_files import process_names
 from orchestrator.agent.system import control_socket
@@ -127,6 +127,7 @@ class Reader(SessionState):
         return min(islice(starts, count), default=log.size)
 
 
+@read_only
 def read(session: Session, query: Query) -> LogBatch:
     """Call again until a batch is the last. While following, it waits up to a second for more."""
     reader = session.part(Reader)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Dict, List, Optional
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state.run_files import deployer_of
 from orchestrator.agent.system import control_socket, store
 from orchestrator.core.model.deployer import Deployer
@@ -17,10 +17,12 @@ class ListedRun:
     is_live: bool
 
 
+@read_only
 def deployers(session: Session, runs: List[str]) -> Dict[str, Deployer]:
     return {run: deployer_of(session.folders(run)) for run in runs}
 
 
+@read_only
 def runs(session: Session, known: List[str]) -> List[ListedRun]:
     """Every run with a part on this host; the plans of `known` ones are left out."""
     everything = map(session.folders, store.listing(f"{session.root}/runs"))

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from typing import Dict, List
 
-from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.tensorboard.event_files import Finder
 from orchestrator.core.command.process import event_folders
 from orchestrator.core.model.plan import Plan
@@ -20,6 +20,7 @@ class _Watched(SessionState):
         self.sources: Dict[str, Dict[str, str]] = {}
 
 
+@read_only
 def watch(session: Session, plan: Plan) -> None:
     trials = plan.job.trials()
     labels = event_folders(plan, plan.planned_host(session.host), trials)
@@ -30,6 +31,7 @@ def watch(session: Session, plan: Plan) -> None:
     watched.sources[plan.run] = {}
 
 
+@read_only
 def grown(session: Session, run: str) -> List[Offer]:
     """The files that are new or longer since the last call."""
     watched = session.part(_Watched)
@@ -39,6 +41,7 @@ def grown(session: Session, run: str) -> List[Offer]:
     return [Offer(path, file.size) for path, file in longest.items()]
 
 
+@read_only
 def read(session: Session, run: str, wants: List[Want]) -> List[Chunk]:
     """A chunk for each of the first few. An empty one means that the file has no more."""
     chunks, resources = [], _BATCH

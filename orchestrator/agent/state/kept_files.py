@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Dict, Iterator, List, Optional, Tuple
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.system import store
 from orchestrator.core.command import experiments, placeholders
 from orchestrator.core.command.process import Group, logdir, own_workdir
@@ -22,6 +22,7 @@ from orchestrator.core.scheduling import kept_logdir
 _MOST_FILES = 5000  # of one logdir; they are enough to tell it from another
 
 
+@read_only
 def look(session: Session, plan: Plan) -> kept_logdir.Findings:
     planned_host = PlannedHost(Host(session.host), "", os.path.expanduser("~"), session.root)
     findings = kept_logdir.Findings()

@@ -7,7 +7,7 @@ from typing import Dict, Iterator, List, Set, Tuple
 
 from orchestrator.agent.rpc.clean import mentions
 from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import locks
 from orchestrator.agent.system import control_socket, processes, store
 from orchestrator.core.model.folders import Folders
@@ -15,6 +15,7 @@ from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling.progress import Progress
 
 
+@read_only
 def find(session: Session, runs: List[str], asked: List[str], roots: List[str]) -> Dict[str, str]:
     """Return why each of `runs` is in use, for those that are. They may lie on any host.
 

@@ -14,7 +14,7 @@ from typing import Dict, List, Optional, Set
 from orchestrator.agent.rpc.pull import receipts
 from orchestrator.agent.rpc.pull.receipts import Unpulled
 from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only, read_only_unless
 from orchestrator.agent.state import locks
 from orchestrator.agent.state.locks import RunLocks
 from orchestrator.agent.system import control_socket, processes, store
@@ -43,6 +43,7 @@ class Spare:
     identity: str  # equal for hosts that share the folder
 
 
+@read_only
 def leftovers(session: Session) -> List[str]:
     """Of deploys that never got as far as a record here. One may be under way."""
     found = []
@@ -54,6 +55,7 @@ def leftovers(session: Session) -> List[str]:
     return found
 
 
+@read_only_unless("to_delete")
 def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Remains]:
     """Describe those of the runs that are here.
 
@@ -104,6 +106,7 @@ def delete_own(session: Session, run: str) -> None:
         os.rmdir(folders.shared)
 
 
+@read_only_unless("to_delete")
 def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spare:
     """What only the `leaving` runs, or none, were copied from."""
     if to_delete:

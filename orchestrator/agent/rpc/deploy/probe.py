@@ -3,7 +3,7 @@
 import os
 from typing import List
 
-from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.state.reservations import Reservations, ports_wanted
 from orchestrator.agent.system import control_socket, linux, logind, ports, programs, store
 from orchestrator.agent.system.login_shell import LoginShell
@@ -24,6 +24,7 @@ class SessionReservations(SessionState):
         self.reservations.release_all()
 
 
+@read_only
 def look(session: Session, job: Job, will_start: bool, quick_scan: bool = False) -> HostInfo:
     """`quick_scan`, only the first ports are tried: a host is seldom given more of a large job."""
     if will_start:

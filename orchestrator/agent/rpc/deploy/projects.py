@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Dict, List
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.system import store
 from orchestrator.core.model.deployer import Deployer
 from orchestrator.core.model.plan import Plan
@@ -16,6 +16,7 @@ class Kept:
     users: Dict[str, Deployer]  # by run, of the folder that names no desk
 
 
+@read_only
 def look(session: Session, project_key: str) -> Kept:
     parent = f"{session.root}/projects"
     keys = sorted(key for key in store.listing(parent) if key.startswith(project_key))

@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import BinaryIO, Container, Dict, Iterator, List, Optional, Tuple
 
 from orchestrator.agent.rpc.deploy import project_copy
-from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.state import locks, working_copies
 from orchestrator.agent.state.log_file import LogFile, LogText
 from orchestrator.agent.state.run_files import process_names
@@ -59,6 +59,7 @@ class _SplitLogs(SessionState):
         self.by_source: Dict[str, LogFile] = {}
 
 
+@read_only
 def listing(session: Session, plan: Plan, wanted: Optional[str]) -> FileListing:
     lister = _Lister(session, plan, wanted)
     planned_host, folders = plan.planned_host(session.host), session.folders(plan.run)
@@ -92,6 +93,7 @@ def listing(session: Session, plan: Plan, wanted: Optional[str]) -> FileListing:
     return lister.found
 
 
+@read_only
 def read(session: Session, spans: List[Span]) -> List[FileChunk]:
     pieces = []
     for span in spans:
@@ -107,6 +109,7 @@ def read(session: Session, spans: List[Span]) -> List[FileChunk]:
     return pieces
 
 
+@read_only
 def digests(session: Session, spans: List[Span]) -> List[str]:
     logs = session.part(_SplitLogs).by_source
     return [digest(span.source, span.length, logs.get(span.source)) for span in spans]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Dict, List
 
 from orchestrator.agent.rpc.pull import outputs
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.system import store
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire import codec
@@ -36,6 +36,7 @@ def record(session: Session, run: str, pulled: Stamps) -> None:
             store.write(f"{folders.own}/{RECEIPTS}", codec.dumps({**known, **inside}))
 
 
+@read_only
 def unpulled(session: Session, run: str, sharers: List[str]) -> Unpulled:
     """Count for all the hosts that share the run's folder, since a shared file comes only once."""
     shared = f"{os.path.realpath(session.folders(run).shared)}/"

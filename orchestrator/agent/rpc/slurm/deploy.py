@@ -9,7 +9,7 @@ from typing import Dict, List, Optional
 
 from orchestrator.agent.rpc.deploy.prepare import PendingRun
 from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
-from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.shared_files import SharedFiles, Submission
 from orchestrator.agent.state import locks
@@ -63,6 +63,7 @@ class Undo(SessionState):
         shutil.rmtree(self.shared_files.folder, ignore_errors=True)
 
 
+@read_only
 def look(session: Session, name: str) -> HostInfo:
     """`name` is the job's."""
     session.part(LoginShell)
@@ -78,6 +79,7 @@ def look(session: Session, name: str) -> HostInfo:
     )
 
 
+@read_only
 def describe(session: Session, cluster: str) -> Cluster:
     client = SlurmCommands(session.part(LoginShell).login().env, cluster)
     config = slurm_queue.parse_config(client.run("scontrol", "show", "config"))
@@ -90,6 +92,7 @@ def describe(session: Session, cluster: str) -> Cluster:
     )
 
 
+@read_only
 def check_switches(session: Session, names: List[str]) -> None:
     """An option that needs a value and has none would take the next option for it."""
     client = SlurmCommands(session.part(LoginShell).login().env)
@@ -101,6 +104,7 @@ def check_switches(session: Session, names: List[str]) -> None:
             )
 
 
+@read_only
 def rehearse(session: Session, plan: Plan, batches: List[Batch]) -> None:
     """Raises if Slurm would refuse one of them. Nothing is submitted or written."""
     client = SlurmCommands(session.part(LoginShell).login().env)

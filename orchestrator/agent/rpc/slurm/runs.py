@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional, Set
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.shared_files import Submission
 from orchestrator.agent.system import store
@@ -15,6 +15,7 @@ def live_runs(session: Session) -> List[str]:
     return among(session, store.listing(f"{session.root}/runs"))
 
 
+@read_only
 def among(session: Session, runs: List[str]) -> List[str]:
     queues: Dict[str, Optional[Set[str]]] = {}
     found = []
