@@ -19,13 +19,22 @@ READY = b"\0orchestrator:ready\0"
 
 
 class Importer:
+    """Loads compiled modules by their names, and data files by their paths, from memory."""
+
     def __init__(self, modules: "dict[str, bytes]") -> None:
         self.modules = modules
 
     def find_spec(self, name: str, *_: object) -> "ModuleSpec | None":
         if name not in self.modules:
             return None
-        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        spec.origin = f"{name.replace('.', '/')}/__init__.py"  # pkgutil looks for data beside it.
+        spec.has_location = True
+        spec.cached = ""  # Otherwise each import would work out the path of a .pyc file.
+        return spec
+
+    def get_data(self, path: str) -> bytes:
+        return self.modules[path]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -58,10 +67,15 @@ def fetched() -> "dict[str, bytes]":
             received += data
             data = received.partition(BUNDLE)[2]
         text += inflater.decompress(data)
-    return {
-        name: marshal.dumps(compile(source, name, "exec", dont_inherit=True, optimize=2))
-        for name, source in json.loads(text).items()
-    }
+    modules = {}
+    for path, source in json.loads(text).items():
+        if path.endswith(".py"):
+            name = path[: -len(".py")].replace("/__init__", "").replace("/", ".")
+            code = compile(source, name, "exec", dont_inherit=True, optimize=2)
+            modules[name] = marshal.dumps(code)
+        else:
+            modules[path] = source.encode()
+    return modules
 
 
 def boot(root: str, host: str, version: str, may_write: bool, timeout: float) -> None:

@@ -27,15 +27,20 @@ _ERRORS = {kind.__name__: kind for kind in (errors.BadInput, errors.Unavailable)
 
 
 class Connection:
-    """Calls from several threads are answered in the order in which they were made."""
+    """A channel to one host's agent.
+
+    Calls from several threads are answered in the order in which they were made.
+    """
 
     def __init__(self, host: Host, pipe: Future[Pipe], may_write: bool, timeout: float) -> None:
-        self.host, self._connecting, self._patience = host, pipe, timeout
+        self.host = host
+        self._connecting = pipe
+        self._timeout = timeout
         self._first_line = bundle.first_line(host, may_write, timeout)
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._awaited: deque[Future[Any]] = deque()
         self._lock = threading.Lock()
-        self._heard: float | None = None
+        self._heard_at: float | None = None
         self.failure: BaseException | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -47,7 +52,7 @@ class Connection:
     def send(
         self, function: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> Callable[[], T]:
-        """Returns what waits for the result, so that several calls can share a round trip."""
+        """Start a call, and return a function that waits for it. Calls can so share a trip."""
         assert not kwargs, "arguments cross the channel by position"
         frame = frames.pack([function.__module__, function.__name__, args])
         answer: Future[Any] = Future()
@@ -60,18 +65,18 @@ class Connection:
         return lambda: cast(T, self._result(answer, function.__annotations__["return"]))
 
     def await_login(self) -> None:
-        """Whether it succeeds or not."""
+        """Wait until the login has either succeeded or failed."""
         await_done(self._connecting)
 
     def close(self) -> None:
-        self._fail(self._lost("the connection was closed"))
+        self._fail(self._unreachable("the connection was closed"))
 
     def _result(self, answer: Future[Any], kind: object) -> object:
-        # Short for Ctrl-C, which only the main thread gets; there may be another for every host.
+        # Only the main thread gets Ctrl-C, so only it wakes often. Each host may have a thread.
         is_main = threading.current_thread() is threading.main_thread()
-        while not wait([answer], timeout=0.5 if is_main else self._patience / 20).done:
-            if self._heard and time.monotonic() - self._heard > self._patience:
-                self._fail(self._lost(f"no answer for {self._patience:.0f} s"))
+        while not wait([answer], timeout=0.5 if is_main else self._timeout / 20).done:
+            if self._heard_at and time.monotonic() - self._heard_at > self._timeout:
+                self._fail(self._unreachable(f"no answer for {self._timeout:.0f} s"))
         reply = answer.result()
         if "error" in reply:
             name, message, hint = reply["error"]
@@ -82,33 +87,35 @@ class Connection:
         try:
             pipe = self._connecting.result()
             first = self._outbox.get()
-            self._heard = time.monotonic()
+            self._heard_at = time.monotonic()
             data = self._boot(pipe, first)
             threading.Thread(target=self._write, args=[pipe], daemon=True).start()
             unpacker = frames.Unpacker()
             while True:
-                self._heard = time.monotonic()
+                self._heard_at = time.monotonic()
                 for reply in filter(None, unpacker.feed(data)):
                     with self._lock:
                         if self._awaited:
                             self._awaited.popleft().set_result(reply)
                 data = pipe.recv()
                 if not data:
-                    raise self._lost(f"the connection was lost {pipe.errors()}".strip())
+                    raise self._unreachable(f"the connection was lost {pipe.errors()}".strip())
         except (OSError, ValueError) as error:
-            self._fail(self._lost(f"the connection was lost ({error})"))
+            self._fail(self._unreachable(f"the connection was lost ({error})"))
         except BaseException as error:
             self._fail(error)
 
     def _boot(self, pipe: Pipe, first: bytes) -> bytes:
-        """Returns what followed the marker. What came before it is the rc files' talk."""
-        received, was_fetched = b"", False
-        with suppress(OSError):  # it may have exited already, and said why
+        """Start the agent, and return what follows its marker. The rc files may print before it."""
+        received = b""
+        was_fetched = False
+        with suppress(OSError):  # The command may have exited already, and said why.
             pipe.send(self._first_line + first)
         while boot.READY not in received:
             if boot.NEED in received and not was_fetched:
-                pipe.send(bundle.packed())
-                self._heard, was_fetched = time.monotonic(), True
+                pipe.send(bundle.as_stream())
+                self._heard_at = time.monotonic()
+                was_fetched = True
             data = pipe.recv()
             if not data:
                 said = (pipe.errors() or received.decode(errors="replace"))[-500:].strip()
@@ -122,10 +129,10 @@ class Connection:
         return received.partition(boot.READY)[2]
 
     def _write(self, pipe: Pipe) -> None:
-        with suppress(OSError):  # the reader sees it too
+        with suppress(OSError):  # The reading thread sees the same failure.
             while not self.failure:
                 try:
-                    frame = self._outbox.get(timeout=self._patience / BEATS)
+                    frame = self._outbox.get(timeout=self._timeout / BEATS)
                 except queue.Empty:
                     frame = BEAT
                 pipe.send(frame)
@@ -140,7 +147,7 @@ class Connection:
             self._outbox.put(b"")
         self._connecting.add_done_callback(_hang_up)
 
-    def _lost(self, how: str) -> Unreachable:
+    def _unreachable(self, how: str) -> Unreachable:
         hint = f"See whether `ssh {self.host.destination}` works, then try again."
         return Unreachable(f"{self.host.name}: {how}", hint)
 

@@ -1,4 +1,4 @@
-"""Where a command runs: its project, its connections, and whom it tells of its progress."""
+"""The desk is the machine where a command is typed. It has the project and the connections."""
 
 import os
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Reporter:
-    """Hears of a command's progress, from any thread. This one ignores it."""
+    """A reporter is told of a command's progress, from any thread. This base class ignores it."""
 
     def step(self, text: str) -> None: ...
 
@@ -28,13 +28,13 @@ class Reporter:
     def warning(self, text: str) -> None: ...
 
     def output(self, host: str, data: bytes) -> None:
-        """What `install` prints."""
+        """Receive what `install` prints."""
 
     def installing(self, host: str, is_done: bool) -> None:
-        """Called several times a second while `install` runs."""
+        """Hear, several times a second, that `install` still runs or is done."""
 
     def transfer(self, label: str, done: int, total: int) -> None:
-        """Bytes moved; the last call for a label has done == total."""
+        """Hear how many bytes have moved. In the last call for a label, done equals total."""
 
 
 class Desk:
@@ -47,13 +47,16 @@ class Desk:
         dry: bool = False,
         command_line: Sequence[str] = (),
     ) -> None:
-        """Without `prompts` nothing is asked. When `dry`, nothing on any host is changed.
+        """Without `prompts` nothing is asked. When `dry`, calls that change a host are refused.
 
         A new run stores `command_line` on its hosts.
         """
         self.command_line = list(command_line)
-        self.start, self.inventory_path = start, inventory_path
-        self.reporter, self.prompts, self.dry = reporter or Reporter(), prompts, dry
+        self.start = start
+        self.inventory_path = inventory_path
+        self.reporter = reporter or Reporter()
+        self.prompts = prompts
+        self.dry = dry
         self.fleet = Fleet(prompts, may_write=not dry)
 
     def __enter__(self) -> "Desk":
@@ -72,7 +75,7 @@ class Desk:
 
     @cached_property
     def inventory(self) -> "Inventory":
-        """Read only when needed: a run can be reached with the file broken or gone."""
+        """Read the inventory on first use, so that a run can be reached without a valid one."""
         from orchestrator.config.inventory import load_inventory
 
         return load_inventory(self.inventory_path, self.start)

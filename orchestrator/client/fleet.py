@@ -1,4 +1,4 @@
-"""The agents of many hosts, reached at once and kept for the length of a command."""
+"""Connect to many hosts at once, and keep the connections for the length of a command."""
 
 import threading
 import time
@@ -26,12 +26,13 @@ _STRAGGLER_WAIT = 2.0
 
 @dataclass(frozen=True)
 class Answers(Generic[T]):
-    """By host name, in the order of the hosts."""
+    """Each host's result or error, by host name and in the order of the hosts."""
 
     results: dict[str, T]
     errors: dict[str, OrchestratorError]
 
     def all(self) -> dict[str, T]:
+        """Return the results, or raise if any host failed."""
         if self.errors:
             raise folded(self.errors)
         return self.results
@@ -39,14 +40,15 @@ class Answers(Generic[T]):
 
 class Fleet:
     def __init__(self, prompts: Prompts | None, may_write: bool) -> None:
-        self.connector, self._may_write = Connector(prompts), may_write
-        self._remotes: dict[tuple[object, ...], Connection] = {}
+        self.connector = Connector(prompts)
+        self._may_write = may_write
+        self._connections: dict[tuple[object, ...], Connection] = {}
         self._lock = threading.Lock()
 
     def reach(self, hosts: Sequence[Host], others_to_come: int = 0) -> list[Connection]:
-        """Returns at once. A host whose connection has failed is dialled again."""
+        """Return connections without waiting for the logins. A failed one is opened again."""
         with self._lock:
-            known = [self._remotes.get(_key(host)) for host in hosts]
+            known = [self._connections.get(_key(host)) for host in hosts]
             new = [
                 host
                 for host, connection in zip(hosts, known, strict=True)
@@ -54,13 +56,13 @@ class Fleet:
             ]
             pipes = self.connector.open_all(new, bundle.command) if new else {}
             for host in new:
-                self._remotes[_key(host)] = Connection(
+                self._connections[_key(host)] = Connection(
                     host,
                     pipes[host.name],
                     self._may_write,
                     silence_timeout(len(hosts) + others_to_come),
                 )
-            return [self._remotes[_key(host)] for host in hosts]
+            return [self._connections[_key(host)] for host in hosts]
 
     def one(self, host: Host) -> Connection:
         return self.reach([host])[0]
@@ -90,8 +92,10 @@ class Fleet:
         changed_at = time.monotonic()
         while pending:
             wait(pending.values(), timeout=0.1)
-            before, done = done, [name for name, future in pending.items() if future.done()]
-            changed_at = changed_at if done == before else time.monotonic()
+            done_before = done
+            done = [name for name, future in pending.items() if future.done()]
+            if done != done_before:
+                changed_at = time.monotonic()
             late = pending.keys() - done
             is_due = time.monotonic() - changed_at > _STRAGGLER_WAIT and late.isdisjoint(connected)
             if done and (is_due or not late):
@@ -104,19 +108,19 @@ class Fleet:
                 yield batch
 
     def close(self) -> None:
-        for connection in self._remotes.values():
+        for connection in self._connections.values():
             connection.close()
         self.connector.close()
 
 
 def each(connections: Iterable[Connection], work: Callable[[Connection], T]) -> Answers[T]:
-    """One host's failure does not stop the others."""
+    """Do the work on every connection at once. One host's failure does not stop the others."""
     futures = {connection.host.name: in_background(work, connection) for connection in connections}
     return gather({name: partial(result_of, future) for name, future in futures.items()})
 
 
 def gather(waits: Mapping[str, Callable[[], T]]) -> Answers[T]:
-    """The results of calls that are on their way, by host."""
+    """Wait for calls that have been sent, one for each host."""
     answers: Answers[T] = Answers({}, {})
     for name, result in waits.items():
         try:
@@ -127,7 +131,7 @@ def gather(waits: Mapping[str, Callable[[], T]]) -> Answers[T]:
 
 
 def in_background(work: Callable[..., T], *args: object) -> Future[T]:
-    """On a daemon thread, so that Ctrl-C never waits for a host."""
+    """Do the work on a daemon thread, so that Ctrl-C never waits for a host."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -146,7 +150,7 @@ def result_of(future: Future[T]) -> T:
 
 
 def folded(errors: Mapping[str, OrchestratorError]) -> OrchestratorError:
-    """One error for all, with equal messages under one host range."""
+    """Return one error for all the hosts, with equal messages under one host range."""
     hosts: dict[str, list[str]] = {}
     for name, error in errors.items():
         hosts.setdefault(error.message.removeprefix(f"{name}: "), []).append(name)
