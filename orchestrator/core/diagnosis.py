@@ -8,12 +8,12 @@ from orchestrator.core.text import screen_lines
 
 TRACEBACK = "Traceback (most recent call last)"
 OUT_OF_MEMORY = "out of memory"
-_CRASH = "Fatal Python error: "  # faulthandler's stacks follow, innermost call first
+_CRASH = "Fatal Python error: "  # faulthandler's stacks follow, the innermost call first.
 _FRAME = r"(\[rank\d+\]: )?\s"
 _NOISE = r"\s*$|Extension modules: |(\[rank\d+\]: )?frame #\d+: |\s+@ +0x[0-9a-f]+ "
-_CANNOT_EXECUTE = 126  # bash's exit code
+_CANNOT_EXECUTE = 126  # Bash exits with this code.
 _LAST_LINES = 10
-_STALE_AFTER = 60  # lines: a process that printed more than this had outlived its traceback
+_STALE_AFTER = 60  # A process that printed more lines than this had outlived its traceback.
 _LINE_LENGTH = 400
 # Without these folders a path fits the screen, and names the same file on the desk.
 _RUN_FOLDER = (
@@ -21,7 +21,7 @@ _RUN_FOLDER = (
     r"((copies/[^/\s]+/)?code/(?=[\w.])|hosts/[^/\s]+/processes/\S+/(?=cmd\.sh: ))"
 )
 
-# What a process prints when it dies only because a peer did.
+# A process prints one of these when it dies only because a peer did.
 _PEER_LOST = (
     r"(?i)connection (closed|reset) by (remote )?peer|broken pipe|remote process exited"
     r"|ConnectionRefusedError|DistNetworkError|another task died|peer is gone|UnavailableError"
@@ -95,9 +95,11 @@ class Cause(NamedTuple):
 
 
 def excerpt(output: bytes) -> str:
+    """Return the last traceback or crash report in the output, or else its last lines."""
     lines = [line[:_LINE_LENGTH] for line in screen_lines(output) if not re.match(_NOISE, line)]
     crash = max((at for at, line in enumerate(lines) if _CRASH in line), default=len(lines))
-    before, dump = lines[:crash], lines[crash:]
+    before = lines[:crash]
+    dump = lines[crash:]
     current = next((at for at, line in enumerate(dump) if line.startswith("Current thread")), 1)
     frames, rest = _last_traceback(before)
     if frames and len(rest) <= _STALE_AFTER:
@@ -108,10 +110,13 @@ def excerpt(output: bytes) -> str:
 
 
 def followed_a_peer(report: Report) -> bool:
-    """With a traceback, only its error counts: a culprit too may lose its peers as it exits."""
+    """Tell whether the process failed only because a peer did.
+
+    After a traceback only its error counts, since a culprit too may lose its peers as it exits.
+    """
     frames, rest = _last_traceback(report.excerpt.splitlines())
     words = rest[:1] if frames else rest
-    return _had_its_say(report) and any(re.search(_PEER_LOST, line) for line in words)
+    return _output_tells_why(report) and any(re.search(_PEER_LOST, line) for line in words)
 
 
 def ending(report: Report) -> str:
@@ -132,7 +137,8 @@ def cause(report: Report) -> Optional[Cause]:
         return Cause("killed from outside", "If memory ran out, `dmesg` on the host says so.")
     if report.exit_code == _CANNOT_EXECUTE and report.excerpt.endswith("Permission denied"):
         return Cause("not executable", "Put its interpreter before it, or `chmod +x` it.")
-    for line in reversed(report.excerpt.splitlines() if _had_its_say(report) else []):
+    lines = report.excerpt.splitlines() if _output_tells_why(report) else []
+    for line in reversed(lines):
         for pattern, name, advice in _CAUSES:
             match = re.search(pattern, line)
             if match and not re.search(r"Warning: |^WARNING", line):
@@ -142,13 +148,13 @@ def cause(report: Report) -> Optional[Cause]:
     return None
 
 
-def _had_its_say(report: Report) -> bool:
-    """Any other signal comes unannounced, so the last lines tell nothing of it."""
+def _output_tells_why(report: Report) -> bool:
+    """Other signals come unannounced, so the last lines say nothing about them."""
     return report.signal in (None, "SIGABRT", "SIGPIPE")
 
 
 def _last_traceback(lines: List[str]) -> Tuple[List[str], List[str]]:
-    """Its heading and frames, and all that follows them, beginning with the error."""
+    """Return the last traceback's heading and frames, and the lines from its error onward."""
     start = max((at for at, line in enumerate(lines) if TRACEBACK in line), default=None)
     if start is None:
         return [], lines

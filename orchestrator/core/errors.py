@@ -1,4 +1,4 @@
-"""The errors that users see. Each says what happened and, in `hint`, what to do next."""
+"""Users see these errors. Each says what happened and, in `hint`, what to do next."""
 
 
 class OrchestratorError(Exception):

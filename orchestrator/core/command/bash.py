@@ -1,4 +1,4 @@
-"""Just enough of bash's grammar to know how each character of a line is quoted."""
+"""Read just enough of bash's grammar to know how each character of a line is quoted."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Context(Enum):
     COMMENT = "a comment"
 
     def expansion(self, variable: str) -> str:
-        """The variable's value as part of one word, leaving the quoting as it was."""
+        """Return bash that puts the variable's value into a word, and restores the quoting."""
         before, after = {
             Context.PLAIN: ('"', '"'),
             Context.SINGLE: ("'\"", "\"'"),
@@ -27,7 +27,7 @@ class Context(Enum):
 
     @property
     def after_backslash(self) -> str:
-        """What keeps a backslash from escaping the text that is put after it."""
+        """Return what to put after a backslash, so that it does not escape the next text."""
         if self in _NO_ESCAPES:
             return ""
         return "\n" if self in (Context.PLAIN, Context.ARITHMETIC) else "\\"
@@ -57,6 +57,7 @@ _DOCUMENT_START = re.compile(r"""<<-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
 
 
 def contexts(line: str) -> list[Context]:
+    """Return the quoting that each character of the line is in."""
     found: list[Context] = []
     stack = [(Context.PLAIN, "")]
     documents: list[tuple[Context, str]] = []
@@ -96,11 +97,12 @@ def contexts(line: str) -> list[Context]:
 
 
 def document_ends(line: str) -> set[str]:
+    """Return the words that end the line's here-documents."""
     return {start[2] for start in _DOCUMENT_START.finditer(line)}
 
 
 def without_last_comment(line: str) -> str:
-    """The line up to its last word, so that more words can follow."""
+    """Cut the line after its last word, so that more words can follow."""
     quoting = contexts(line)
     end = len(line)
     while end and (line[end - 1].isspace() or quoting[end - 1] is Context.COMMENT):
@@ -109,7 +111,7 @@ def without_last_comment(line: str) -> str:
 
 
 def lone_program(line: str) -> str | None:
-    """The first word, if the line is one simple command that `exec` could run."""
+    """Return the first word, if the line is one simple command that `exec` could run."""
     first = re.match(r"[\w./~+-]+(?=\s|\Z)", line)
     unescaped = re.sub(r"\\.|[<>]&", "__", line, flags=re.DOTALL)
     for character, context in zip(unescaped, contexts(line)):

@@ -1,4 +1,4 @@
-"""The parts of a run that must not overwrite each other: trials, and independent processes."""
+"""An experiment is a trial or an independent process. It must not overwrite another's files."""
 
 from dataclasses import dataclass
 from typing import List, Optional
@@ -11,12 +11,12 @@ from orchestrator.core.model.plan import Plan
 
 @dataclass(frozen=True)
 class Experiment:
-    name: str  # of its copy of the project: t0, w-1 or t0-w-1
-    label: str  # in `pull` and TensorBoard: t0-lr=0.1, w-1-seed=2 or t0-lr=0.1/w-1-seed=2
+    name: str  # This names its copy of the project: t0, w-1 or t0-w-1.
+    label: str  # `pull` and TensorBoard show this: t0-lr=0.1, w-1-seed=2 or both with a slash.
 
 
 def experiments(plan: Plan, trial: Optional[int], independent: Optional[Role]) -> List[Experiment]:
-    """Return those of one trial, or of a run that is no sweep. A plain run has none."""
+    """Return the experiments of one trial, or of a whole run. A plain run has none."""
     if independent:
         indices = range(int(independent.count))
         return [of_process(plan, trial, independent, index) for index in indices]
@@ -50,9 +50,8 @@ def independent_role(plan: Plan) -> Optional[Role]:
 
 
 def _names_its_peers(plan: Plan, role: Role) -> bool:
-    command = [role.command] if isinstance(role.command, str) else role.command
     envs = [role.env, *(planned_host.host.env for planned_host in plan.sites)]
-    texts = {*command, *(value for env in envs for value in env.values() if value)}
+    texts = {*role.command_texts, *(value for env in envs for value in env.values() if value)}
     addresses = {f"{role.name}_{fact}" for fact in ("hosts", "address", "port")}
     names = {reference.name for text in texts for reference in placeholders.references(text)}
     return bool(names & addresses) or any("ORCH_CLUSTER" in text for text in [*texts, role.setup])

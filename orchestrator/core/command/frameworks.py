@@ -1,4 +1,4 @@
-"""The variables that each framework's own launcher would set."""
+"""Work out the variables that each framework's own launcher would set."""
 
 import json
 from typing import Dict, List, NamedTuple
@@ -8,13 +8,13 @@ from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
 
 _TENSORFLOW_ROLES = ("chief", "ps", "worker", "evaluator")
-# Both take most of a card as they start, also in a job that names no framework.
+# TensorFlow and JAX take most of a card as they start, also in a job that names no framework.
 _NO_PREALLOCATION = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 class Variables(NamedTuple):
-    fixed: Dict[str, str]  # hold unless the job's `env` sets them
-    defaults: Dict[str, str]  # yield to rc files and `setup` too
+    fixed: Dict[str, str]  # These hold unless the job's `env` sets them.
+    defaults: Dict[str, str]  # These yield to rc files and `setup` too.
 
 
 def variables(
@@ -85,7 +85,7 @@ def _torch(plan: Plan, ranks: List[Placement], placement: Placement, attempt: in
     if len(local) > 1:
         defaults["OMP_NUM_THREADS"] = "1"
     if not cards and planned_host.host.slurm is None:
-        defaults["ACCELERATE_USE_CPU"] = "true"  # without it, each rank trains by itself
+        defaults["ACCELERATE_USE_CPU"] = "true"  # Without it, each rank trains by itself.
     if planned_host.interface:
         fixed["TP_SOCKET_IFNAME"] = planned_host.interface
     return Variables({name: str(value) for name, value in fixed.items()}, defaults)

@@ -13,12 +13,13 @@ BUILT_IN = (
     *("run", "process", "role", "index", "count", "host", "address", "port", "gpus"),
     *("logdir", "trial", "args"),
 )
-ROLE_FACTS = ("hosts", "count", "address", "port")  # as in {ps_hosts}
+ROLE_FACTS = ("hosts", "count", "address", "port")  # These follow a role's name: {ps_hosts}.
 NAME = r"[A-Za-z_][A-Za-z0-9_-]*"
 
 _REFERENCE = rf"({NAME})(?:\[([A-Za-z0-9_-]+)\])?"
 _PLACEHOLDER = re.compile(rf"\{{(\{{{_REFERENCE}\}})\}}|(?<!\$)\{{{_REFERENCE}\}}")
-_INERT = re.compile(r"(?!\w*\+?=)[A-Za-z0-9_@%+:,./=-]+")  # and no assignment
+# Bash gives these characters no meaning, unless they start like an assignment.
+_INERT = re.compile(r"(?!\w*\+?=)[A-Za-z0-9_@%+:,./=-]+")
 _JOINS_WHAT_FOLLOWS = re.compile(r"(\$\w+|\\\w*)\Z")
 _OPEN_BRACE = re.compile(r"\{\S*\Z")
 _LOOK_BACK = 200
@@ -26,7 +27,7 @@ _LOOK_BACK = 200
 
 class Reference(NamedTuple):
     name: str
-    key: str | None = None  # the k of {ROLE_address[k]}
+    key: str | None = None  # This is the k of {ROLE_address[k]}.
 
 
 Lookup = Callable[[Reference], str]
@@ -39,7 +40,7 @@ def references(text: str) -> Iterator[Reference]:
 
 
 def fill(text: str, lookup: Lookup) -> str:
-    """For text that no shell will read."""
+    """Fill in a text that no shell will read."""
     return _PLACEHOLDER.sub(lambda m: m[1] or lookup(Reference(m[4], m[5])), text)
 
 
@@ -60,12 +61,14 @@ def fill_bash(line: str, lookup: Lookup, args: Sequence[str]) -> tuple[list[str]
     context_at = contexts(line)
 
     def word(value: str, match: re.Match[str]) -> str:
-        name, context = match[4], context_at[match.start()]
+        name = match[4]
+        context = context_at[match.start()]
         is_inert = _INERT.fullmatch(value) or (context is Context.LITERAL and not value)
         if is_inert and _stays_text(value, match, context, lookup):
             return value
         if context in (Context.LITERAL, Context.ARITHMETIC):
-            shown = f" is {value[:60]!r}, which" * value.isprintable()  # not an export's stand-in
+            # An export stands in for paths with text that cannot be shown.
+            shown = f" is {value[:60]!r}, which" if value.isprintable() else ""
             raise BadInput(
                 f"{{{name}}}{shown} cannot stay text inside {context.value}",
                 f"Pass it in a variable instead, such as env: {{VALUE: '{{{name}}}'}}.",
@@ -77,7 +80,8 @@ def fill_bash(line: str, lookup: Lookup, args: Sequence[str]) -> tuple[list[str]
     def replace(match: re.Match[str]) -> str:
         if match[1]:
             return match[1]
-        context, before = context_at[match.start()], line[: match.start()]
+        context = context_at[match.start()]
+        before = line[: match.start()]
         is_escaped = (len(before) - len(before.rstrip("\\"))) % 2
         lead = context.after_backslash if is_escaped else ""
         if match[4] == "args" and context is Context.PLAIN:
@@ -89,7 +93,8 @@ def fill_bash(line: str, lookup: Lookup, args: Sequence[str]) -> tuple[list[str]
 
 def _stays_text(value: str, match: re.Match[str], context: Context, lookup: Lookup) -> bool:
     """Even plain characters can form syntax with their neighbours: `0>file`, `$A` and `B`."""
-    line, start, end = match.string, match.start(), match.end()
+    line = match.string
+    start, end = match.span()
     before = _PLACEHOLDER.sub("x", line[max(0, start - _LOOK_BACK) : start])
     if context in (Context.DOCUMENT, Context.LITERAL):
         own_line = line[:start].rpartition("\n")[2] + line[start:].partition("\n")[0]

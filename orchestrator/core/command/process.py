@@ -1,4 +1,4 @@
-"""All that one process gets: its command, folders and variables, with placeholders filled."""
+"""Work out a process's command, folders and variables, with its placeholders filled in."""
 
 import json
 from dataclasses import dataclass, field
@@ -15,9 +15,14 @@ from orchestrator.core.model.names import qualified, trial_name
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
 
+# These placeholders are also variables, such as ORCH_RUN.
+_EXPORTED = ("run", "process", "role", "index", "address", "port", "logdir")
+
 
 @dataclass(frozen=True)
 class Layer:
+    """A host or a job sets these variables, and then runs this bash."""
+
     env: Env
     setup: str
 
@@ -27,22 +32,24 @@ class Process:
     name: str
     command: Command
     workdir: str
-    layers: List[Layer]  # the host's, then the job's
-    assignments: List[str] = field(default_factory=list)  # of the variables that `command` uses
+    layers: List[Layer]  # The host's layer comes before the job's.
+    assignments: List[str] = field(default_factory=list)  # These set what `command` expands.
     logdir: str = ""
-    fixed: Dict[str, str] = field(default_factory=dict)  # hold whatever `setup` exports
-    defaults: Dict[str, str] = field(default_factory=dict)
-    peers: List[str] = field(default_factory=list)  # addresses that no proxy should get
-    imports: List[str] = field(default_factory=list)  # folders that lead PYTHONPATH
+    fixed: Dict[str, str] = field(default_factory=dict)  # These win over what `setup` exports.
+    defaults: Dict[str, str] = field(default_factory=dict)  # These yield to `setup`.
+    peers: List[str] = field(default_factory=list)  # These addresses must bypass any proxy.
+    imports: List[str] = field(default_factory=list)  # These folders are put on PYTHONPATH.
     done_file: Optional[str] = None
-    copy: Optional[CopyFolders] = None  # where `workdir` is its experiment's own copy
+    copy: Optional[CopyFolders] = None  # It is set if `workdir` is an experiment's own copy.
 
 
 class Group:
-    """The processes of one trial, or of a run that is no sweep."""
+    """A group is the placed processes of one trial, or of a run that is not a sweep."""
 
     def __init__(self, plan: Plan, trial: Optional[int], placements: List[Placement]) -> None:
-        self.plan, self.trial, self.slots = plan, trial, placements
+        self.plan = plan
+        self.trial = trial
+        self.slots = placements
         self.sites = {planned_host.host.name: planned_host for planned_host in plan.sites}
         self.trial_values = {} if trial is None else plan.job.trial_values(trial)
         self.by_role: Dict[str, List[Placement]] = {role.name: [] for role in plan.job.roles}
@@ -51,7 +58,7 @@ class Group:
 
     @cached_property
     def cluster(self) -> Dict[str, List[str]]:
-        """Without the roles of which a process has no port yet, as under Slurm."""
+        """Return each role's endpoints. Under Slurm, a role is left out until all have ports."""
         return {
             role: [self.sites[placement.host].endpoint(placement.port) for placement in placements]
             for role, placements in self.by_role.items()
@@ -64,7 +71,8 @@ class Group:
 
     @cached_property
     def _peers(self) -> List[str]:
-        return list(dict.fromkeys(self.sites[s.host].address for s in self.slots if s.port))
+        hosts = (placement.host for placement in self.slots if placement.port)
+        return list(dict.fromkeys(self.sites[host].address for host in hosts))
 
     @cached_property
     def _independent(self) -> Optional[Role]:
@@ -85,14 +93,16 @@ class Group:
         return folders.copy(experiments.of_trial(plan, self.trial).name, len(self.slots) > 1)
 
     def values(self, placement: Placement) -> Dict[str, str]:
-        """What sets this process apart: its trial's values, and its own."""
+        """Return the values that set this process apart: its trial's, and its own."""
         own = self.plan.job.role(placement.role).values_of(
             placement.index, len(self.by_role[placement.role])
         )
         return {**self.trial_values, **own}
 
     def process(self, placement: Placement, attempt: int = 0) -> Process:
-        plan, job, planned_host = self.plan, self.plan.job, self.sites[placement.host]
+        plan = self.plan
+        job = plan.job
+        planned_host = self.sites[placement.host]
         role = job.role(placement.role)
         values = {
             **role.vars,
@@ -120,8 +130,8 @@ class Group:
         copy = self._copy(placement)
         folder = copy.code if copy else workdir(plan, planned_host, lookup)
         layers = [
-            Layer(_filled(planned_host.host.env, lookup), planned_host.host.setup),
-            Layer(_filled(role.env, lookup), role.setup),
+            Layer(_fill_env(planned_host.host.env, lookup), planned_host.host.setup),
+            Layer(_fill_env(role.env, lookup), role.setup),
         ]
         added = frameworks.variables(plan, self.slots, placement, self.cluster, attempt)
         overridable = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", **added.fixed}
@@ -131,33 +141,36 @@ class Group:
             "ORCH_CLUSTER": self._cluster_json,
             "CUDA_VISIBLE_DEVICES": values["gpus"],
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-            **{k: v for k, v in overridable.items() if not any(k in x.env for x in layers)},
         }
+        for name, value in overridable.items():
+            if not any(name in layer.env for layer in layers):
+                fixed[name] = value
         command = _with_args(job, role.command)
         assignments: List[str] = []
         if isinstance(command, str):
             assignments, command = placeholders.fill_bash(command, lookup, job.args)
         else:
             command = placeholders.fill_argv(command, lookup, job.args)
-        done_file = role.done_file and planned_host.expand(
-            placeholders.fill(role.done_file, lookup), folder
-        )
+        done_file = None
+        if role.done_file:
+            done_file = planned_host.expand(placeholders.fill(role.done_file, lookup), folder)
         return Process(
-            qualified(self.trial, placement.name),
-            command,
-            folder,
-            layers,
-            assignments,
-            values["logdir"],
-            fixed,
-            added.defaults,
-            self._peers,
-            _imports(plan, planned_host, folder),
-            done_file,
-            copy,
+            name=qualified(self.trial, placement.name),
+            command=command,
+            workdir=folder,
+            layers=layers,
+            assignments=assignments,
+            logdir=values["logdir"],
+            fixed=fixed,
+            defaults=added.defaults,
+            peers=self._peers,
+            imports=_imports(plan, planned_host, folder),
+            done_file=done_file,
+            copy=copy,
         )
 
-    def _role_fact(self, reference: Reference, values: Dict[str, str], asker: Placement) -> str:
+    def _role_fact(self, reference: Reference, values: Dict[str, str], user: Placement) -> str:
+        """Return the value of a placeholder such as {ps_hosts} or {ps_port[1]}."""
         role, _, fact = reference.name.rpartition("_")
         placements = self.by_role.get(role, [])
         if role in self.by_role and fact in ("hosts", "count"):
@@ -169,7 +182,7 @@ class Group:
             or int(index) >= len(placements)
         ):
             raise BadInput(
-                f"{asker.name} asks for {{{reference.name}}} of {role} number {index}, "
+                f"{user.name} asks for {{{reference.name}}} of {role} number {index}, "
                 f"but there are {len(placements)}",
                 f"Raise the count of {role}, or change the placeholder.",
             )
@@ -182,11 +195,8 @@ class Group:
         return self.sites[placement.host].address if fact == "address" else str(placement.port)
 
 
-_EXPORTED = ("run", "process", "role", "index", "address", "port", "logdir")
-
-
 def sidecar(plan: Plan, planned_host: PlannedHost, name: str, command: Command) -> Process:
-    """What runs after the job's `setup` without being one of its processes."""
+    """Return a process that gets the job's `setup` but has no role, such as TensorBoard."""
     values = {
         **plan.job.vars,
         "run": plan.run,
@@ -194,14 +204,14 @@ def sidecar(plan: Plan, planned_host: PlannedHost, name: str, command: Command) 
         "address": planned_host.address,
     }
 
-    def usable(text: Optional[str]) -> bool:
+    def can_fill(text: Optional[str]) -> bool:
         return all(each.name in values for each in placeholders.references(text or ""))
 
     def lookup(reference: Reference) -> str:
         return values[reference.name]
 
     layers = [
-        Layer(_filled({k: v for k, v in env.items() if usable(v)}, lookup), setup)
+        Layer(_fill_env({k: v for k, v in env.items() if can_fill(v)}, lookup), setup)
         for env, setup in (
             (planned_host.host.env, planned_host.host.setup),
             (plan.job.env, plan.job.setup),
@@ -209,14 +219,14 @@ def sidecar(plan: Plan, planned_host: PlannedHost, name: str, command: Command) 
     ]
     folder = (
         workdir(plan, planned_host, lookup)
-        if usable(own_workdir(plan.job, planned_host))
+        if can_fill(own_workdir(plan.job, planned_host))
         else planned_host.home
     )
     return Process(name, command, folder, layers)
 
 
 def own_workdir(job: Job, planned_host: PlannedHost) -> Optional[str]:
-    """The user's folder to work in; None where the run works in its own copy."""
+    """Return the `workdir` that the user gave, or None if the run works in a copy."""
     return job.workdir or planned_host.host.workdir
 
 
@@ -261,7 +271,7 @@ def logdir(plan: Plan, planned_host: PlannedHost, trial: Optional[int]) -> str:
 def event_folders(
     plan: Plan, planned_host: PlannedHost, trials: Collection[Optional[int]]
 ) -> Dict[str, str]:
-    """Where to look for event files, each with the name that TensorBoard gives what is there."""
+    """Return the folders that may hold event files, each with its label in TensorBoard."""
     labels = {
         logdir(plan, planned_host, t): "" if t is None else plan.trial_label(t) for t in trials
     }
@@ -282,26 +292,27 @@ def _run_values(plan: Plan, trial: Optional[int]) -> Dict[str, str]:
     return {"run": plan.run, "trial": "" if trial is None else trial_name(trial)}
 
 
-def _filled(env: Env, lookup: Lookup) -> Env:
+def _fill_env(env: Env, lookup: Lookup) -> Env:
     return {name: value and placeholders.fill(value, lookup) for name, value in env.items()}
 
 
 def _imports(plan: Plan, planned_host: PlannedHost, folder: str) -> List[str]:
     # A Slurm node has no folder of its own: it uses the login node's.
     folders = plan.folders(planned_host.host.name if planned_host.host.slurm is None else plan.head)
-    path = [f"{folders.own}/profiler"] if plan.job.profile else []
+    path = []
+    if plan.job.profile:
+        path.append(f"{folders.own}/profiler")
     if plan.job.framework is Framework.JAX:
-        path.append(f"{folders.own}/jax")  # see backends/jax_plugin.py
+        path.append(f"{folders.own}/jax")  # hooks/jax_plugin.py says why.
     if own_workdir(plan.job, planned_host) is None:
         path += [folder, f"{folder}/src"]
     return path
 
 
 def _with_args(job: Job, command: Command) -> Command:
-    texts = [
-        w for r in job.roles for w in ([r.command] if isinstance(r.command, str) else r.command)
-    ]
-    if not job.args or any(Reference("args") in placeholders.references(t) for t in texts):
+    """Add {args} at the end of the command, unless some role's command has a place for them."""
+    texts = [text for role in job.roles for text in role.command_texts]
+    if not job.args or any(Reference("args") in placeholders.references(text) for text in texts):
         return command
     if isinstance(command, str):
         return f"{without_last_comment(command)} {{args}}"

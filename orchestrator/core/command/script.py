@@ -1,4 +1,4 @@
-"""The bash script that runs one process. It needs nothing of this project."""
+"""Write the bash script that runs one process. The script does not need orchestrator."""
 
 from shlex import join, quote
 from typing import Iterator, List
@@ -8,7 +8,8 @@ from orchestrator.core.command.bash import lone_program
 from orchestrator.core.command.process import Layer, Process
 from orchestrator.core.model.folders import CopyFolders
 
-STARTED_FD = "ORCH_STARTED_FD"  # if set, the script writes to it as the command begins, or cannot
+# If this variable names a descriptor, the script reports there whether the command can begin.
+STARTED_FD = "ORCH_STARTED_FD"
 
 # Any failing line of `setup` counts, but not one inside a file that it sources: those are
 # written for a prompt, where a failing line is no error.
@@ -33,7 +34,7 @@ def script(process: Process) -> str:
 
 
 def check_only(process: Process) -> str:
-    """A script that stops short of the command. If the check fails, it says so on stdout."""
+    """Return a script that checks the command without running it, and reports on stdout."""
     lines = [*_preparation(process), "_orch_started=1", *runnable.check(process.command)]
     return "\n".join(lines) + "\n"
 
@@ -42,22 +43,29 @@ def _preparation(process: Process) -> List[str]:
     fixed = [f"  export {name}={quote(value)}" for name, value in process.fixed.items()]
     path = quote(":".join(process.imports))
     layers = [line for layer in process.layers for line in _layer(layer)]
-    return [
+    lines = [
         "#!/usr/bin/env bash",
         f"_orch_started=${{{STARTED_FD}-}} _orch_depth=${{#BASH_SOURCE[@]}}; unset {STARTED_FD}",
-        *(["_orch_variables() {", *fixed, "}", "_orch_variables"] if fixed else []),
-        *(_fill_by_hand(process.copy) if process.copy else []),
-        f"builtin cd -- {quote(process.workdir)} || exit",
-        *layers,
-        *(["_orch_variables"] if fixed and layers else []),
-        *(f'export {k}="${{{k}-{v}}}"' for k, v in process.defaults.items()),
-        *(_no_proxy(process.peers) if process.peers else []),
-        *([f'export PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}"'] if process.imports else []),
     ]
+    if fixed:
+        lines += ["_orch_variables() {", *fixed, "}", "_orch_variables"]
+    if process.copy:
+        lines += _fill_by_hand(process.copy)
+    lines.append(f"builtin cd -- {quote(process.workdir)} || exit")
+    lines += layers
+    if fixed and layers:
+        lines.append("_orch_variables")  # `setup` may have changed them.
+    for name, value in process.defaults.items():
+        lines.append(f'export {name}="${{{name}-{value}}}"')
+    if process.peers:
+        lines += _no_proxy(process.peers)
+    if process.imports:
+        lines.append(f'export PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}"')
+    return lines
 
 
 def shown(process: Process) -> str:
-    """The exact command, for people."""
+    """Return the exact command as one line for people to read."""
     if isinstance(process.command, str):
         return "; ".join([*process.assignments, process.command.strip()])
     return join(process.command)
@@ -90,7 +98,8 @@ def _command(process: Process) -> List[str]:
         line = process.command.strip()
         program = lone_program(line)
     else:
-        line, program = join(process.command), quote(process.command[0])
+        line = join(process.command)
+        program = quote(process.command[0])
     if program is None:
         return [line]
     return [

@@ -1,4 +1,4 @@
-"""Where a run keeps its files on a host."""
+"""Name the files and folders that a run has on a host."""
 
 import re
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from orchestrator.core.model.names import qualified
 
 @dataclass(frozen=True)
 class CopyFolders:
-    """Where one experiment has its own copy of the project. Hosts with one home share it."""
+    """An experiment has its own copy of the project here. Hosts with one home share it."""
 
-    run: str  # the run's shared folder
+    run: str  # This is the path of the run's shared folder.
     experiment: str
-    is_shared: bool = False  # by several processes
+    is_shared: bool = False  # Several processes work in it.
 
     @staticmethod
     def source_of(path: str) -> Optional[str]:
@@ -39,12 +39,12 @@ class CopyFolders:
 
     @property
     def users(self) -> str:
-        """Holds a file for each process that works in the copy."""
+        """This folder holds a file for each process that works in the copy."""
         return f"{self.top}/users"
 
     @property
     def placed(self) -> str:
-        """Lists what came from the source. It is there only while the copy is whole."""
+        """This file lists what came from the source. It is there only while the copy is whole."""
         return f"{self.top}/placed.json"
 
     @property
@@ -58,7 +58,7 @@ class CopyFolders:
 
 @dataclass(frozen=True)
 class Folders:
-    """A run's files on one host. `own` is keyed by host, because homes may be shared."""
+    """A run has these files on one host. `own` is named by host, because homes may be shared."""
 
     root: str
     run: str
@@ -133,5 +133,5 @@ class Folders:
         return f"{self.process(name)}/cmd.sh"
 
     def mark(self, name: str = "") -> str:
-        """The value of ORCH_OWNER: it shows whose a process is once its wrapper is gone."""
+        """Return the value of ORCH_OWNER, which shows whose a process is if its wrapper is gone."""
         return f"{self.own}|{name}"

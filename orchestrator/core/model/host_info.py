@@ -1,4 +1,4 @@
-"""What a host says of itself before anything is placed on it."""
+"""A host reports these facts about itself before anything is placed on it."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -16,20 +16,20 @@ class Card:
     used_mb: Optional[int] = None
     total_mb: Optional[int] = None
     utilisation: Optional[int] = None
-    busy: str = ""  # who holds it, or why we cannot tell; empty when it is free
-    has_stranger: bool = False  # a process on it is of no run of this user
+    busy: str = ""  # This says who holds it, or why we cannot tell. It is empty if it is free.
+    has_stranger: bool = False  # A process on it belongs to no run of this user.
 
 
 @dataclass(frozen=True)
 class FreeResources:
-    """What can be placed on a host right now."""
+    """These resources of a host can be given out right now."""
 
-    machine: str  # equal for hosts that share their ports, such as two with `local: true`
+    machine: str  # Hosts that share their ports have the same one, as `local` hosts do.
     cpus: int = 1
     cards: List[Card] = field(default_factory=list)
-    gpu_error: str = ""  # nvidia-smi's words, when it is there and fails
+    gpu_error: str = ""  # This is what nvidia-smi said, if it is there and failed.
     free_ports: List[int] = field(default_factory=list)
-    taken_ports: List[int] = field(default_factory=list)  # fixed ones, found taken
+    taken_ports: List[int] = field(default_factory=list)  # The job fixes these, and they are taken.
     neighbours: List[str] = field(default_factory=list)  # hosts whose files of the run it sees
 
 
@@ -38,10 +38,11 @@ class HostInfo:
     room: FreeResources
     home: str
     root: str
-    arrived_on: str = ""  # the two ends of the SSH connection; empty on a local host
+    # These are the addresses at the two ends of the SSH connection. A local host has neither.
+    arrived_on: str = ""
     came_from: str = ""
     interfaces: Dict[str, List[str]] = field(default_factory=dict)
     has_tmux: bool = False
     tensorboard_port: Optional[int] = None
-    live_namesakes: List[str] = field(default_factory=list)  # ids of runs with the job's name
+    live_namesakes: List[str] = field(default_factory=list)  # These live runs have the job's name.
     warnings: List[str] = field(default_factory=list)

@@ -1,11 +1,11 @@
-"""What the user describes, checked and with its defaults filled in."""
+"""These values hold what the user describes, checked and with its defaults filled in."""
 
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Dict, List, Optional, Sequence, Union
 
-Command = Union[str, List[str]]  # a bash line, or argv
-Env = Dict[str, Optional[str]]  # None unsets a variable
+Command = Union[str, List[str]]  # A string is a bash line, and a list is an argv.
+Env = Dict[str, Optional[str]]  # None unsets a variable.
 
 PER_HOST = "per-host"
 PER_GPU = "per-gpu"
@@ -27,12 +27,14 @@ class Mode(str, Enum):
 @dataclass(frozen=True)
 class Host:
     name: str
-    ssh: str = ""  # empty: the name
+    ssh: str = ""  # If this is empty, the name is the destination.
     local: bool = False
-    transport: Optional[str] = None  # "fabric" or "openssh"; None: chosen from ssh_config
+    transport: Optional[str] = (
+        None  # This is "fabric" or "openssh"; by default, ssh_config decides.
+    )
     address: Optional[str] = None
     interface: Optional[str] = None
-    gpus: Optional[List[str]] = None  # indices or UUIDs; None: every card
+    gpus: Optional[List[str]] = None  # These are indices or UUIDs. None allows every card.
     slots: Optional[int] = None
     tags: List[str] = field(default_factory=list)
     setup: str = ""
@@ -40,7 +42,7 @@ class Host:
     workdir: Optional[str] = None
     root: str = "~/.orchestrator"
     python: Optional[str] = None
-    slurm: Optional[Dict[str, str]] = None  # not None: a login node
+    slurm: Optional[Dict[str, str]] = None  # A Slurm login node has this, even if it is empty.
 
     @property
     def destination(self) -> str:
@@ -56,11 +58,12 @@ class Role:
     setup: str = ""
     env: Env = field(default_factory=dict)
     vars: Dict[str, str] = field(default_factory=dict)
-    count: Union[int, str] = 1  # or PER_HOST, or PER_GPU
-    fills_gpus: bool = False  # the count is a default, and becomes PER_GPU on hosts with GPUs
-    values: List[Dict[str, str]] = field(default_factory=list)  # the rows of `each` and `matrix`
-    gpus: Optional[float] = None  # None: one if the hosts have any
-    cards: List[str] = field(default_factory=list)  # "0" or "gpu2:1", one for each process
+    count: Union[int, str] = 1  # This is a number, PER_HOST or PER_GPU.
+    fills_gpus: bool = False  # The count is a default, and becomes PER_GPU on hosts with GPUs.
+    # These are the rows of `each` and `matrix`.
+    values: List[Dict[str, str]] = field(default_factory=list)
+    gpus: Optional[float] = None  # None means one card if the hosts have any.
+    cards: List[str] = field(default_factory=list)  # Each process has one, as "0" or "gpu2:1".
     hosts: List[str] = field(default_factory=list)
     port: Optional[int] = None
     after: List[str] = field(default_factory=list)
@@ -70,16 +73,21 @@ class Role:
     done_log: Optional[str] = None
     done_file: Optional[str] = None
     service: bool = False
-    collective: bool = False  # its processes are ranks of one group
+    collective: bool = False  # Its processes are the ranks of one group.
     stops_on_failure: bool = False
     restarts: int = 0
     slurm: Dict[str, str] = field(default_factory=dict)
+
+    @property
+    def command_texts(self) -> List[str]:
+        """Return the texts of the command in which placeholders may stand."""
+        return [self.command] if isinstance(self.command, str) else self.command
 
     def process_name(self, index: int) -> str:
         return f"{'w' if self.name == 'worker' else self.name}-{index}"
 
     def values_of(self, index: int, count: int) -> Dict[str, str]:
-        """Rows repeat in equal blocks when there are more processes than rows."""
+        """Return a process's row. Rows repeat in blocks if there are more processes than rows."""
         return self.values[index * len(self.values) // count] if self.values else {}
 
 
@@ -93,7 +101,7 @@ class Sync:
 
 @dataclass(frozen=True)
 class TensorBoard:
-    port: Optional[int] = None  # None: the first free one from 12345
+    port: Optional[int] = None  # By default it takes the first free port from 12345.
     args: List[str] = field(default_factory=list)
 
 
@@ -101,7 +109,7 @@ class TensorBoard:
 class Job:
     name: str
     roles: List[Role]
-    setup: str = ""  # with `env`: for `install`, TensorBoard and extra windows
+    setup: str = ""  # `install`, TensorBoard and extra windows use this and `env`.
     env: Env = field(default_factory=dict)
     vars: Dict[str, str] = field(default_factory=dict)
     args: List[str] = field(default_factory=list)
@@ -109,7 +117,7 @@ class Job:
     install_inputs: List[str] = field(default_factory=list)
     secrets: List[str] = field(default_factory=list)
     framework: Framework = Framework.NONE
-    mode: Optional[Mode] = None  # None: tmux where the host has it
+    mode: Optional[Mode] = None  # By default, tmux is used where the host has it.
     workdir: Optional[str] = None
     sync: Sync = field(default_factory=Sync)
     logdir: Optional[str] = None
@@ -138,11 +146,11 @@ class Job:
         return count
 
     def trials(self) -> Sequence[Optional[int]]:
-        """Return each trial's number. A run that is no sweep is one trial, whose number is None."""
+        """Return each trial's number. Any run but a sweep is one trial, whose number is None."""
         return range(self.trial_count) if self.is_sweep else [None]
 
     def trial_values(self, number: int) -> Dict[str, str]:
-        """One combination of the matrix; the last key changes fastest."""
+        """Return one combination of the matrix. The last key changes fastest."""
         found = {}
         for key, values in reversed(list(self.matrix.items())):
             number, position = divmod(number, len(values))

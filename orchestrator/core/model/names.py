@@ -1,14 +1,14 @@
-"""How runs, trials and processes are named."""
+"""Make and read the names of runs, trials and processes."""
 
 import re
 from typing import Dict, Optional
 
 TENSORBOARD = "tb"
-OWNER = "ORCH_OWNER"  # in the environment of all that a run starts; see Folders.mark
+OWNER = "ORCH_OWNER"  # All that a run starts has this variable. Folders.mark gives its value.
 
 
 def slug(text: str, limit: int = 48) -> str:
-    """A form of any text that is safe as a file, session or window name."""
+    """Return a form of the text that is safe as a file, session or window name."""
     return re.sub(r"[^A-Za-z0-9_.=,+-]+", "_", text)[:limit].lstrip(".-") or "_"
 
 
@@ -26,6 +26,7 @@ def trial_name(number: int) -> str:
 
 
 def qualified(trial: Optional[int], process: str) -> str:
+    """Return the name that a process has in its run: `t7/w-0` in a sweep, and else `w-0`."""
     return process if trial is None else f"{trial_name(trial)}/{process}"
 
 

@@ -1,11 +1,11 @@
+"""A placement says where one process runs. Stored records call it a slot."""
+
 from dataclasses import dataclass, field
 from typing import List
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where one process runs."""
-
     name: str
     role: str
     index: int
@@ -13,4 +13,4 @@ class Placement:
     port: int
     gpus: List[int] = field(default_factory=list)
     uuids: List[str] = field(default_factory=list)
-    share: float = 1  # of each of its cards
+    share: float = 1  # The process takes this fraction of each of its cards.

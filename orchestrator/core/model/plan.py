@@ -1,4 +1,4 @@
-"""A job, placed: the value that dry runs, exports and launches all consume."""
+"""A plan is a job with its hosts and placements. Dry runs show it, and launches carry it out."""
 
 import posixpath
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class PlannedHost:
-    """A host, as this run uses it."""
+    """This is a host with what one run has learnt and decided about it."""
 
     host: Host
     address: str
@@ -23,7 +23,7 @@ class PlannedHost:
     root: str
     mode: Mode = Mode.NOHUP
     interface: str = ""
-    bin: str = ""  # leads PATH: on a local host, where the desk's Python is
+    bin: str = ""  # On a local host, the folder of the desk's Python leads PATH.
 
     def expand(self, path: str, base: str) -> str:
         if path == "~" or path.startswith("~/"):
@@ -36,10 +36,10 @@ class PlannedHost:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a run came from."""
+    """An origin says where a run came from."""
 
-    project: str = ""  # the folder on the desk
-    project_key: str = ""  # names the project's own folder on hosts
+    project: str = ""  # This is the folder on the desk.
+    project_key: str = ""  # This names the project's own folder on hosts.
     command_line: List[str] = field(default_factory=list)
     commit: str = ""
     created: float = 0
@@ -54,21 +54,23 @@ class Origin:
 
 @dataclass(frozen=True)
 class Plan:
+    """The field names are those of stored records: `sites` are hosts, and `slots` placements."""
+
     run: str
     job: Job
     sites: List[PlannedHost]
-    slots: List[Placement]  # empty where the head does the placing: in a sweep or a queue
+    slots: List[Placement]  # A sweep or a queued run has none, since its head places it.
     origin: Origin = field(default_factory=Origin)
     tensorboard_port: Optional[int] = None
     tensorboard_path: str = ""
     trials_share_logdir: bool = True
-    # The hosts that have a process's files from earlier runs, where that limits its place.
+    # These hosts have a process's files from earlier runs, so it must go to one of them.
     file_hosts: Dict[str, List[str]] = field(default_factory=dict)
     resumes: int = 0
     format: int = FORMAT
     # A run stored without these must go on in the folders where its checkpoints are.
-    own_logdirs: bool = False  # for independent processes
-    own_copies: bool = False  # of the project, for trials and independent processes
+    own_logdirs: bool = False  # Each independent process has a logdir.
+    own_copies: bool = False  # Each trial or independent process has a copy of the project.
     head_name: str = ""
 
     @property
@@ -84,7 +86,7 @@ class Plan:
         return next(planned_host for planned_host in self.sites if planned_host.host.name == host)
 
     def head_of(self, host: str) -> str:
-        """Who decides for this host's processes."""
+        """Return the host that decides for this one. Without a link, each decides for itself."""
         return self.head if self.job.link else host
 
     def folders(self, host: str) -> Folders:

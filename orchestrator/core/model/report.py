@@ -1,4 +1,4 @@
-"""What a host knows of one attempt at one process."""
+"""A report holds what a host knows about one attempt of one process."""
 
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -31,18 +31,18 @@ class Report:
     attempt: int
     state: State
     pid: Optional[int] = None
-    birth: str = ""  # with `pid`: boot id and start time, without which a pid proves nothing
-    started: bool = False  # `setup` has passed, and the command has begun
+    birth: str = ""  # A pid proves nothing without this boot id and start time.
+    started: bool = False  # `setup` has passed., and the command has begun
     ready: bool = False
     exit_code: Optional[int] = None
     signal: Optional[str] = None
-    interrupted: bool = False  # ended with its whole run or host, so `resume` starts it again
-    reason: str = ""  # what we saw that the exit status does not show
-    excerpt: str = ""  # of a failure: the traceback, or the last lines
-    began_at: Optional[float] = None  # these three are on the host's clock
+    interrupted: bool = False  # It ended with its run or its host, so `resume` starts it again.
+    reason: str = ""  # This is what we saw that the exit status does not show.
+    excerpt: str = ""  # A failure keeps its traceback, or its last lines.
+    began_at: Optional[float] = None  # These three times are on the host's clock.
     ended_at: Optional[float] = None
     failed_at: Optional[float] = None
-    unrunnable: bool = False  # `setup` has passed, but the program or script is not there
+    unrunnable: bool = False  # `setup` has passed., but the program or script is not there
     settling: bool = False  # the command has only just begun, and a slip may yet end it
     outcome: Optional[State] = None  # of a command that has exited, while its leftovers are ended
     log_cut: bool = False  # its log has a gap, because the disk was nearly full
@@ -57,9 +57,9 @@ class Report:
 
 @dataclass(frozen=True)
 class ResourceUsage:
-    """Measured when somebody asks, and never stored."""
+    """A process's usage is measured when somebody asks for it."""
 
-    quiet: Optional[float] = None  # seconds since the last output
+    quiet: Optional[float] = None  # This counts the seconds since the last output.
     uptime: Optional[float] = None
     last_line: str = ""
     cpu_seconds: Optional[float] = None
