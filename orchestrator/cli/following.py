@@ -13,32 +13,36 @@ from orchestrator.lookup.find import Target
 from orchestrator.ops import logs
 from orchestrator.ops.wait import wait
 
-_FROM_THE_START = 10**9
+_ALL_LINES = 10**9
 
 
 def follow(console: Console, run: Run, up_since: float | None, from_start: bool) -> int:
+    """Print the run's logs until it ends. With `up_since`, keep its uptime below them."""
     # Under --json, stdout is kept for the final status.
     if not console.is_json:
-        view, shown = LogView(console, named=True), ""
-        lines = None if not from_start else _FROM_THE_START
-        for piece in logs.follow(Target(run), lines, None):
-            if piece:
-                view.write(piece)
-            view.show_progress_bars()
-            if up_since and (uptime := duration(time.time() - up_since)) != shown:
-                console.set_line(f"{run.entry.name}: up {uptime}; Ctrl-C ends it")
-                shown = uptime
-        view.close()
-        console.clear_line()
+        _show_logs(console, run, up_since, from_start)
     return conclude(console, wait(run))
 
 
+def _show_logs(console: Console, run: Run, up_since: float | None, from_start: bool) -> None:
+    view = LogView(console, named=True)
+    shown_uptime = ""
+    for chunk in logs.follow(Target(run), _ALL_LINES if from_start else None, None):
+        if chunk:
+            view.write(chunk)
+        view.show_progress_bars()
+        if up_since and (uptime := duration(time.time() - up_since)) != shown_uptime:
+            console.set_line(f"{run.entry.name}: up {uptime}; Ctrl-C ends it")
+            shown_uptime = uptime
+    view.close()
+    console.clear_line()
+
+
 def conclude(console: Console, status: RunStatus) -> int:
+    """Print how the run ended, and return the exit code."""
     if console.is_json:
         console.json(status)
     else:
-        console.out(*status_view.headline(status))
-        if status.trials:
-            console.out(status_view.sweep_line(status))
+        status_view.show_summary(console, status)
         status_view.show_trouble(console, status)
     return 0 if status.state is State.SUCCEEDED else 1

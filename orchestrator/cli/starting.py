@@ -1,4 +1,4 @@
-"""What `deploy`, `resume` and `restart` do once a run has started."""
+"""Show a run that `deploy`, `resume` or `restart` has started, and follow it if asked."""
 
 import time
 
@@ -15,24 +15,26 @@ from orchestrator.ops.deploy import has_failed
 
 
 class Follower:
-    """Shows a run's start, may stay with it, and on Ctrl-C ends it or says that it goes on."""
+    """Follows a run if asked to. Ctrl-C ends a run in the foreground, and leaves any other."""
 
     def __init__(self, console: Console, follows: bool, in_foreground: bool) -> None:
-        self._console, self._in_foreground = console, in_foreground
-        self._stays = follows or in_foreground
+        self._console = console
+        self._in_foreground = in_foreground
+        self._follows = follows or in_foreground
         self._run: Run | None = None
-        self._since = time.time()
+        self._started_at = time.time()
 
     def __enter__(self) -> "Follower":
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        console, run = self._console, self._run
+        console = self._console
+        run = self._run
         if kind is not KeyboardInterrupt or run is None:
             return
         console.clear_line()
         if self._in_foreground:
-            ran = duration(time.time() - self._since)
+            ran = duration(time.time() - self._started_at)
             console.note(f"\nEnding {run.entry.run}")
             report(console, run.kill(None, StopOptions()))
             console.say(f"It ran for {ran}.")
@@ -40,22 +42,28 @@ class Follower:
             name = run.entry.run
             console.note(f"\n{name} goes on: end it with `orch kill {name}`.")
 
-    def join(self, run: Run) -> None:
-        self._run, self._since = run, time.time()
+    def set_run(self, run: Run) -> None:
+        """Name the run that Ctrl-C applies to from now on."""
+        self._run = run
+        self._started_at = time.time()
 
-    def show(self, status: RunStatus) -> None:
-        if not (self._stays and self._console.is_json):  # stdout is then kept for the end
+    def show_start(self, status: RunStatus) -> None:
+        # With --follow and --json, stdout is kept for the final status.
+        if not (self._follows and self._console.is_json):
             show_start(self._console, status)
 
-    def stay(self, run: Run, status: RunStatus, from_start: bool) -> int:
-        if not self._stays:
+    def finish(self, run: Run, status: RunStatus, from_start: bool) -> int:
+        """Return the exit code: at once, or when the run that is followed has ended."""
+        if not self._follows:
             return exit_code(run, status)
-        return follow(self._console, run, self._since if self._in_foreground else None, from_start)
+        up_since = self._started_at if self._in_foreground else None
+        return follow(self._console, run, up_since, from_start)
 
 
 def show_start(console: Console, status: RunStatus) -> None:
     if console.is_json:
-        return console.json(status)
+        console.json(status)
+        return
     status_view.show(console, status)
     if not status.state.has_ended:
         worker = min(status.processes, key=lambda p: p.role != "worker", default=None)

@@ -47,12 +47,12 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_in_a_pipe(local_desk):
     install = "echo fetching; until [ -e ~/go ]; do sleep 0.1; done"
     desk.inventory(job(writes, workers=1, install=install))
     terminal = desk.on_terminal("deploy", "--follow")
-    for text in ("\rcopy to gpu1  █", "\rinstall on gpu1  ░"):
+    for text in ("\rcopy to gpu1  \x1b[36m━", "\rinstall on gpu1  \x1b[2m━"):
         terminal.expect(text)
     desk.hosts["gpu1"].write("go", "")
     assert terminal.wait() == 0 and "gpu1 | fetching" in terminal.shown
     terminal = desk.on_terminal("pull")
-    terminal.expect("\rpull from gpu1  █")
+    terminal.expect("\rpull from gpu1  \x1b[36m━")
     assert terminal.wait() == 0
     assert desk.orch("pull", "--to", "again").stderr == "pull from gpu1: 9.0 MB\n"
 
@@ -68,8 +68,8 @@ def test_a_question_is_seen_though_the_output_goes_to_a_file(desk):
 
 TALKS_DURING_A_QUESTION = """
 import threading
-from orchestrator.cli.console import Console
-from orchestrator.cli.prompts import terminal_prompts
+from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.prompts import terminal_prompts
 console = Console("orch")
 with terminal_prompts(console) as prompts:
     asking = threading.Thread(target=prompts.confirm, args=["Trust it?"])

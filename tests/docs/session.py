@@ -28,26 +28,28 @@ _STYLES = {
     "1": 'font-weight="bold" fill="#ffffff"',
     "2": 'fill="#9198a1"',
     "32": 'fill="#56d364"',
+    "36": 'fill="#39c5cf"',
 }
 
 
 def play(desk):
-    """The lines that stay on the terminal, with their colour codes."""
+    """Return the lines that stay on the terminal, with their colour codes."""
     desk.write("hosts.yaml", blocks("README.md", "yaml")[0])
     desk.write("train.py", _TRAIN)
     for host in desk.hosts.values():
         host.gpus.install(2)
-    lines = _typed(desk, "deploy")
+    lines = _run_command(desk, "deploy")
     until(lambda: "epoch 2 " in desk.orch("logs", "w-3").stdout)
-    return [*lines, "", *_typed(desk, "logs w-3 -n 2"), "", *_typed(desk, "kill")]
+    return [*lines, "", *_run_command(desk, "logs w-3 -n 2"), "", *_run_command(desk, "kill")]
 
 
 def plain(line):
     return re.sub(r"\x1b\[\d+m", "", line)
 
 
-def drawn(lines):
-    width, height = COLUMNS * 8.5 + 32, len(lines) * 19 + 28
+def draw_svg(lines):
+    width = COLUMNS * 8.5 + 32
+    height = len(lines) * 19 + 28
     rows = [
         f'<text x="16" y="{28 + 19 * at}" xml:space="preserve">{_spans(line)}</text>'
         for at, line in enumerate(lines)
@@ -65,11 +67,11 @@ def drawn(lines):
     )
 
 
-def _typed(desk, words):
+def _run_command(desk, words):
     terminal = desk.on_terminal(*words.split())
     assert terminal.wait() == 0, terminal.shown
     rows = terminal.shown.removesuffix("\r\n").split("\r\n")
-    kept = [row.rpartition("\r")[2].replace("\x1b[K", "") for row in rows]
+    kept = [row.rpartition("\r")[2].replace("\x1b[0K", "") for row in rows]
     return [f"$ \x1b[1morch {words}\x1b[0m", *kept]
 
 
@@ -84,4 +86,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Desk(Path(folder, "desk")) as desk:
         desk.add_ssh_host("gpu1")
         desk.add_ssh_host("gpu2")
-        PICTURE.write_text(drawn(play(desk)), encoding="utf-8")
+        PICTURE.write_text(draw_svg(play(desk)), encoding="utf-8")

@@ -80,7 +80,7 @@ def test_status_kill_and_fixed_ports_in_a_queue(lab):
 
     until(lambda: trials() == ["succeeded"] * 7 + ["running", "running", "pending"], 60)
     shown = desk.orch("status").stdout
-    assert re.search(r"█+░+ 7/10 .*1 pending, 2 running, 7 succeeded, \S+ left", shown), shown
+    assert re.search(r"━{11} +7/10 .*1 pending, 2 running, 7 succeeded, \S+ left", shown), shown
     assert re.search(r"t7 +gpu\d +running .* subject=7", shown)
     until(lambda: desk.orch("logs", "t7").stdout.endswith("subject 7 has port 12222\n"))
 

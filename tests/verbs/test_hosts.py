@@ -26,7 +26,7 @@ def test_shows_every_card_with_who_is_on_it(desk):
         screen.orch("hosts")
         text = screen.expect("exit=1")
     assert re.search(r"gpu1 .* 1 of 3 +job\n", text)
-    assert re.search(r"gpu1:0 +A100 +████░░░░ 39/80G +97% +sleep \(pid \d+", text)
+    assert re.search(r"gpu1:0 +A100 +━━━━╺━━━ 39/80G +97% +sleep \(pid \d+", text)
     assert re.search(r"gpu1:1 .* you: job w-0\n", text)
     assert "NVML: mismatch" in text and "unreachable: gpu3" in text
 
@@ -36,7 +36,9 @@ def test_a_big_cluster_folds_the_cards_that_look_alike():
         return Gpu(index, "", "NVIDIA H100", 0, 81920, 0, True, not holder, holder, {})
 
     def host(n):
-        return HostState(f"n{n}", True, gpus=[card(i, "bob" * (n == i == 2)) for i in range(8)])
+        return HostState(
+            f"n{n}", True, gpus=[card(i, "bob" if n == i == 2 else "") for i in range(8)]
+        )
 
     rows = gpu_rows([host(n) for n in range(1, 17)])
     assert [row[0] for row in rows] == ["n[1,3-16]:0-7", "n2:0-1,3-7", "n2:2"]

@@ -1,1 +1,1 @@
-"""A module for each verb, with a `run` that returns the exit code."""
+"""Each verb has a module here, whose `run` prints the result and returns the exit code."""

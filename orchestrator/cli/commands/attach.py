@@ -1,3 +1,5 @@
+"""`orch attach`: open a process's tmux window in this terminal."""
+
 import shlex
 import sys
 

@@ -1,10 +1,13 @@
+"""`orch deploy`: start a run, or show its plan in a dry run."""
+
 import sys
 
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import Options
 from orchestrator.cli.starting import Follower
 from orchestrator.cli.ui import status_view
-from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.cli.ui.cells import Styled
+from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Mode
@@ -29,18 +32,20 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if options.on("attach") and not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("--attach needs a terminal", "In a script, use --follow.")
     in_foreground = options.on("foreground") or mode is Mode.CHILD
-    with Follower(console, options.on("follow"), in_foreground) as companion:
-        replace, free_ports = options.on("replace"), options.on("free-ports")
-        started, status = deploy.deploy(desk, request, replace, free_ports, companion.join)
-        companion.show(status)
+    with Follower(console, options.on("follow"), in_foreground) as follower:
+        replace = options.on("replace")
+        free_ports = options.on("free-ports")
+        started, status = deploy.deploy(desk, request, replace, free_ports, follower.set_run)
+        follower.show_start(status)
         if options.on("attach") and status.state is State.RUNNING:
             attach.attach(Target(started))
-        return companion.stay(started, status, from_start=True)
+        return follower.finish(started, status, from_start=True)
 
 
 def _show_plan(console: Console, status: RunStatus) -> None:
     if console.is_json:
-        return console.json(status)
+        console.json(status)
+        return
     status_view.show(console, status)
     console.out()
     for process in status.processes:

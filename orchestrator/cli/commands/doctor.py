@@ -1,17 +1,25 @@
+"""`orch doctor`: print what would keep a deploy from working."""
+
+import sys
 import textwrap
 from collections import Counter
 
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import Options
-from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.cli.ui import terminal
+from orchestrator.cli.ui.cells import Styled
+from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.config.document import Pairs
 from orchestrator.config.host_ranges import fold
+from orchestrator.core.text import plural
 from orchestrator.ops.doctor.checks import Doctor
 from orchestrator.ops.doctor.findings import Finding, Level
 
 _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
-_INDENT = 22
+_LEVEL_WIDTH = 9
+_CHECK_WIDTH = 13
+_INDENT = _LEVEL_WIDTH + _CHECK_WIDTH
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -22,18 +30,23 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     console.set_line(f"Checking {fold(host.name for host in request.hosts)}")
     for batch in Doctor(desk, request, has_command).examine():
         found += batch
-        for finding in [] if console.is_json else batch:
-            _show(console, finding)
+        if not console.is_json:
+            for finding in batch:
+                _show(console, finding)
     console.clear_line()
     counts = Counter(finding.level for finding in found)
     if console.is_json:
         console.json({"ok": not counts[Level.PROBLEM], "findings": found})
     else:
-        faults = [(counts[level], level.value) for level in (Level.PROBLEM, Level.WARNING)]
-        tally = " and ".join(f"{n} {word}{'s' * (n > 1)}" for n, word in faults if n)
-        verdict = "A deploy would fail" if counts[Level.PROBLEM] else "Ready to deploy"
-        console.out(f"\n{verdict}{f': {tally}' * bool(tally)}.")
+        console.out(f"\n{_verdict(counts)}.")
     return int(bool(counts[Level.PROBLEM]))
+
+
+def _verdict(counts: Counter[Level]) -> str:
+    verdict = "A deploy would fail" if counts[Level.PROBLEM] else "Ready to deploy"
+    levels = [level for level in (Level.PROBLEM, Level.WARNING) if counts[level]]
+    tally = " and ".join(plural(counts[level], level.value) for level in levels)
+    return f"{verdict}: {tally}" if tally else verdict
 
 
 def _file_has_command(desk: Desk) -> bool:
@@ -45,17 +58,19 @@ def _show(console: Console, finding: Finding) -> None:
     if finding.level is Level.OK and console.is_quiet:
         return
     text = ": ".join(filter(None, [fold(finding.hosts), finding.message]))
-    first, *rest = _wrapped(console, text) or [""]
-    level = Styled(finding.level.value.ljust(9), _COLOURS[finding.level])
-    console.out(level, finding.check.ljust(_INDENT - 9), first)
+    first, *rest = _wrap(console, text) or [""]
+    level = Styled(finding.level.value.ljust(_LEVEL_WIDTH), _COLOURS[finding.level])
+    console.out(level, finding.check.ljust(_CHECK_WIDTH), first)
     for line in rest:
         console.out(" " * _INDENT, line)
-    for line in _wrapped(console, finding.remedy):
+    for line in _wrap(console, finding.remedy):
         console.out(" " * _INDENT, Styled(line, "bold"))
 
 
-def _wrapped(console: Console, text: str) -> list[str]:
-    width = max(30, console.width - _INDENT)
+def _wrap(console: Console, text: str) -> list[str]:
+    """Wrap between words only. Rich would also split a long path, which users need to copy."""
+    columns = terminal.width(sys.stdout) or sys.maxsize
+    width = max(30, columns - _INDENT)
     return [
         part
         for line in console.advice(text).splitlines()

@@ -1,6 +1,9 @@
+"""`orch free-ports`: show who listens on ports, ask, and kill the user's own listeners."""
+
 from orchestrator.agent.rpc.free_ports import Holder
 from orchestrator.cli.parse import Options
 from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.prompts import require_consent
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import folded
 from orchestrator.config.values import parse_ports
@@ -13,21 +16,23 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         raise BadInput(
             "free-ports needs ports", "For example: `orch free-ports 12222-12230,12345`."
         )
-    ports, hosts = parse_ports(options.word), desk.inventory.select(options.text("hosts"))
+    ports = parse_ports(options.word)
+    hosts = desk.inventory.select(options.text("hosts"))
     found = free_ports.holders(desk, hosts, ports)
-    own = {
-        host: [h for h in holders if free_ports.may_kill(desk, h)]
-        for host, holders in found.results.items()
-    }
-    left = {
-        host: [h for h in holders if h not in own[host]] for host, holders in found.results.items()
-    }
+    own = {}
+    left = {}
+    for host, holders in found.results.items():
+        own[host] = [holder for holder in holders if free_ports.may_kill(desk, holder)]
+        left[host] = [holder for holder in holders if holder not in own[host]]
     errors = dict(found.errors)
     if not console.is_json:
         _show(console, found.results)
     kills = any(own.values()) and not desk.dry
     if kills:
-        _confirm(desk, options, sum(map(len, own.values())))
+        if not options.on("yes"):
+            count = sum(map(len, own.values()))
+            question = f"Kill the {count} of these that are yours?"
+            require_consent(desk, question, "nothing was killed")
         after = free_ports.evict(desk, hosts, own)
         errors |= after.errors
         for host, holders in after.results.items():
@@ -38,13 +43,22 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         console.out("Killed your listeners." if any(left.values()) else "The ports are free now.")
     if errors:
         raise folded(errors)
-    held = [f"{host}: port {h.port} is still held by {h.who}" for host in left for h in left[host]]
-    if held and not desk.dry:
-        runs = sorted({holder.run for holders in left.values() for holder in holders} - {""})
-        hints = ["Only your own listeners are ever killed."]
-        hints += [f"To end that run, name it: `orch kill {run}`." for run in runs]
-        raise OrchestratorError("\n".join(held), "\n".join(hints))
+    if any(left.values()) and not desk.dry:
+        raise _still_held(left)
     return 0
+
+
+def _still_held(left: dict[str, list[Holder]]) -> OrchestratorError:
+    lines = []
+    runs = set()
+    for host, holders in left.items():
+        for holder in holders:
+            lines.append(f"{host}: port {holder.port} is still held by {holder.who}")
+            if holder.run:
+                runs.add(holder.run)
+    hints = ["Only your own listeners are ever killed."]
+    hints += [f"To end that run, name it: `orch kill {run}`." for run in sorted(runs)]
+    return OrchestratorError("\n".join(lines), "\n".join(hints))
 
 
 def _show(console: Console, found: dict[str, list[Holder]]) -> None:
@@ -53,12 +67,3 @@ def _show(console: Console, found: dict[str, list[Holder]]) -> None:
         console.table(("HOST", "PORT", "HELD BY"), rows)
     elif found:
         console.out("The ports are free.")
-
-
-def _confirm(desk: Desk, options: Options, count: int) -> None:
-    if options.on("yes"):
-        return
-    if desk.prompts is None:
-        raise BadInput("nothing was killed, as there is no terminal to ask on", "Add --yes.")
-    if not desk.prompts.confirm(f"Kill the {count} of these that are yours?"):
-        raise OrchestratorError("nothing was killed")

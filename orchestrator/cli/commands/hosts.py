@@ -1,8 +1,11 @@
+"""`orch hosts`: print each host's load, and who holds each GPU."""
+
 import re
 
 from orchestrator.cli.parse import Options
-from orchestrator.cli.ui.console import Cell, Console, Styled
-from orchestrator.cli.ui.progress import await_hosts, bar
+from orchestrator.cli.ui.cells import Bar, Cell, Styled, warning_if
+from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import folded
 from orchestrator.config.host_ranges import fold
@@ -10,7 +13,7 @@ from orchestrator.core.errors import Unreachable
 from orchestrator.core.text import size
 from orchestrator.ops.hosts import Gpu, HostState, survey
 
-_MOST_CARDS_SINGLY = 16
+_MOST_SEPARATE_CARDS = 16
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -20,7 +23,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         states |= {state.name: state for state in batch}
         if not console.is_json:
             _show(console, batch)
-            await_hosts(console, [host.name for host in hosts if host.name not in states])
+            show_awaited_hosts(console, [host.name for host in hosts if host.name not in states])
     if console.is_json:
         console.json({"hosts": [states[host.name] for host in hosts]})
     return int(not all(state.reachable for state in states.values()))
@@ -45,23 +48,32 @@ def _show(console: Console, states: list[HostState]) -> None:
 
 
 def _host_row(state: HostState) -> list[Cell]:
-    usable = [gpu for gpu in state.gpus if gpu.allowed]
-    free = f"{sum(gpu.free for gpu in usable)} of {len(usable)}" if state.gpus else ""
-    free = "Slurm login node" if state.slurm else free
+    is_overloaded = (state.load or 0) > (state.cpus or 0)
     return [
         state.name,
-        Styled(f"{state.load:.1f}", "yellow" * ((state.load or 0) > (state.cpus or 0))),
+        warning_if(is_overloaded, f"{state.load:.1f}"),
         str(state.cpus),
         f"{(state.memory_used or 0) / 1e9:.0f}/{(state.memory_total or 0) / 1e9:.0f} GB",
         size(state.disk_free or 0),
-        Styled("unknown", "yellow") if state.gpu_error else free,
-        ", ".join(_name_of(run) for run in state.runs),
+        _free_gpus(state),
+        ", ".join(_run_name(run) for run in state.runs),
     ]
 
 
+def _free_gpus(state: HostState) -> Cell:
+    if state.gpu_error:
+        return Styled("unknown", "yellow")
+    if state.slurm:
+        return "Slurm login node"
+    if not state.gpus:
+        return ""
+    usable = [gpu for gpu in state.gpus if gpu.allowed]
+    return f"{sum(gpu.free for gpu in usable)} of {len(usable)}"
+
+
 def gpu_rows(states: list[HostState]) -> list[list[Cell]]:
-    """On a big cluster, cards that look alike share a row."""
-    if sum(len(state.gpus) for state in states) <= _MOST_CARDS_SINGLY:
+    """Return a row for each card. On a big cluster, cards that look alike share a row."""
+    if sum(len(state.gpus) for state in states) <= _MOST_SEPARATE_CARDS:
         return [[f"{s.name}:{gpu.index}", *_gpu_cells(gpu)] for s in states for gpu in s.gpus]
     alike: dict[tuple[str, tuple[Cell, ...]], list[str]] = {}
     for state in states:
@@ -74,24 +86,29 @@ def gpu_rows(states: list[HostState]) -> list[list[Cell]]:
 
 
 def _gpu_cells(gpu: Gpu) -> tuple[Cell, ...]:
-    memory = "unknown"
+    memory: Cell = "unknown"
     if gpu.used_mb is not None and gpu.total_mb:
         amount = f"{gpu.used_mb / 1024:2.0f}/{gpu.total_mb / 1024:.0f}G"
-        memory = f"{bar(gpu.used_mb / gpu.total_mb, 8)} {amount}"
+        memory = Bar(_to_eighths(gpu.used_mb / gpu.total_mb), amount, width=8)
     model = re.sub(r"^(NVIDIA |Tesla |GeForce )+|[- ](SXM|PCI|\d+GB).*", "", gpu.name)
     use = "" if gpu.utilisation is None else f"{gpu.utilisation:2}%"
     return model, memory, use, _holder(gpu)
 
 
+def _to_eighths(share: float) -> float:
+    """Round a share, so that cards whose bars look the same are equal and can share a row."""
+    return round(share * 8) / 8
+
+
 def _holder(gpu: Gpu) -> Cell:
     if gpu.processes:
-        ours = (f"{_name_of(run)} {','.join(names)}" for run, names in gpu.processes.items())
+        ours = (f"{_run_name(run)} {','.join(names)}" for run, names in gpu.processes.items())
         return Styled(f"you: {'; '.join(ours)}", "cyan")
     if not gpu.free:
         return gpu.held_by.removesuffix(f", {gpu.used_mb} MiB")
     return Styled("free", "green") if gpu.allowed else Styled("idle, but not in its `gpus`", "dim")
 
 
-def _name_of(run: str) -> str:
-    """Without the date, time and random part of its id."""
+def _run_name(run: str) -> str:
+    """Return a run's id without its date, time and random part."""
     return run.rsplit("-", 3)[0]

@@ -1,7 +1,11 @@
+"""`orch kill`: end or signal processes, and say what is left."""
+
 from orchestrator.backends.base import Killed
 from orchestrator.cli.parse import Options
-from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.cli.ui.cells import Styled
+from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
+from orchestrator.core.text import first_few
 from orchestrator.core.wire.messages import StopOptions
 from orchestrator.ops import kill
 
@@ -18,25 +22,32 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         console.json({"signal": stop_options.signal, "dry_run": desk.dry, "runs": results})
     elif not results:
         console.out("This project has no live run from this desk and folder.")
-    for target, result in zip(targets, results, strict=True):
-        if console.is_json:
-            break
-        names = ", ".join(result.processes) or "no process"
-        if desk.dry:
-            if result.processes or not result.cancelled:
-                console.out(f"Would send {stop_options.signal} to {names} of {result.run}.")
-            if result.cancelled:
-                console.out(f"Would keep {_brief(result.cancelled)} of {result.run} from starting.")
-        elif stop_options.signal not in kill.ENDING_SIGNALS:
-            console.out(f"Sent {stop_options.signal} to {names} of {result.run}.")
-            _report_trouble(console, result)
-        else:
-            report(console, result, None if target.is_whole else target.selection.word)
+    else:
+        for target, result in zip(targets, results, strict=True):
+            if desk.dry:
+                _show_plan(console, result, stop_options.signal)
+            elif stop_options.signal in kill.ENDING_SIGNALS:
+                report(console, result, None if target.is_whole else target.selection.word)
+            else:
+                console.out(f"Sent {stop_options.signal} to {_recipients(result)}.")
+                _report_trouble(console, result)
     return int(not all(result.is_complete for result in results))
 
 
+def _show_plan(console: Console, killed: Killed, signal: str) -> None:
+    if killed.processes or not killed.cancelled:
+        console.out(f"Would send {signal} to {_recipients(killed)}.")
+    if killed.cancelled:
+        console.out(f"Would keep {first_few(killed.cancelled)} of {killed.run} from starting.")
+
+
+def _recipients(killed: Killed) -> str:
+    names = ", ".join(killed.processes) or "no process"
+    return f"{names} of {killed.run}"
+
+
 def report(console: Console, killed: Killed, part: str | None = None) -> None:
-    """`part` is what was named of the run, if not all of it was to end."""
+    """Say what a kill ended. `part` is the process, role or trial named, if not the whole run."""
     done = _what_ended(killed)
     console.out(f"{done}; nothing is left." if killed.is_complete else f"{done}, but:")
     _report_trouble(console, killed)
@@ -52,15 +63,12 @@ def _what_ended(killed: Killed) -> str:
     count = len(killed.processes)
     names = ", ".join(killed.processes) if count <= 3 else f"{count} processes"
     if count and killed.cancelled:
-        return f"Killed {names} of {killed.run}, and kept {_brief(killed.cancelled)} from starting"
+        return (
+            f"Killed {names} of {killed.run}, and kept {first_few(killed.cancelled)} from starting"
+        )
     if killed.cancelled:
-        return f"Kept {_brief(killed.cancelled)} of {killed.run} from starting"
+        return f"Kept {first_few(killed.cancelled)} of {killed.run} from starting"
     return f"Killed {names} of {killed.run}" if count else f"Nothing to kill in {killed.run}"
-
-
-def _brief(names: list[str]) -> str:
-    first = ", ".join(names[:3])
-    return f"{first} and {len(names) - 3} more" if len(names) > 3 else first
 
 
 def _report_trouble(console: Console, killed: Killed) -> None:

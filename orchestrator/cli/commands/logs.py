@@ -1,3 +1,5 @@
+"""`orch logs`: print or follow the output of a run's processes."""
+
 import select
 import sys
 
@@ -10,13 +12,15 @@ from orchestrator.ops import logs
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
-    lines, grep = options.number("lines"), options.text("grep")
+    lines = options.number("lines")
+    grep = options.text("grep")
     target = find(desk, options.word, options.text("run"))
     view = LogView(console, named=not target.selection.is_one)
+    read = logs.follow if options.on("follow") else logs.read
     try:
-        for piece in (logs.follow if options.on("follow") else logs.read)(target, lines, grep):
-            if piece:
-                view.write(piece)
+        for chunk in read(target, lines, grep):
+            if chunk:
+                view.write(chunk)
             elif _reader_has_left():
                 raise BrokenPipeError
             view.show_progress_bars()
@@ -26,7 +30,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
 
 
 def _reader_has_left() -> bool:
-    """So that `logs -f | grep -m1 ready` ends even if nothing more is printed."""
+    """Notice a closed pipe, so that `logs -f | grep -m1 ready` ends even if the log is silent."""
     output = select.poll()
     output.register(sys.stdout, 0)
     return any(event & (select.POLLERR | select.POLLHUP) for _, event in output.poll(0))

@@ -1,19 +1,21 @@
+"""`orch pull`: copy a run's outputs to the desk, and say what came."""
+
 import os
 from pathlib import Path
 
 from orchestrator.cli.parse import Options
-from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.cli.ui.cells import Styled
+from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.config.inventory import Inventory
-from orchestrator.core.text import size
+from orchestrator.core.text import first_few, plural, size
 from orchestrator.lookup.find import find
 from orchestrator.ops.pull.transfer import Pulled, pull
 
-_LINKS_NAMED = 3
-
 
 def run(desk: Desk, console: Console, options: Options) -> int:
-    source, to = find(desk, None, options.text("run")).run, options.text("to")
+    source = find(desk, None, options.text("run")).run
+    to = options.text("to")
     hosts = Inventory(Path(source.entry.run), source.entry.hosts).select(options.text("hosts"))
     pulled = pull(source, options.word, Path(to) if to else None, hosts)
     if console.is_json:
@@ -24,21 +26,18 @@ def run(desk: Desk, console: Console, options: Options) -> int:
 
 
 def _show(console: Console, pulled: Pulled, dry: bool) -> None:
-    results = pulled.hosts.values()
     paths = [f"{host}/{path}" for host, result in pulled.hosts.items() for path in result.files]
     paths += pulled.origin
     if paths and (dry or console.is_verbose):
         console.out("\n".join(paths))
     links = [f"{host}/{path}" for host, result in pulled.hosts.items() for path in result.links]
     if links:
-        more = f" and {len(links) - _LINKS_NAMED} more" * (len(links) > _LINKS_NAMED)
-        console.note(f"Links that were not followed: {', '.join(links[:_LINKS_NAMED])}{more}")
-    near = os.path.relpath(pulled.folder)
-    folder = pulled.folder if near.startswith("..") else near
+        console.note(f"Links that were not followed: {first_few(links)}")
+    relative = os.path.relpath(pulled.folder)
+    folder = pulled.folder if relative.startswith("..") else relative
     if paths:
-        amount = (
-            f"{len(paths):,} file{'s' * (len(paths) > 1)}, {size(sum(h.bytes for h in results))}"
-        )
+        total = sum(result.bytes for result in pulled.hosts.values())
+        amount = f"{plural(len(paths), 'file')}, {size(total)}"
         console.out(f"{'Would pull' if dry else 'Pulled'} {amount}, to {folder}")
     elif pulled.is_complete:
         console.out(f"{folder} is up to date")

@@ -1,3 +1,5 @@
+"""`orch restart`: start some of a live run's processes again."""
+
 from orchestrator.cli.parse import Options
 from orchestrator.cli.starting import exit_code, show_start
 from orchestrator.cli.ui.console import Console
@@ -25,4 +27,6 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         console.note(f"Would restart {options.word} of this run:")
     show_start(console, status)
     failed_again = any(p.restarts and p.state.is_failure for p in target.processes(status))
-    return int(failed_again and not desk.dry) or exit_code(target.run, status)
+    if failed_again and not desk.dry:
+        return 1
+    return exit_code(target.run, status)

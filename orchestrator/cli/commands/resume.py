@@ -1,3 +1,5 @@
+"""`orch resume`: start an ended run again."""
+
 import re
 import shlex
 
@@ -22,19 +24,19 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         console.note("Would resume this run:")
         show_start(console, resumed.status())
         return 0
-    with Follower(console, options.on("follow"), resumed.plan.job.mode is Mode.CHILD) as companion:
+    with Follower(console, options.on("follow"), resumed.plan.job.mode is Mode.CHILD) as follower:
         try:
             status = resume(resumed, args, options.on("failed"))
         except OrchestratorError as error:
-            error.hint = _fitting(error.hint, resumed.entry.run)
+            error.hint = _adapt_hint(error.hint, resumed.entry.run)
             raise
-        companion.join(resumed)
-        companion.show(status)
-        return companion.stay(resumed, status, from_start=False)
+        follower.set_run(resumed)
+        follower.show_start(status)
+        return follower.finish(resumed, status, from_start=False)
 
 
-def _fitting(hint: str, run: str) -> str:
-    """Placing and reserving are shared with `deploy`, and their hints name its flags."""
+def _adapt_hint(hint: str, run: str) -> str:
+    """Replace a hint that names a flag of `deploy`, whose placing and reserving `resume` shares."""
     if set(re.findall(r"--([a-z-]+)", hint)) <= {flag.name for flag in VERBS["resume"].flags}:
         return hint
     return (

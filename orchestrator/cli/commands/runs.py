@@ -1,8 +1,11 @@
+"""`orch runs`: list the runs on the hosts."""
+
 import time
 
 from orchestrator.cli.parse import Options
-from orchestrator.cli.ui.console import Cell, Console
-from orchestrator.cli.ui.progress import await_hosts
+from orchestrator.cli.ui.cells import Cell
+from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.cli.ui.status_view import state_cell
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import folded
@@ -19,7 +22,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         if part.runs and not console.is_json:
             rows = [_row(desk, known) for known in part.runs]
             console.table(("RUN", "STATE", "STARTED", "HOSTS", "PROJECT", "DEPLOYED BY"), rows)
-        await_hosts(console, part.late)
+        show_awaited_hosts(console, part.late)
     listing = merged(parts)
     if console.is_json:
         unreachable = {name: error.message for name, error in listing.errors.items()}

@@ -1,8 +1,9 @@
-import os
+"""`orch status`: print a run's status once, or keep it up to date."""
+
 import sys
 
 from orchestrator.cli.parse import Options
-from orchestrator.cli.ui import status_view
+from orchestrator.cli.ui import status_view, terminal
 from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.core.model.status import RunStatus
@@ -15,10 +16,10 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     status = read(target, detail=options.on("watch"))
     if not options.on("watch") or status.state.has_ended:
         _show(console, target, status)
-    elif sys.stdout.isatty() and not console.is_json and os.getenv("TERM") != "dumb":
-        from orchestrator.cli.ui.live_screen import keep_live
+    elif terminal.can_redraw(sys.stdout) and not console.is_json:
+        from orchestrator.cli.ui.live_screen import show_until_ended
 
-        _show(console, target, keep_live(console, target, status))
+        _show(console, target, show_until_ended(console, target, status))
     else:
         _show_changes(console, target, status)
     return 0
@@ -32,14 +33,14 @@ def _show(console: Console, target: Target, status: RunStatus) -> None:
 
 
 def _show_changes(console: Console, target: Target, first: RunStatus) -> None:
-    """As JSON every reading is given, since each has new measurements."""
+    """Print the status when a state changes. As JSON, print each reading for its measurements."""
     shown = None
-    for news in watch(target, first):
-        if isinstance(news, RunStatus):
-            states = [news.state, *((p.state, p.ready, p.restarts) for p in news.processes)]
+    for update in watch(target, first):
+        if isinstance(update, RunStatus):
+            states = [update.state, *((p.state, p.ready, p.restarts) for p in update.processes)]
             if console.is_json or states != shown:
-                _show(console, target, news)
+                _show(console, target, update)
             shown = states
-        elif news and shown:
-            target.run.desk.reporter.warning(f"{news.message}; trying again")
+        elif update and shown:
+            target.run.desk.reporter.warning(f"{update.message}; trying again")
             shown = None

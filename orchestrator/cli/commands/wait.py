@@ -1,3 +1,5 @@
+"""`orch wait`: wait for a run to end, and exit with its result."""
+
 from orchestrator.cli.following import conclude
 from orchestrator.cli.parse import Options
 from orchestrator.cli.ui.console import Console
@@ -15,13 +17,13 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     may_stop = may_change(awaited, word)
     status = wait(awaited, timeout, may_stop=may_stop)
     code = conclude(console, status)
-    is_left = status.stalled and not awaited.plan.job.link
-    if is_left and not may_stop:
-        news = (
+    has_idle_services = status.stalled and not awaited.plan.job.link
+    if has_idle_services and not may_stop:
+        advice = (
             f"{described(awaited.entry)}, keeps its services: `orch wait {status.run}` stops them."
         )
-        console.say(console.advice(news))
-    elif is_left and desk.dry:
+        console.say(console.advice(advice))
+    elif has_idle_services and desk.dry:
         services = [each.name for each in status.processes if each.state is State.RUNNING]
         console.note(f"Would stop {', '.join(services) or status.run}, since the work has ended.")
     if not status.state.has_ended and not status.stalled:

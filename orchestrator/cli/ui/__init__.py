@@ -1,1 +1,1 @@
-"""How results, progress and questions look in a terminal."""
+"""Show results, progress and questions in a terminal."""

@@ -1,54 +1,70 @@
 """Give the whole terminal to `status --watch`, and hand it back as it was."""
 
-import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
-from orchestrator.cli.ui import watch_view
-from orchestrator.cli.ui.console import Console, painted
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from orchestrator.cli.ui import terminal
+from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.drawing import Canvas
+from orchestrator.cli.ui.watch_view import WatchView
 from orchestrator.core.model.status import RunStatus
 from orchestrator.lookup.find import Target
 from orchestrator.ops.status import watch
 
-_ENTER, _LEAVE = "\x1b[?1049h", "\x1b[?1049l"
-# With no cursor and no wrapping meanwhile: the terminal cuts lines, wide letters or not.
-_BEGIN_FRAME, _END_FRAME = "\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h"
 
-
-def keep_live(console: Console, target: Target, status: RunStatus) -> RunStatus:
-    """Returns the status of the run once it has ended."""
-    meter, trouble, drawn_for = watch_view.Meter(), "", None
-    with _other_screen():
-        for news in watch(target, status):
-            if isinstance(news, RunStatus):
-                status, trouble = news, ""
-                meter.read(status.processes)
-            elif news:
-                trouble = f"Not up to date: {news.message}"
-            size = os.get_terminal_size()
-            if news or size != drawn_for:
-                width, height = size.columns or 80, size.lines or 24
-                _draw(console, watch_view.screen(status, meter.percent, trouble, width, height))
-                drawn_for = size
+def show_until_ended(console: Console, target: Target, status: RunStatus) -> RunStatus:
+    """Keep the run's status on the screen, and return the status with which the run ended."""
+    canvas = Canvas(sys.stdout)
+    view = WatchView(canvas)
+    shown = status
+    stale_warning = ""
+    drawn_size = None
+    with _alternate_screen(canvas) as live:
+        for update in watch(target, status):
+            if isinstance(update, RunStatus):
+                status = update
+                shown = replace(status, notes=[console.advice(note) for note in status.notes])
+                stale_warning = ""
+                view.cpu.read(status.processes)
+            elif update:
+                stale_warning = console.advice(f"Not up to date: {update.message}")
+            size = terminal.size(sys.stdout)
+            if update or size != drawn_size:
+                lines = view.screen(shown, stale_warning, *size)
+                console.show(partial(_draw, live, lines, size), ends_line=False)
+                drawn_size = size
     return status
 
 
-def _draw(console: Console, lines: list[watch_view.Line]) -> None:
-    rows = ("".join(painted(cell, sys.stdout) for cell in line) for line in lines)
-    text = "\r\n".join(f"\x1b[K{console.advice(row).replace(chr(10), ' ')}" for row in rows)
-    # The last line is cleared first, since clearing after it would take its last letter too.
-    frame = f"{_BEGIN_FRAME}\x1b[{len(lines)}H\x1b[J\x1b[H{text}{_END_FRAME}"
-    console.raw(frame.encode(sys.stdout.encoding, "replace"))
+def _draw(live: Live, lines: list[Text], size: tuple[int, int]) -> None:
+    live.console.size = size
+    live.console.show_cursor(False)
+    live.update(Group(*lines), refresh=True)
+    live.console.show_cursor(True)  # A question or Ctrl-Z may come before the next frame.
 
 
 @contextmanager
-def _other_screen() -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def _alternate_screen(canvas: Canvas) -> Iterator[Live]:
+    canvas.rich.size = terminal.size(sys.stdout)
+    live = Live(
+        console=canvas.rich,
+        screen=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    # SIGTERM becomes an exception, so that the terminal is restored then too.
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        print(_ENTER, end="", flush=True)
-        yield
+        with live:
+            yield live
     finally:
-        print(_LEAVE, end="", flush=True)
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)

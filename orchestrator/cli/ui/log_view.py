@@ -1,89 +1,98 @@
-"""Print logs: one process as it is, several with a name before each line."""
+"""Print logs: one process's as they are, and several processes' with a name before each line."""
 
 import codecs
 import json
-import os
-import re
 import sys
 import time
 import zlib
-from collections.abc import Callable
+from collections import defaultdict
 
 from orchestrator.agent.rpc.logs import LogChunk
-from orchestrator.cli.ui.console import Console, Styled, painted
-from orchestrator.core.text import colours_only
+from orchestrator.cli.ui import terminal
+from orchestrator.cli.ui.cells import Styled
+from orchestrator.cli.ui.console import Console, render
+from orchestrator.core.text import (
+    LineBuffer,
+    colours_only,
+    drop_old_states,
+    last_state,
+    without_colours,
+)
 
 _NAME_COLOURS = ("cyan", "green", "yellow", "magenta")
 _LONGEST_LINE = 1 << 20
-_OPEN_LINE_WAITS = 1.0
-_RESET = "\x1b[0m"
+_PROGRESS_BAR_INTERVAL = 1.0
+_RESET_COLOUR = b"\x1b[0m"
 
 
 class LogView:
-    def __init__(self, console: Console, named: bool) -> None:
-        self._console, self._named = console, named
-        self._on_terminal = sys.stdout.isatty()
-        self._decoders: dict[str, Callable[[bytes], str]] = {}
-        self._open_lines: dict[str, str] = {}
-        self._shown_bars: dict[str, str] = {}
-        self._flushed_at = time.monotonic()
-        self._width = 4
-        self._is_coloured = False
+    """Logs can be large and bring their own colours, so they do not go through Rich."""
 
-    def write(self, piece: LogChunk) -> None:
-        self._width = max(self._width, len(piece.process))
-        if not (self._named or self._on_terminal or self._console.is_json):
-            return self._console.raw(piece.data)
-        if piece.process not in self._decoders:
-            self._decoders[piece.process] = codecs.getincrementaldecoder("utf-8")("replace").decode
-        text = self._decoders[piece.process](piece.data)
-        if not (self._named or self._console.is_json):
-            return self._console.raw(self._for_terminal(text).encode())
-        *lines, rest = (self._open_lines.pop(piece.process, "") + text).split("\n")
-        if len(rest) > _LONGEST_LINE:
-            lines.append(rest)
-        elif rest:
-            self._open_lines[piece.process] = rest
-        self._print(piece.process, lines)
+    def __init__(self, console: Console, named: bool) -> None:
+        self._console = console
+        self._is_by_line = named or console.is_json
+        self._on_terminal = sys.stdout.isatty()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._buffers: dict[str, LineBuffer] = defaultdict(lambda: LineBuffer(_LONGEST_LINE))
+        self._shown_bars: dict[str, str] = {}
+        self._bars_shown_at = time.monotonic()
+        self._prefixes: dict[str, str] = {}
+        self._name_width = 4
+        self._has_sent_colour = False
+
+    def write(self, chunk: LogChunk) -> None:
+        if len(chunk.process) > self._name_width:
+            self._name_width = len(chunk.process)
+            self._prefixes.clear()
+        if self._is_by_line:
+            self._print(chunk.process, self._buffers[chunk.process].feed(chunk.data))
+        elif self._on_terminal:
+            self._write_text(self._decoder.decode(chunk.data))
+        else:
+            self._console.raw(chunk.data)
 
     def show_progress_bars(self) -> None:
-        """A line that is being redrawn has no end to wait for, so it is shown now and then."""
-        if time.monotonic() - self._flushed_at > _OPEN_LINE_WAITS:
-            self._flushed_at = time.monotonic()
-            for process, line in self._open_lines.items():
-                if "\r" in line:
-                    self._print(process, [line])
-                    self._open_lines[process] = line[max(0, line.rstrip("\r").rfind("\r")) :]
-                    self._shown_bars[process] = _last_state(line)
+        """Print the lines that are being redrawn, now and then, as they have no end to wait for."""
+        if time.monotonic() - self._bars_shown_at <= _PROGRESS_BAR_INTERVAL:
+            return
+        self._bars_shown_at = time.monotonic()
+        for process, buffer in self._buffers.items():
+            if "\r" in buffer.open_line:
+                self._print(process, [buffer.open_line])
+                self._shown_bars[process] = last_state(buffer.open_line)
+                buffer.open_line = drop_old_states(buffer.open_line)
 
     def close(self) -> None:
-        for process, line in self._open_lines.items():
-            self._print(process, [line])
-        self._open_lines.clear()
-        if self._is_coloured:
-            self._console.raw(_RESET.encode())
-
-    def _for_terminal(self, text: str) -> str:
-        text = colours_only(text)
-        if os.getenv("NO_COLOR"):
-            return re.sub(r"\x1b\[[0-9;]*m", "", text)
-        self._is_coloured |= "\x1b" in text
-        return text
+        for process, buffer in self._buffers.items():
+            self._print(process, buffer.flush())
+        if self._has_sent_colour:
+            self._console.raw(_RESET_COLOUR)
 
     def _print(self, process: str, lines: list[str]) -> None:
-        states = list(map(_last_state, lines))
-        if states and states[0] == self._shown_bars.pop(process, None):
-            del states[0]
+        lines = [last_state(line) if "\r" in line else line for line in lines]
+        if lines and lines[0] == self._shown_bars.pop(process, None):
+            del lines[0]
+        if not lines:
+            return
         if self._console.is_json:
-            text = "".join(json.dumps({"process": process, "line": line}) + "\n" for line in states)
+            records = [json.dumps({"process": process, "line": line}) + "\n" for line in lines]
+            self._console.raw("".join(records).encode())
         else:
+            prefix = self._prefix(process)
+            self._write_text("".join(f"{prefix}{line}\n" for line in lines))
+
+    def _prefix(self, process: str) -> str:
+        if process not in self._prefixes:
             colour = _NAME_COLOURS[zlib.crc32(process.encode()) % len(_NAME_COLOURS)]
-            name = painted(Styled(f"{process:{self._width}} | ", colour), sys.stdout)
-            text = "".join(f"{name}{line}\n" for line in states)
-        if text:
-            is_screen = self._on_terminal and not self._console.is_json
-            self._console.raw((self._for_terminal(text) if is_screen else text).encode())
+            name = Styled(f"{process:{self._name_width}} | ", colour)
+            self._prefixes[process] = render([name], sys.stdout)
+        return self._prefixes[process]
 
-
-def _last_state(line: str) -> str:
-    return line.rstrip("\r").rpartition("\r")[2]
+    def _write_text(self, text: str) -> None:
+        if self._on_terminal:
+            text = colours_only(text)
+            if not terminal.has_colour(sys.stdout):
+                text = without_colours(text)
+            elif "\x1b" in text:
+                self._has_sent_colour = True
+        self._console.raw(text.encode())

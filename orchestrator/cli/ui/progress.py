@@ -3,24 +3,26 @@
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
-from orchestrator.cli.ui.console import Console, Styled
+from orchestrator.cli.ui.cells import Bar, Styled
+from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Reporter
 from orchestrator.config.host_ranges import fold
-from orchestrator.core import text
+from orchestrator.core.text import LineBuffer, duration, last_state, size
 
-_PLAIN_LINE_EVERY = 10.0
-_WORTH_A_LINE = 100_000  # bytes; smaller copies end one by one, and would take a line for each host
-
-
-def bar(share: float, width: int = 20) -> str:
-    filled = round(width * min(1, share))
-    return "█" * filled + "░" * (width - filled)
+_PLAIN_LINE_INTERVAL = 10.0
+_LONGEST_LINE = 1 << 16
+# Copies of fewer bytes end one by one, and would each print a line, so only -v shows them.
+_SMALL_TRANSFER = 100_000
 
 
-def await_hosts(console: Console, names: Sequence[str]) -> None:
-    console.set_line(f"Waiting for {fold(names)}" * bool(names))
+def show_awaited_hosts(console: Console, names: Sequence[str]) -> None:
+    if names:
+        console.set_line(f"Waiting for {fold(names)}")
+    else:
+        console.clear_line()
 
 
 class ProgressReporter(Reporter):
@@ -28,9 +30,10 @@ class ProgressReporter(Reporter):
         self._console = console
         self._lock = threading.Lock()
         self._transfers: dict[str, tuple[int, int]] = {}
-        self._installs: dict[str, bool] = {}  # whether each host is done
-        self._open_lines: dict[str, bytes] = {}
-        self._began = self._said_at = 0.0
+        self._is_installed: dict[str, bool] = {}
+        self._buffers: dict[str, LineBuffer] = defaultdict(lambda: LineBuffer(_LONGEST_LINE))
+        self._started_at = 0.0
+        self._printed_at = 0.0
 
     def step(self, text: str) -> None:
         self._console.note(text)
@@ -44,54 +47,65 @@ class ProgressReporter(Reporter):
 
     def output(self, host: str, data: bytes) -> None:
         with self._lock:
-            whole, _, rest = (self._open_lines.get(host, b"") + data).rpartition(b"\n")
-            self._open_lines[host] = rest[-1000:]
-            for line in text.screen_lines(whole) if whole else []:
-                self._console.note(f"{host} | {line}")
+            for line in self._buffers[host].feed(data):
+                self._console.note(f"{host} | {last_state(line)}")
 
     def installing(self, host: str, is_done: bool) -> None:
         with self._lock:
-            self._note_beginning()
-            self._installs[host] = is_done
-            if all(self._installs.values()):
-                self._installs.clear()
+            self._start_clock_if_idle()
+            self._is_installed[host] = is_done
+            if all(self._is_installed.values()):
+                self._is_installed.clear()
             self._redraw()
 
     def transfer(self, label: str, done: int, total: int) -> None:
-        """Labels are such as `copy to gpu1`. Those under way together make one bar."""
+        """A label ends with a host, as in `copy to gpu1`. Simultaneous transfers share one bar."""
         with self._lock:
-            self._note_beginning()
-            self._transfers[label] = done, total
+            self._start_clock_if_idle()
+            self._transfers[label] = (done, total)
             if all(done >= total for done, total in self._transfers.values()):
-                moved = sum(total for _, total in self._transfers.values())
-                finished = f"{self._title()}: {text.size(moved)}"
-                self._transfers.clear()
-                (self.step if moved >= _WORTH_A_LINE else self.detail)(finished)
+                self._finish_transfers()
             self._redraw()
 
-    def _note_beginning(self) -> None:
-        if not (self._transfers or self._installs):
-            self._began = self._said_at = time.monotonic()
+    def _finish_transfers(self) -> None:
+        moved = sum(total for _, total in self._transfers.values())
+        summary = f"{self._transfer_title()}: {size(moved)}"
+        self._transfers.clear()
+        if moved >= _SMALL_TRANSFER:
+            self.step(summary)
+        else:
+            self.detail(summary)
 
-    def _title(self) -> str:
+    def _start_clock_if_idle(self) -> None:
+        if not (self._transfers or self._is_installed):
+            self._started_at = time.monotonic()
+            self._printed_at = self._started_at
+
+    def _transfer_title(self) -> str:
+        action = next(iter(self._transfers)).rpartition(" ")[0]
         hosts = fold(label.rpartition(" ")[2] for label in self._transfers)
-        return f"{next(iter(self._transfers)).rpartition(' ')[0]} {hosts}"
+        return f"{action} {hosts}"
 
     def _redraw(self) -> None:
         now = time.monotonic()
-        spent = now - self._began
+        elapsed = now - self._started_at
         if self._transfers:
-            done, total = map(sum, zip(*self._transfers.values(), strict=True))
-            title, amount = self._title(), f"{text.size(done)} of {text.size(total)}"
-            if spent > 1 and done:
-                amount += f", {text.duration((total - done) * spent / done)} left"
-        elif self._installs:
-            done, total = sum(self._installs.values()), len(self._installs)
-            title = f"install on {fold(h for h, is_done in self._installs.items() if not is_done)}"
-            amount = f"{done} of {total} hosts, {text.duration(spent)}"
+            title = self._transfer_title()
+            done = sum(done for done, _ in self._transfers.values())
+            total = sum(total for _, total in self._transfers.values())
+            amount = f"{size(done)} of {size(total)}"
+            if elapsed > 1 and done:
+                amount += f", {duration((total - done) * elapsed / done)} left"
+        elif self._is_installed:
+            busy = [host for host, is_done in self._is_installed.items() if not is_done]
+            title = f"install on {fold(busy)}"
+            total = len(self._is_installed)
+            done = total - len(busy)
+            amount = f"{done} of {total} hosts, {duration(elapsed)}"
         else:
-            return self._console.clear_line()
-        self._console.set_line(f"{title}  {bar(done / total)}  {amount}")
-        if not sys.stderr.isatty() and now - self._said_at > _PLAIN_LINE_EVERY:
-            self._said_at = now
+            self._console.clear_line()
+            return
+        self._console.set_line(f"{title}  ", Bar(done / total, amount))
+        if not sys.stderr.isatty() and now - self._printed_at > _PLAIN_LINE_INTERVAL:
+            self._printed_at = now
             self._console.note(f"{title}: {amount}")

@@ -1,4 +1,4 @@
-"""Questions for the user, where there is a terminal to ask on."""
+"""Ask the user questions, where there is a terminal to ask on."""
 
 import getpass
 import sys
@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any, TextIO
 
 from orchestrator.cli.ui.console import Console
+from orchestrator.client.desk import Desk
+from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.text import printable
 
 
@@ -18,14 +20,14 @@ class TerminalPrompts:
 
     def line(self, question: str) -> str:
         with (
-            self._alone(),
-            _screen() as screen,
-            # Unbuffered: a daemon thread that held stdin's lock would abort the interpreter's exit.
+            self._holding_output(),
+            _open_terminal() as screen,
+            # It is unbuffered, as a daemon thread with stdin's lock would abort Python's exit.
             open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keys,
         ):
             print(printable(question), end=" ", file=screen, flush=True)
             answer = keys.readline().decode(errors="replace")
-            if not answer.endswith("\n"):  # Ctrl-D leaves the cursor behind the question
+            if not answer.endswith("\n"):  # Ctrl-D leaves the cursor behind the question.
                 print(file=screen)
         return answer.strip()
 
@@ -34,12 +36,12 @@ class TerminalPrompts:
 
     def secret(self, question: str) -> str:
         self.mode_to_restore = termios.tcgetattr(sys.stdin)
-        with self._alone(), suppress(EOFError):
+        with self._holding_output(), suppress(EOFError):
             return getpass.getpass(f"{printable(question).rstrip()} ")
         return ""
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _holding_output(self) -> Iterator[None]:
         self._console.hold()
         try:
             yield
@@ -47,8 +49,16 @@ class TerminalPrompts:
             self._console.release()
 
 
-def _screen() -> AbstractContextManager[TextIO]:
-    """Stderr may be redirected; and under `su -c` there is no /dev/tty."""
+def require_consent(desk: Desk, question: str, otherwise: str) -> None:
+    """Raise unless the user answers yes. `otherwise` is the outcome: "nothing was deleted"."""
+    if desk.prompts is None:
+        raise BadInput(f"{otherwise}, as there is no terminal to ask on", "Add --yes.")
+    if not desk.prompts.confirm(question):
+        raise OrchestratorError(otherwise)
+
+
+def _open_terminal() -> AbstractContextManager[TextIO]:
+    """Prefer /dev/tty, since stderr may be redirected. Under `su -c` there is none."""
     with suppress(OSError):
         return open("/dev/tty", "w")
     return nullcontext(sys.stderr)
@@ -63,6 +73,7 @@ def terminal_prompts(console: Console) -> Iterator[TerminalPrompts | None]:
     try:
         yield prompts
     finally:
-        if prompts.mode_to_restore:  # Ctrl-C may have left another thread with echo off
+        # Ctrl-C may have left another thread in the middle of a question, with echo off.
+        if prompts.mode_to_restore:
             termios.tcsetattr(sys.stdin, termios.TCSANOW, prompts.mode_to_restore)
-        console.release()  # or with its question open
+        console.release()

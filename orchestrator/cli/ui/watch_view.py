@@ -1,119 +1,150 @@
-"""One screen of `status --watch`, for a terminal of any size and a run of any size."""
+"""Lay out one screen of `status --watch`, for a terminal of any size and a run of any size."""
 
 import time
 from collections import Counter
-from collections.abc import Iterable
 from statistics import fmean
 
+from rich.text import Text
+
 from orchestrator.cli.ui import status_view
-from orchestrator.cli.ui.console import Cell, Styled, table_lines
+from orchestrator.cli.ui.cells import Cell, Line, Styled
+from orchestrator.cli.ui.drawing import Canvas
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.text import duration, size
 
-Line = list[Cell]
+_IDLE_GPU_PERCENT = 5
+_PROCESS_HEADER = ("PROCESS", "HOST", "STATE", "TIME", "CPU", "MEMORY", "GPU", "LAST LINE")
+_ROLE_HEADER = ("ROLE", "CPU", "MEMORY", "GPU", "STATES")
 
-_IDLE_PERCENT = 5
 
-
-class Meter:
-    """CPU use in percent of one core, from the CPU time of two readings."""
+class CpuMeter:
+    """Works out each process's CPU use, in percent of one core, since the previous reading."""
 
     def __init__(self) -> None:
-        self._before: dict[tuple[str, int | None], tuple[float, float]] = {}
+        self._previous: dict[tuple[str, int | None], tuple[float, float]] = {}
         self.percent: dict[str, float] = {}
 
     def read(self, processes: list[ProcessStatus]) -> None:
-        readings, self.percent = {}, {}
+        readings = {}
+        self.percent = {}
         for process in processes:
             if process.cpu_seconds is not None and process.uptime:
-                key = process.name, process.pid
-                readings[key] = process.cpu_seconds, process.uptime
-                cpu, uptime = self._before.get(key, (0, 0))
-                span = max(process.uptime - uptime, 0.01)
-                self.percent[process.name] = max(0, 100 * (process.cpu_seconds - cpu) / span)
-        self._before = readings
+                key = (process.name, process.pid)
+                readings[key] = (process.cpu_seconds, process.uptime)
+                cpu_before, uptime_before = self._previous.get(key, (0, 0))
+                used = max(process.cpu_seconds - cpu_before, 0)
+                elapsed = max(process.uptime - uptime_before, 0.01)
+                self.percent[process.name] = 100 * used / elapsed
+        self._previous = readings
 
 
-def screen(
-    status: RunStatus, cpu: dict[str, float], trouble: str, width: int, height: int
-) -> list[Line]:
-    """`trouble` is why `status` is not fresh. The caller cuts lines that are too long."""
-    processes = [p for p in status.processes if p.host or not status.trials]
-    top: list[Line] = [[*status_view.headline(status), Styled(f"  {time.strftime('%X')}", "dim")]]
-    top += [[status_view.sweep_line(status)]] if status.trials else []
-    top += _alerts(status, trouble)[: max(1, height // 5)]
-    if len(top) + 1 + len(processes) <= height:
-        return top + _process_table(processes, cpu, width)
-    by_role: dict[str, list[ProcessStatus]] = {}
-    for process in processes:
-        by_role.setdefault(process.role, []).append(process)
-    rows = [_role_row(role, own, cpu) for role, own in by_role.items()][: height // 4]
-    if rows:
-        top += [*table_lines(("ROLE", "CPU", "MEMORY", "GPU", "STATES"), rows, width), []]
-    resources = max(0, height - len(top) - 2)
-    shown = {p.name for p in sorted(processes, key=lambda p: _interest(p, status))[:resources]}
-    hidden = f"and {len(processes) - len(shown):,} more; those in trouble are shown first"
-    table = _process_table([p for p in processes if p.name in shown], cpu, width) if shown else []
-    table.append([Styled(hidden, "dim")])
-    return (top + table)[:height]
+class WatchView:
+    def __init__(self, canvas: Canvas) -> None:
+        self._canvas = canvas
+        self.cpu = CpuMeter()
+
+    def screen(self, status: RunStatus, stale_warning: str, width: int, height: int) -> list[Text]:
+        """Return the screen's lines. A `stale_warning` says why `status` is not up to date.
+
+        If the processes do not all fit, each role gets a total, and those in trouble come first.
+        """
+        processes = [process for process in status.processes if process.host or not status.trials]
+        lines = [self._canvas.line(line, width) for line in _top(status, stale_warning, height)]
+        if len(lines) + 1 + len(processes) <= height:
+            return lines + self._process_table(processes, width)
+        if role_rows := self._role_rows(processes)[: height // 4]:
+            lines += self._canvas.table(_ROLE_HEADER, role_rows, width)
+            lines.append(Text())
+        rows_left = max(0, height - len(lines) - 2)  # The header and the last line take two.
+        by_priority = sorted(processes, key=lambda process: _priority(process, status))
+        names = {process.name for process in by_priority[:rows_left]}
+        lines += self._process_table([each for each in processes if each.name in names], width)
+        footer = f"and {len(processes) - len(names):,} more; those in trouble are shown first"
+        lines.append(self._canvas.line([Styled(footer, "dim")], width))
+        return lines[:height]
+
+    def _process_table(self, processes: list[ProcessStatus], width: int) -> list[Text]:
+        rows = [self._process_row(process) for process in processes]
+        return self._canvas.table(_PROCESS_HEADER, rows, width)
+
+    def _process_row(self, process: ProcessStatus) -> Line:
+        return [
+            process.name,
+            process.host or "",
+            status_view.process_state(process),
+            status_view.time_cell(process.uptime),
+            *self._usage_cells([process]),
+            _last_line(process),
+        ]
+
+    def _role_rows(self, processes: list[ProcessStatus]) -> list[Line]:
+        by_role: dict[str, list[ProcessStatus]] = {}
+        for process in processes:
+            by_role.setdefault(process.role, []).append(process)
+        rows: list[Line] = []
+        for role, members in by_role.items():
+            counts = Counter(process.state for process in members)
+            states = [f"{counts[state]:,} {state.value}" for state in State if counts[state]]
+            rows.append([role, *self._usage_cells(members), ", ".join(states)])
+        return rows
+
+    def _usage_cells(self, processes: list[ProcessStatus]) -> list[str]:
+        """Return the processes' total CPU use, total memory and mean GPU use."""
+        cpus = [self.cpu.percent[p.name] for p in processes if p.name in self.cpu.percent]
+        memories = [p.memory for p in processes if p.memory is not None]
+        gpus = [p.gpu_utilisation for p in processes if p.gpu_utilisation is not None]
+        return [
+            f"{sum(cpus):.0f}%" if cpus else "",
+            size(sum(memories)) if memories else "",
+            f"{fmean(gpus):.0f}%" if gpus else "",
+        ]
 
 
-def _alerts(status: RunStatus, trouble: str) -> list[Line]:
-    warnings = [trouble] * bool(trouble)
+def _top(status: RunStatus, stale_warning: str, height: int) -> list[Line]:
+    clock = Styled(f"  {time.strftime('%X')}", "dim")
+    lines: list[Line] = [[*status_view.headline(status), clock]]
+    if status.trials:
+        lines.append([status_view.sweep_bar(status)])
+    return lines + _alerts(status, stale_warning)[: max(1, height // 5)]
+
+
+def _alerts(status: RunStatus, stale_warning: str) -> list[Line]:
+    lines: list[Line] = []
+    if failure := status.failure:
+        culprit = Styled(f"{failure.process} failed on {failure.host}", "red")
+        lines.append([culprit, f", {failure.ending}"])
+    warnings = []
+    if stale_warning:
+        warnings.append(stale_warning)
     if status.unreachable:
         warnings.append(f"unreachable: {fold(status.unreachable)}")
-    warnings += [f"Waiting: {status.waiting_for}"] * bool(status.waiting_for) + status.notes
-    lines: list[Line] = [[Styled(text.partition("\n")[0], "yellow")] for text in warnings]
-    if failure := status.failure:
-        lines.insert(0, [Styled(f"{failure.process} failed on {failure.host}", "red")])
-        lines[0].append(f", {failure.ending}")
+    if status.waiting_for:
+        warnings.append(f"Waiting: {status.waiting_for}")
+    for warning in warnings + status.notes:
+        lines.append([Styled(warning.partition("\n")[0], "yellow")])
     return lines
 
 
-def _interest(process: ProcessStatus, status: RunStatus) -> int:
+def _priority(process: ProcessStatus, status: RunStatus) -> int:
+    """Rank a process for a screen that cannot show them all. The lowest numbers are shown."""
     if process.name == status.first_failure:
         return 0
     if process.state is State.RUNNING:
-        is_idle = process.gpu_utilisation is not None and process.gpu_utilisation < _IDLE_PERCENT
-        is_odd = (process.quiet or 0) > status_view.QUIET_IS_ODD or process.restarts or is_idle
-        return 2 if is_odd or not process.ready else 3
+        return 2 if _looks_unwell(process) else 3
     if process.state.is_failure:
-        return 4 if status.trials else 1  # a sweep's old failures must not crowd out its work
+        return 4 if status.trials else 1  # A sweep's old failures must not hide its running trials.
     return 1 if process.state is State.UNREACHABLE else 5
 
 
-def _process_table(processes: list[ProcessStatus], cpu: dict[str, float], width: int) -> list[Line]:
-    header = ("PROCESS", "HOST", "STATE", "TIME", "CPU", "MEMORY", "GPU", "LAST LINE")
-    rows: list[list[Cell]] = [
-        [
-            *(process.name, process.host or "", status_view.process_state(process)),
-            "" if process.uptime is None else duration(process.uptime),
-            *_use([process], cpu),
-            _last_line(process),
-        ]
-        for process in processes
-    ]
-    return table_lines(header, rows, width) if rows else []
+def _looks_unwell(process: ProcessStatus) -> bool:
+    is_idle = process.gpu_utilisation is not None and process.gpu_utilisation < _IDLE_GPU_PERCENT
+    is_silent = (process.quiet or 0) > status_view.LONG_SILENCE
+    return is_idle or is_silent or process.restarts > 0 or not process.ready
 
 
 def _last_line(process: ProcessStatus) -> Cell:
-    if process.quiet and process.quiet > status_view.QUIET_IS_ODD:
+    if process.quiet and process.quiet > status_view.LONG_SILENCE:
         return Styled(f"({duration(process.quiet)} ago) {process.last_line}", "yellow")
     return process.last_line
-
-
-def _role_row(role: str, processes: list[ProcessStatus], cpu: dict[str, float]) -> list[Cell]:
-    counts = Counter(process.state for process in processes)
-    states = ", ".join(f"{counts[state]:,} {state.value}" for state in State if counts[state])
-    return [role, *_use(processes, cpu), states]
-
-
-def _use(processes: list[ProcessStatus], cpu: dict[str, float]) -> Iterable[str]:
-    cpus = [cpu[process.name] for process in processes if process.name in cpu]
-    memories = [process.memory for process in processes if process.memory is not None]
-    loads = [p.gpu_utilisation for p in processes if p.gpu_utilisation is not None]
-    yield f"{sum(cpus):.0f}%" if cpus else ""
-    yield size(sum(memories)) if memories else ""
-    yield f"{fmean(loads):.0f}%" if loads else ""
