@@ -61,15 +61,15 @@ class Run(ABC):
 
     @abstractmethod
     def status(self, detail: bool = False) -> RunStatus:
-        """Read how the run stands. With `detail`, CPU, memory and GPU use are measured too."""
+        """Read how the run stands, and change nothing. `detail` adds CPU, memory and GPU use."""
 
+    @abstractmethod
     def reconcile(self, detail: bool = False) -> RunStatus:
         """Read the status, do what it calls for, and return the status after that.
 
         This finishes a partial kill, cancels queued jobs that have lost their purpose, and
         brings the desk's index up to date. In a dry run it only reads.
         """
-        return self.status(detail)
 
     @abstractmethod
     def await_change(self, timeout: float) -> None:

@@ -9,7 +9,8 @@ from orchestrator.core.wire.messages import StopOptions
 
 def note(run: Run, names: list[str] | None, stop_options: StopOptions, killed: Killed) -> None:
     """Note what is left to do after a kill of `names`, or of the whole run."""
-    entry, missed = run.entry, list(killed.unreachable)
+    entry = run.entry
+    missed = list(killed.unreachable)
     if names is None:
         forget(run)
         if missed:
@@ -35,7 +36,10 @@ def forget_processes(run: Run, names: Collection[str]) -> None:
 
 
 def forget_ended(run: Run, status: RunStatus) -> None:
-    """The head may have ended them over the link, on a host that the desk never reaches."""
+    """Forget the processes that have ended.
+
+    The head may have ended them over the link, on a host that the desk never reaches.
+    """
     if run.entry.owed_processes:
         going = [process for process in status.processes if not process.state.has_ended]
         names = {name for process in going for name in (process.name, f"{process.trial}/")}
@@ -43,11 +47,11 @@ def forget_ended(run: Run, status: RunStatus) -> None:
 
 
 def finish(run: Run, resumes: int, answering: Collection[str]) -> bool:
-    """Kill again if a host that was missed is `answering`. Returns whether it did."""
+    """Kill again if a host that was missed is `answering`, and say whether that was done."""
     entry = run.entry
     if run.desk.dry or not entry.owes_a_kill:
         return False
-    if resumes != entry.resumes:  # what runs now was started after the kill, on purpose
+    if resumes != entry.resumes:  # What runs now was started after the kill, on purpose.
         forget(run)
         return False
     back = [host for host in entry.owed_hosts if host in answering]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.backends.staging import python_hooks
+from orchestrator.backends.status import describe_planned
 from orchestrator.client.desk import Desk
 from orchestrator.config.job.request import Request
 from orchestrator.core.command.experiments import independent_role
 from orchestrator.core.command.process import Group
 from orchestrator.core.errors import BadInput
-from orchestrator.core.model.report import State
-from orchestrator.core.model.status import ProcessStatus, process_status
+from orchestrator.core.model.status import ProcessStatus
 from orchestrator.export import bat, plan, sh
 
 _FORMATS = {"sh": sh.files, "bat": bat.files}
@@ -47,7 +47,7 @@ def export(desk: Desk, request: Request, format: str = "sh", to: str = "export")
     if not desk.dry:
         _write(folder, files)
     group = Group(planned.plan, None, planned.plan.slots)
-    processes = [process_status(group, placement, State.PLANNED) for placement in group.slots]
+    processes = [describe_planned(group, placement) for placement in group.slots]
     return Exported(str(folder), list(files), planned.machines, processes)
 
 

@@ -1,4 +1,4 @@
-"""Take a run's status again and again."""
+"""Read a run's status, once or until the run ends."""
 
 import time
 from collections.abc import Iterator
@@ -9,39 +9,45 @@ from orchestrator.core.errors import Unreachable
 from orchestrator.core.model.status import RunStatus
 from orchestrator.lookup.find import Target
 
-_LOOK_EVERY = 2.0
-_LOOK_EVERY_IN_SLURM = 10.0  # its controller is shared by a whole cluster
+_INTERVAL = 2.0
+_INTERVAL_IN_SLURM = 10.0  # Its controller is shared by a whole cluster.
+_LONGEST_INTERVAL = 15.0
 _TICK = 0.25
-_LATE = 6.0
+_LATE_AFTER = 6.0
 
 
 def read(target: Target, detail: bool = False) -> RunStatus:
-    """With only the target's processes."""
+    """Reconcile the run, and return its status with only the target's processes."""
     status = target.run.reconcile(detail)
-    return status if target.is_whole else status.about(target.processes(status))
+    return status if target.is_whole else status.restrict_to(target.processes(status))
 
 
 def watch(target: Target, first: RunStatus) -> Iterator[RunStatus | Unreachable | None]:
-    """Until the run has ended. Yields None several times a second in between."""
-    run, news = target.run, first
-    interval = _LOOK_EVERY_IN_SLURM if run.entry.is_slurm else _LOOK_EVERY
+    """Yield each new status, or why there is none, until the run has ended.
 
-    def look_again(pause: float) -> RunStatus:
+    In between, this yields None several times a second, so that the caller can redraw its screen.
+    """
+    run = target.run
+    interval = _INTERVAL_IN_SLURM if run.entry.is_slurm else _INTERVAL
+
+    def read_after(pause: float) -> RunStatus:
         run.await_change(pause)
         return read(target, detail=True)
 
-    yield first
+    status = first
+    yield status
     pause = interval
-    while not news.state.has_ended:
+    while not status.state.has_ended:
         due = time.monotonic() + pause
-        looking = in_background(look_again, pause)
-        while not wait([looking], timeout=_TICK).done:
+        reading = in_background(read_after, pause)
+        while not wait([reading], timeout=_TICK).done:
             late = time.monotonic() - due
-            yield Unreachable(f"no answer for {late:.0f} s") if late > _LATE else None
+            yield Unreachable(f"no answer for {late:.0f} s") if late > _LATE_AFTER else None
         try:
-            news = looking.result()
-            yield news
-            # A huge run is looked at less often, so that watching does not weigh on its head.
-            pause = min(max(interval, 3 * (time.monotonic() - due)), 15)
+            status = reading.result()
+            yield status
+            # A huge run is read less often, so that watching does not weigh on its head.
+            cost = time.monotonic() - due
+            pause = min(max(interval, 3 * cost), _LONGEST_INTERVAL)
         except Unreachable as error:
             yield error

@@ -7,7 +7,7 @@ from orchestrator.backends.base import Run
 from orchestrator.core.model.status import RunStatus
 from orchestrator.core.wire.messages import StopOptions
 
-_LOOK_EVERY = 3.0
+_INTERVAL = 3.0
 
 
 def wait(
@@ -16,12 +16,13 @@ def wait(
     on_status: Callable[[RunStatus], None] = lambda _: None,
     may_stop: bool = True,
 ) -> RunStatus:
-    """Also returns a run that is stalled, or still going after `timeout` seconds.
+    """Return the run's status once it has ended or stalled, or after `timeout` seconds.
 
     With no link, only a desk can stop the services once the work has ended, if it `may_stop`.
     """
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    was_stalled, away = False, set[str]()
+    was_stalled = False
+    unreachable: set[str] = set()
     while True:
         began = time.monotonic()
         status = run.reconcile()
@@ -32,11 +33,13 @@ def wait(
             run.kill(None, StopOptions(by_user=False))
             return run.reconcile()
         left = deadline - time.monotonic()
-        # Seen twice, since a run that is just ending or being resumed can look stalled.
+        # A stall must be seen twice, since a run that is ending or resuming can look stalled.
         if status.state.has_ended or (status.stalled and was_stalled) or left <= 0:
             return status
-        for host in status.unreachable.keys() - away:
+        for host in status.unreachable.keys() - unreachable:
             run.desk.reporter.warning(f"{status.unreachable[host]}; still waiting")
-        was_stalled, away = status.stalled, set(status.unreachable)
-        cost = 0 if away else time.monotonic() - began  # a long sweep's status takes a while
-        run.await_change(min(left, max(_LOOK_EVERY, 10 * cost)))
+        was_stalled = status.stalled
+        unreachable = set(status.unreachable)
+        # A long sweep's status takes a while, so it is read less often.
+        cost = 0 if unreachable else time.monotonic() - began
+        run.await_change(min(left, max(_INTERVAL, 10 * cost)))

@@ -6,7 +6,7 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import attempts, resource_usage
 from orchestrator.agent.state.run_files import process_names
 from orchestrator.agent.system import control_socket, store
@@ -21,45 +21,53 @@ JOURNAL_PIECE = 16 * 2**20
 
 @dataclass(frozen=True)
 class HostRecords:
-    """Records pass as they are stored; None means that there is no such file."""
+    """Files are passed on as they are stored. None means that there is no such file."""
 
     exists: bool
     is_supervised: bool
     is_live: bool
     is_killed: bool
-    was_stopped: bool  # that kill was ours, of a run that was over or could not start
+    was_stopped: bool  # The kill was not the user's: the run was over, or could not start.
     plan: Optional[bytes]
     progress: Optional[bytes]
     tensorboard: Optional[Report]
     now: float
-    heard: List[str] = field(default_factory=list)  # hosts that `progress` is up to date for
-    vitals: Dict[str, ResourceUsage] = field(default_factory=dict)
+    heard: List[str] = field(default_factory=list)  # `progress` is up to date for these hosts.
+    usage: Dict[str, ResourceUsage] = field(default_factory=dict)
     mirror_is_cut: bool = False
 
 
 @dataclass(frozen=True)
 class Attempts:
     reports: List[Report]
-    slots: List[bytes]  # of each trial in `trials`
     trials: List[Optional[int]]
-    vitals: Dict[str, ResourceUsage]
+    placements: List[bytes]  # These are the stored placements of each trial in `trials`.
+    usage: Dict[str, ResourceUsage]
 
 
+@read_only
 def host_records(session: Session, run: str, detail: bool) -> bytes:
-    """For `read_overview`. Deflated: on a new connection, each doubling costs a round trip."""
+    """Return this host's records, packed for `read_host_records`.
+
+    They are compressed because TCP starts slowly: on a new connection, an answer of twice the size
+    takes one more round trip.
+    """
     return zlib.compress(frames.pack(_host_records(session.folders(run), detail)), 1)
 
 
 def read_host_records(packed: bytes) -> HostRecords:
-    found: HostRecords = codec.decode(HostRecords, *frames.Unpacker().feed(zlib.decompress(packed)))
-    return found
+    (frame,) = frames.Unpacker().feed(zlib.decompress(packed))
+    records: HostRecords = codec.decode(HostRecords, frame)
+    return records
 
 
 def _host_records(folders: Folders, detail: bool) -> HostRecords:
     answer = control_socket.ask(folders, messages.Poll(detail))
-    census = answer if isinstance(answer, messages.PollResult) else None
     live = control_socket.connect_all(folders)
-    board = attempts.latest(folders, TENSORBOARD)
+    poll = answer if live and isinstance(answer, messages.PollResult) else None
+    tensorboard = attempts.latest(folders, TENSORBOARD)
+    if tensorboard and TENSORBOARD not in live:
+        tensorboard = attempts.without_wrapper(tensorboard)
     return HostRecords(
         exists=os.path.isdir(folders.own),
         is_supervised=control_socket.SUPERVISOR in live,
@@ -67,17 +75,18 @@ def _host_records(folders: Folders, detail: bool) -> HostRecords:
         is_killed=os.path.exists(folders.killed),
         was_stopped=store.read(folders.killed) == State.STOPPED.encode(),
         plan=store.read(folders.plan),
-        progress=census.progress if census and live else store.read(folders.progress),
-        tensorboard=board if not board or TENSORBOARD in live else attempts.without_wrapper(board),
+        progress=poll.progress if poll else store.read(folders.progress),
+        tensorboard=tensorboard,
         now=time.time(),
-        heard=census.heard if census and live else [],
-        vitals=census.vitals if census and live else {},
+        heard=poll.heard if poll else [],
+        usage=poll.vitals if poll else {},
         mirror_is_cut=os.path.exists(mirror.cut_mark(folders)),
     )
 
 
+@read_only
 def journal(session: Session, run: str, offset: int) -> bytes:
-    """The next whole lines of a sweep's finished trials."""
+    """Return the next whole lines of the journal, which lists a sweep's finished trials."""
     path = session.folders(run).journal
     if not os.path.exists(path):
         return b""
@@ -87,22 +96,23 @@ def journal(session: Session, run: str, offset: int) -> bytes:
     return text[: text.rfind(b"\n") + 1]
 
 
+@read_only
 def own_attempts(session: Session, run: str, skipped: List[int], detail: bool) -> Attempts:
-    """The latest attempt of each of this host's processes, but for the `skipped` trials."""
+    """Return the latest attempt of each process on this host, but for the `skipped` trials."""
     folders = session.folders(run)
     live = control_socket.connect_all(folders)
     skip = set(skipped)
     names = [name for name in process_names(folders.process("")) if trial_of(name) not in skip]
     found = (attempts.latest(folders, name) for name in names if is_of_job(name))
-    reports = [r if r.process in live else _unwatched(folders, r) for r in found if r]
+    reports = [r if r.process in live else _judge_without_wrapper(folders, r) for r in found if r]
     trials = list({trial_of(report.process) for report in reports})
     placements = [store.read(folders.slots(trial)) or b"" for trial in trials]
-    return Attempts(
-        reports, placements, trials, resource_usage.measure(folders, reports, {}, detail)
-    )
+    usage = resource_usage.measure(folders, reports, {}, detail)
+    return Attempts(reports, trials, placements, usage)
 
 
-def _unwatched(folders: Folders, report: Report) -> Report:
+def _judge_without_wrapper(folders: Folders, report: Report) -> Report:
+    """Return what became of an attempt whose wrapper does not answer."""
     if report.state.has_ended or control_socket.connect_all(folders, control_socket.SUPERVISOR):
-        return report  # its supervisor is about to start it, or to record what became of it
+        return report  # A supervisor is about to start it, or to record what became of it.
     return attempts.without_wrapper(attempts.latest(folders, report.process) or report)

@@ -14,6 +14,7 @@ from orchestrator.backends.slurm import checks, submission
 from orchestrator.backends.slurm.run import SlurmRun
 from orchestrator.backends.ssh.start import all_or_nothing
 from orchestrator.backends.staging import DeployInputs, send_plan, stage
+from orchestrator.backends.status import preview
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
 from orchestrator.config.job.request import Request
@@ -52,7 +53,7 @@ class SlurmDeploy:
             for unplaced_group in [_first_trial(plan)]
             for placement in unplaced_group.slots
         }
-        status = planning.preview(plan, {})
+        status = preview(plan, {})
         processes = [
             replace(each, host=plan.head, command=commands.get(each.name))
             for each in status.processes

@@ -1,4 +1,4 @@
-"""A run under Slurm."""
+"""Read and control a run under Slurm."""
 
 import time
 from dataclasses import replace
@@ -13,6 +13,7 @@ from orchestrator.backends.slurm import checks, submission
 from orchestrator.backends.slurm import status as slurm_status
 from orchestrator.backends.ssh.start import all_or_nothing
 from orchestrator.backends.staging import send_plan
+from orchestrator.backends.status import build
 from orchestrator.client.connection import Connection
 from orchestrator.core.errors import BadInput, OrchestratorError, Unreachable
 from orchestrator.core.model.job import Host
@@ -32,16 +33,23 @@ class SlurmRun(Run):
 
     def status(self, detail: bool = False) -> RunStatus:
         try:
-            plan, survey = self._survey()
-            if unfinished_kills.finish(
-                self, plan.resumes, [] if survey.error else [self.entry.head.name]
-            ):
-                plan, survey = self._survey()
+            plan, records = self._read_records(detail)
         except Unreachable as error:
-            if self.known_plan is None:
-                raise
-            return slurm_status.out_of_reach(self.known_plan, error.message)
-        status = slurm_status.status(plan, survey)
+            return self._describe_unreachable(error)
+        return build(plan, slurm_status.observe(plan, records))
+
+    def reconcile(self, detail: bool = False) -> RunStatus:
+        try:
+            plan, records = self._read_records(detail)
+            if records.needs_tidying and not self.desk.dry:
+                self._login.call(slurm_kill_rpc.tidy_queue, self.entry.run)
+                plan, records = self._read_records(detail)
+            answering = [] if records.error else [self.entry.head.name]
+            if unfinished_kills.finish(self, plan.resumes, answering):
+                plan, records = self._read_records(detail)
+        except Unreachable as error:
+            return self._describe_unreachable(error)
+        status = build(plan, slurm_status.observe(plan, records))
         self.note(has_ended=status.state.has_ended, resumes=plan.resumes, is_committed=True)
         return status
 
@@ -57,47 +65,49 @@ class SlurmRun(Run):
         return killed
 
     def _kill(self, names: list[str] | None, stop_options: StopOptions) -> Killed:
-        run, login = self.entry.run, self.entry.head.name
+        run = self.entry.run
+        login = self.entry.head.name
         try:
-            stopped = self._remote.call(slurm_kill_rpc.kill, run, names, stop_options)
+            result = self._login.call(slurm_kill_rpc.kill, run, names, stop_options)
         except Unreachable as error:
             return Killed(run, [], unreachable={login: error.message})
-        survivors = {login: stopped.survivors} if stopped.survivors else {}
-        unreachable = {login: f"{login}: {stopped.error}"} if stopped.error else {}
-        return Killed(run, stopped.processes, survivors, unreachable, stopped.unstarted)
+        survivors = {login: result.survivors} if result.survivors else {}
+        unreachable = {login: f"{login}: {result.error}"} if result.error else {}
+        return Killed(run, result.processes, survivors, unreachable, result.unstarted)
 
     def send_signal(self, names: list[str] | None, signal: str) -> Killed:
         _refuse_tensorboard(names)
         order = TaskOrder(names, StopOptions(signal=signal), only_signal=True)
-        return Killed(
-            self.entry.run, self._remote.call(slurm_kill_rpc.steer, self.entry.run, order)
-        )
+        signalled = self._login.call(slurm_kill_rpc.post_order, self.entry.run, order)
+        return Killed(self.entry.run, signalled)
 
     def restart(self, names: list[str], stop_options: StopOptions) -> None:
-        self._remote.call(
-            slurm_kill_rpc.steer, self.entry.run, TaskOrder(names, stop_options, restart=True)
-        )
+        order = TaskOrder(names, stop_options, restart=True)
+        self._login.call(slurm_kill_rpc.post_order, self.entry.run, order)
         unfinished_kills.forget_processes(self, names)
 
     def resume(self, args: list[str], failed_too: bool) -> None:
-        connection, run = self._remote, self.entry.run
-        old, _ = self._survey()
+        connection = self._login
+        run = self.entry.run
+        old, _ = self._read_records()
         with all_or_nothing([connection], run):
             send_plan([connection], replace(old, resumes=old.resumes + 1))
             connection.call(prepare.reserve, prepare.Needs([]))
-            old, survey = self._survey()  # again, now that nobody else can resume it
-            if survey.error:
+            # The records are read again, now that nobody else can resume the run.
+            old, records = self._read_records()
+            if records.error:
                 hint = "Nothing starts again until Slurm has said what it still runs."
-                raise Unreachable(f"{old.head}: {survey.error}", hint)
-            if survey.is_live:
+                raise Unreachable(f"{old.head}: {records.error}", hint)
+            if records.is_live:
                 raise OrchestratorError(
                     f"{run} is still going", f"See `orch status {run}`, or `orch kill {run}`."
                 )
             namesakes = connection.call(slurm_deploy_rpc.look, old.job.name).live_namesakes
             connection.call(prepare.refuse_rivals, old, namesakes)
             job = replace(old.job, args=old.job.args + args)
-            plan, secrets = replace(old, job=job, resumes=old.resumes + 1), self.desk.secrets(job)
-            trials = _unfinished(plan, survey, failed_too) if job.is_sweep else []
+            plan = replace(old, job=job, resumes=old.resumes + 1)
+            secrets = self.desk.secrets(job)
+            trials = _trials_to_resume(plan, records, failed_too) if job.is_sweep else []
             largest = submission.describe(connection, job).largest_array
             if secrets:
                 self.desk.reporter.warning(checks.SECRETS_IN_SPOOL)
@@ -112,20 +122,27 @@ class SlurmRun(Run):
         raise BadInput(message, f"Use `orch logs -f {process} --run {self.entry.run}`.")
 
     @property
-    def _remote(self) -> Connection:
+    def _login(self) -> Connection:
         return self.desk.fleet.one(self.entry.head)
 
-    def _survey(self) -> tuple[Plan, slurm_status_rpc.SlurmRecords]:
+    def _describe_unreachable(self, error: Unreachable) -> RunStatus:
+        """Return a status in which all is unreachable, or raise the error if no plan is known."""
+        plan = self.known_plan
+        if plan is None:
+            raise error
+        return build(plan, slurm_status.observe_unreachable(plan, error.message))
+
+    def _read_records(self, detail: bool = False) -> tuple[Plan, slurm_status_rpc.SlurmRecords]:
         run = self.entry.run
-        survey = self._remote.call(slurm_status_rpc.records, run, not self.desk.dry)
-        plan = read_plan(survey.plan)
+        records = self._login.call(slurm_status_rpc.records, run, detail)
+        plan = read_plan(records.plan)
         if plan is None:
             message = f"{self.entry.head.name} has no record of {run}"
             raise NoSuchRun(
                 message, "It was cleaned, or never began. `orch runs` lists the others."
             )
         self.known_plan = plan
-        return plan, survey
+        return plan, records
 
 
 def _refuse_tensorboard(names: list[str] | None) -> None:
@@ -133,14 +150,16 @@ def _refuse_tensorboard(names: list[str] | None) -> None:
         raise BadInput("a Slurm run has no tb process", "`orch tensorboard` runs on the desk.")
 
 
-def _unfinished(plan: Plan, survey: slurm_status_rpc.SlurmRecords, failed_too: bool) -> list[int]:
-    unwell = [
-        each.report
-        for each in survey.sightings
-        if each.report.state not in (State.SUCCEEDED, State.STOPPED) or each.report.interrupted
+def _trials_to_resume(
+    plan: Plan, records: slurm_status_rpc.SlurmRecords, failed_too: bool
+) -> list[int]:
+    unsuccessful = [
+        view.report
+        for view in records.processes
+        if view.report.state not in (State.SUCCEEDED, State.STOPPED) or view.report.interrupted
     ]
-    trials = {trial_of(r.process) or 0 for r in unwell if r.interrupted or failed_too}
+    trials = {trial_of(r.process) or 0 for r in unsuccessful if r.interrupted or failed_too}
     if not trials:
-        hint = "Add --failed to run the failed ones again." if unwell else "Deploy it anew."
+        hint = "Add --failed to run the failed ones again." if unsuccessful else "Deploy it anew."
         raise OrchestratorError(f"every trial of {plan.run} has finished", hint)
     return sorted(trials)

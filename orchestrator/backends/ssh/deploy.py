@@ -14,6 +14,7 @@ from orchestrator.backends.ssh.layout import Layout, lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.run import SshRun
 from orchestrator.backends.staging import DeployInputs, send_plan, stage
+from orchestrator.backends.status import preview
 from orchestrator.client import run_index
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
@@ -46,7 +47,7 @@ class SshDeploy:
         host_info = self._probe()
         self.replacement.find(host_info)
         layout = self._lay_out(host_info)
-        return planning.preview(layout.plan, layout.first)
+        return preview(layout.plan, layout.first)
 
     def start(self, on_commit: Callable[[Run], None]) -> Run:
         with start.all_or_nothing(list(self.remotes.values()), self.blank.run):

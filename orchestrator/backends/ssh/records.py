@@ -1,4 +1,4 @@
-"""Gather what the hosts know of a run: from the head, then from any host it cannot speak for."""
+"""Collect what the hosts know of a run: from the head, then from any host it cannot speak for."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,173 +8,198 @@ from orchestrator.agent.rpc import status as status_rpc
 from orchestrator.backends.base import NoSuchRun, OnlyRemains, Run, read_plan
 from orchestrator.client.connection import Connection
 from orchestrator.core.errors import OrchestratorError, Unreachable
-from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import recovery
 from orchestrator.core.scheduling.lifecycle import Trial
 from orchestrator.core.scheduling.progress import Progress, read_journal, without_finished
 from orchestrator.core.wire import codec
 
+# This gives the head's records from a request that was sent earlier, which saves a round trip.
 AskedAhead = Callable[[], bytes] | None
 
 
 @dataclass
 class RunRecords:
     plan: Plan
-    hosts: dict[str, status_rpc.HostRecords]  # of the hosts that were asked, and answered
+    hosts: dict[str, status_rpc.HostRecords]  # A host is here if it was asked, and answered.
     unreachable: dict[str, str]
-    progress: dict[str, Progress]  # by head, where it could be read
+    progress: dict[str, Progress]  # A head is here if its progress file could be read.
     finished: dict[int, Trial]
     attempts: dict[str, status_rpc.Attempts] = field(default_factory=dict)
-    recovered: list[Trial] = field(default_factory=list)  # that no record on a head accounts for
+    recovered: list[Trial] = field(default_factory=list)  # Only the hosts know of these.
 
     @property
     def heads(self) -> list[str]:
-        return list(
-            dict.fromkeys(
-                self.plan.head_of(planned_host.host.name) for planned_host in self.plan.sites
-            )
-        )
+        """Return the run's head. Without a link, every host is a head."""
+        names = [planned_host.host.name for planned_host in self.plan.sites]
+        return list(dict.fromkeys(map(self.plan.head_of, names)))
 
     @property
     def active(self) -> list[Trial]:
-        return [*(t for each in self.progress.values() for t in each.trials), *self.recovered]
+        """Return the trials that have a place and are not in the journal."""
+        stored = [trial for progress in self.progress.values() for trial in progress.trials]
+        return stored + self.recovered
 
     @property
     def heard(self) -> set[str]:
-        return {host for overview in self.hosts.values() for host in overview.heard}
+        """Return the hosts that have just answered their head."""
+        return {name for host in self.hosts.values() for name in host.heard}
 
     @property
     def resumes(self) -> dict[str, int]:
-        """How often each host has seen the run resumed."""
-        plans = {host: read_plan(overview.plan) for host, overview in self.hosts.items()}
-        return {host: (plan or self.plan).resumes for host, plan in plans.items()}
+        """Return how often each host has seen the run resumed."""
+        plans = {name: read_plan(host.plan) for name, host in self.hosts.items()}
+        return {name: (plan or self.plan).resumes for name, plan in plans.items()}
 
     @property
     def is_killed(self) -> bool:
-        """A host that missed a resume still has the mark of the kill before it."""
-        marked = [host for host, overview in self.hosts.items() if overview.is_killed]
-        if marked and max(self.resumes[host] for host in marked) == max(self.resumes.values()):
-            return True
+        """Say whether the run was killed since it was last resumed.
+
+        A host that missed a resume still has the mark of the kill before it.
+        """
+        marked = [name for name, host in self.hosts.items() if host.is_killed]
+        if marked:
+            resumes = self.resumes
+            if max(resumes[name] for name in marked) == max(resumes.values()):
+                return True
         return any(progress.killed for progress in self.progress.values())
 
-    def gaps(self) -> set[int]:
-        """Trials that were begun, and that neither the snapshot nor the journal has."""
+    def missing_trials(self) -> set[int]:
+        """Return the trials that were begun, and are in neither the progress nor the journal."""
         progress = self.progress.get(self.plan.head)
         if progress is None:
             return set()
-        known = {t.number for t in self.active} | {turn.number for turn in progress.turns}
+        known = {trial.number for trial in self.active}
+        known.update(queued.number for queued in progress.turns)
         return set(range(progress.next_trial)).difference(known, self.finished, progress.cancelled)
+
+    def history(self) -> recovery.RunHistory:
+        """Return these records in the form that `recovery` takes."""
+        hosts = {
+            name: _read_history(self.attempts.get(name))
+            for name, host in self.hosts.items()
+            if host.exists
+        }
+        return recovery.RunHistory(self.plan, self.progress, self.finished, hosts)
 
 
 class StateCollector:
-    """Remembers a sweep's finished trials, so that each is fetched once."""
+    """It remembers a sweep's finished trials, so that each is fetched only once."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._finished: dict[int, Trial] = {}
-        self._journal_read = 0
-        self.asked_ahead: AskedAhead = None  # of the head, for the next `take`
-
-    def collect(self, detail: bool, everyone: bool = False) -> RunRecords:
-        run = self._run
-        names = [host.name for host in run.entry.hosts]
+        self._journal_offset = 0
         self._hosts: dict[str, status_rpc.HostRecords] = {}
         self._attempts: dict[str, status_rpc.Attempts] = {}
         self._errors: dict[str, OrchestratorError] = {}
-        self._ask([run.entry.head.name], detail, directly=False)
+        self.asked_ahead: AskedAhead = None  # The next `collect` uses this up.
+
+    def collect(self, detail: bool, everyone: bool = False) -> RunRecords:
+        """Ask the head, and then the hosts that it cannot speak for, or else `everyone`."""
+        entry = self._run.entry
+        self._hosts = {}
+        self._attempts = {}
+        self._errors = {}
+        self._ask([entry.head.name], detail, with_attempts=False)
         records = self._merge()
-        doubtful = names if records is None or everyone else _doubtful(records)
-        if doubtful:
-            self._ask(
-                [name for name in doubtful if name not in self._errors], detail, directly=True
-            )
+        if records is None or everyone:
+            names = [host.name for host in entry.hosts]
+        else:
+            names = _hosts_to_ask_directly(records)
+        if names:
+            reachable = [name for name in names if name not in self._errors]
+            self._ask(reachable, detail, with_attempts=True)
             records = self._merge()
         if records is None:
-            raise self._why_no_plan()
-        records.recovered = _recover(records)
+            raise self._explain_missing_plan()
+        records.recovered = recovery.recover_trials(records.history())
         return records
 
-    def _ask(self, names: list[str], detail: bool, directly: bool) -> None:
+    def _ask(self, names: list[str], detail: bool, with_attempts: bool) -> None:
         run = self._run
+        entry = run.entry
 
         def ask(connection: Connection) -> None:
             name = connection.host.name
-            asked, self.asked_ahead = self.asked_ahead, None
-            packed = (
-                asked()
-                if asked
-                else connection.call(status_rpc.host_records, run.entry.run, detail)
-            )
-            overview = status_rpc.read_host_records(packed)
-            is_head = name == run.entry.head.name
-            if not (overview.exists or run.entry.made_here):  # it may be another machine or user
+            host = self._fetch_host_records(connection, detail)
+            if not (host.exists or entry.made_here):  # The name may lead to another machine now.
                 raise Unreachable(f"{name}: it has no record of this run")
-            while is_head and run.entry.is_sweep and self._read_journal(connection):
-                pass
-            if directly:
-                done = self._settled_trials()
-                self._attempts[name] = connection.call(
-                    status_rpc.own_attempts, run.entry.run, done, detail
-                )
-            self._hosts[name] = overview
+            if entry.is_sweep and name == entry.head.name:
+                self._read_journal(connection)
+            if with_attempts:
+                # Any trial that did not succeed may have been resumed since.
+                skipped = [n for n, trial in self._finished.items() if trial.has_succeeded]
+                attempts = connection.call(status_rpc.own_attempts, entry.run, skipped, detail)
+                self._attempts[name] = attempts
+            self._hosts[name] = host
 
         errors = run.desk.fleet.ask([run.host(name) for name in names], ask).errors
         self._errors.update(errors)
         for name in errors:
             self._hosts.pop(name, None)
 
-    def _read_journal(self, head: Connection) -> bool:
-        text = head.call(status_rpc.journal, self._run.entry.run, self._journal_read)
-        self._journal_read += len(text)
-        self._finished = self._finished | read_journal(text)
-        return len(text) >= status_rpc.JOURNAL_PIECE
+    def _fetch_host_records(self, connection: Connection, detail: bool) -> status_rpc.HostRecords:
+        asked_ahead = self.asked_ahead
+        self.asked_ahead = None
+        if asked_ahead:
+            return status_rpc.read_host_records(asked_ahead())
+        packed = connection.call(status_rpc.host_records, self._run.entry.run, detail)
+        return status_rpc.read_host_records(packed)
 
-    def _settled_trials(self) -> list[int]:
-        """Those that succeeded; any other may have been resumed since."""
-        return [number for number, trial in self._finished.items() if trial.has_succeeded]
+    def _read_journal(self, head: Connection) -> None:
+        while True:
+            text = head.call(status_rpc.journal, self._run.entry.run, self._journal_offset)
+            self._journal_offset += len(text)
+            self._finished = self._finished | read_journal(text)
+            if len(text) < status_rpc.JOURNAL_PIECE:
+                return
 
     def _merge(self) -> RunRecords | None:
-        plans = filter(None, (read_plan(each.plan) for each in self._hosts.values()))
+        """Combine the answers so far. Return None if they do not amount to a run."""
+        plans = filter(None, (read_plan(host.plan) for host in self._hosts.values()))
         plan = max(plans, key=lambda plan: plan.resumes, default=None) or self._run.known_plan
         if plan is None or self._is_gone() or self._was_undone():
             return None
         progress = {}
-        for name, overview in self._hosts.items():
+        for name, host in self._hosts.items():
             with suppress(*codec.MALFORMED):
-                progress[name] = codec.loads(Progress, overview.progress or b"")
+                progress[name] = codec.loads(Progress, host.progress or b"")
                 without_finished(progress[name], self._finished)
         unreachable = {name: error.message for name, error in self._errors.items()}
         return RunRecords(plan, self._hosts, unreachable, progress, self._finished, self._attempts)
 
+    def _has_any_attempt(self) -> bool:
+        return any(attempts.reports for attempts in self._attempts.values())
+
     def _is_gone(self) -> bool:
-        """The head has nothing of it, and no host has run any part of it."""
+        """Say whether the head has nothing of the run, and no host has run any part of it."""
         head = self._hosts.get(self._run.entry.head.name)
-        return bool(head and not head.exists) and not any(
-            a.reports for a in self._attempts.values()
-        )
+        return head is not None and not head.exists and not self._has_any_attempt()
 
     def _was_undone(self) -> bool:
-        """No head made the commit, and a host has dropped its part, so it cannot be resumed."""
-        seen = self._hosts.values()
+        """Say whether no head made the commit and a host has dropped its part of the run."""
+        hosts = self._hosts.values()
         return (
             len(self._attempts) == len(self._run.entry.hosts)
-            and any(each.plan is None for each in seen)
-            and not any(each.is_live or each.progress is not None for each in seen)
-            and not any(attempts.reports for attempts in self._attempts.values())
+            and any(host.plan is None for host in hosts)
+            and not any(host.is_live or host.progress is not None for host in hosts)
+            and not self._has_any_attempt()
         )
 
-    def _why_no_plan(self) -> OrchestratorError:
-        run, head = self._run.entry.run, self._run.entry.head.name
-        seen = self._hosts.values()
-        has_plan = any(each.plan is not None for each in seen)
-        may_remain = has_plan or (self._errors and not self._run.entry.is_committed)
+    def _explain_missing_plan(self) -> OrchestratorError:
+        entry = self._run.entry
+        run = entry.run
+        hosts = self._hosts.values()
+        has_plan = any(host.plan is not None for host in hosts)
+        may_remain = has_plan or (self._errors and not entry.is_committed)
         absent = OnlyRemains if may_remain else NoSuchRun
         if self._is_gone():
-            return absent(f"{head} has no record of {run}", "See `orch runs`.")
+            return absent(f"{entry.head.name} has no record of {run}", "See `orch runs`.")
         if self._errors:
             return next(iter(self._errors.values()))
-        if self._was_undone() or not (has_plan or any(each.progress for each in seen)):
+        if self._was_undone() or not (has_plan or any(host.progress for host in hosts)):
             return absent(f"{run} never started", "Deploy it again.")
         return OrchestratorError(
             f"no host has a readable run.json for {run}; the files are kept as they are",
@@ -182,55 +207,27 @@ class StateCollector:
         )
 
 
-def _doubtful(records: RunRecords) -> list[str]:
+def _hosts_to_ask_directly(records: RunRecords) -> list[str]:
+    """Return the hosts for which the head's progress may be out of date."""
     names = [planned_host.host.name for planned_host in records.plan.sites]
-    if len(records.progress) < len(records.heads) or records.gaps():
+    if len(records.progress) < len(records.heads) or records.missing_trials():
         return names
-    head = records.hosts[records.plan.head]
-    if records.progress[records.plan.head].ended:
+    head = records.plan.head
+    if records.progress[head].ended:
         return []
-    members = [member for trial in records.active for member in trial.members.values()]
-    in_doubt = {member.slot.host for member in members if member.is_live}
-    if head.is_supervised or not records.is_killed:
-        in_doubt.update(names)
-    return [name for name in names if name in in_doubt - records.heard]
+    if records.is_killed and not records.hosts[head].is_supervised:
+        members = [member for trial in records.active for member in trial.members.values()]
+        busy = {member.slot.host for member in members if member.is_live}
+        names = [name for name in names if name in busy]
+    heard = records.heard
+    return [name for name in names if name not in heard]
 
 
-def _latest_placements(records: RunRecords) -> dict[int | None, list[Placement]]:
-    """A trial may have run on several hosts in turn, and its newest files are on the last."""
-    if records.plan.slots:
-        return {None: records.plan.slots}
-    placements: dict[int | None, list[Placement]] = {}
-    latest: dict[int | None, int] = {}
-    for attempts in records.attempts.values():
-        texts = dict(zip(attempts.trials, attempts.slots, strict=True))
-        for report in attempts.reports:
-            number = trial_of(report.process)
-            if report.attempt > latest.get(number, -1):
-                with suppress(*codec.MALFORMED):
-                    placements[number] = codec.loads(list[Placement], texts[number])
-                    latest[number] = report.attempt
-    return placements
-
-
-def _recover(records: RunRecords) -> list[Trial]:
-    """Rebuild, from the hosts' own records, trials whose head is away or has lost its notes."""
-    placements = _latest_placements(records)
-    everything = [report for attempts in records.attempts.values() for report in attempts.reports]
-    reports = {report.process: report for report in sorted(everything, key=lambda r: r.attempt)}
-    for progress in records.progress.values():
-        for turn in progress.turns + progress.cancelled_turns:  # the head accounts for these
-            placements.pop(turn.number, None)
-    known = {name for trial in records.active for name in trial.members}
-    recovered = []
-    for number, slots in placements.items():
-        trial = Trial.placed(number, slots, 0)
-        trial.members = {name: m for name, m in trial.members.items() if name not in known}
-        for name, member in trial.members.items():
-            seen = records.hosts.get(member.slot.host)
-            member.ordered = name in reports or not (seen and seen.exists)
-            member.attempt = reports[name].attempt if name in reports else 0
-        earlier = records.finished.get(number) if number is not None else None
-        if trial.members and not (earlier and earlier.last_attempt >= trial.last_attempt):
-            recovered.append(trial)
-    return recovered
+def _read_history(attempts: status_rpc.Attempts | None) -> recovery.HostHistory:
+    if attempts is None:
+        return recovery.HostHistory()
+    placements = {}
+    for number, text in zip(attempts.trials, attempts.placements, strict=True):
+        with suppress(*codec.MALFORMED):
+            placements[number] = codec.loads(list[Placement], text)
+    return recovery.HostHistory(attempts.reports, placements)

@@ -1,4 +1,4 @@
-"""A run on SSH hosts."""
+"""Read and control a run on SSH hosts."""
 
 import time
 from contextlib import suppress
@@ -10,7 +10,8 @@ from orchestrator.backends import unfinished_kills
 from orchestrator.backends.base import Killed, Run
 from orchestrator.backends.ssh.kill import kill_everywhere
 from orchestrator.backends.ssh.records import RunRecords, StateCollector
-from orchestrator.backends.ssh.status import Summary
+from orchestrator.backends.ssh.status import observe
+from orchestrator.backends.status import build
 from orchestrator.client import run_index
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
@@ -31,17 +32,19 @@ class SshRun(Run):
         self.collector = StateCollector(self)
 
     def status(self, detail: bool = False) -> RunStatus:
-        # A head that has given up on a host says that the run has ended, so each one is asked.
-        records = self.collector.collect(detail, everyone=self.entry.kill_is_owed)
-        self.known_plan = records.plan
+        records = self._collect(detail)
+        return build(records.plan, observe(records))
+
+    def reconcile(self, detail: bool = False) -> RunStatus:
+        records = self._collect(detail)
         if self._finish_kill(records):
-            records = self.collector.collect(detail, everyone=self.entry.kill_is_owed)
-        status = Summary(records).status()
+            records = self._collect(detail)
+        status = build(records.plan, observe(records))
         has_ended = status.state.has_ended and status.state is not State.LOST
         self.note(has_ended=has_ended and not status.unreachable, resumes=records.plan.resumes)
         unfinished_kills.forget_ended(self, status)
         if self.entry.kill_is_owed and self.entry.has_ended and not self.entry.owed_hosts:
-            unfinished_kills.forget(self)  # a kill that was interrupted has run its course
+            unfinished_kills.forget(self)  # A kill that was interrupted has run its course.
         return status
 
     def await_change(self, timeout: float) -> None:
@@ -51,46 +54,24 @@ class SshRun(Run):
             time.sleep(min(timeout, 1))
 
     def kill(self, names: list[str] | None, stop_options: StopOptions) -> Killed:
-        run = self.entry.run
         grace = self.entry.grace if stop_options.grace is None else stop_options.grace
         if names is None:
-            before = self.entry
-            self.note(kill_is_owed=True, owed_hosts=[], owed_manner=stop_options)
-            answers = kill_everywhere(self.desk.fleet, before, stop_options, grace)
-            killed = self._killed(answers)
-            self.note(has_ended=killed.is_complete)
-            unfinished_kills.note(self, None, stop_options, killed)
-            return killed
-        hosts = self._hosts_of(names)
-        looked = self.desk.fleet.ask(hosts, lambda r: r.call(kill_rpc.running, run, names))
-        found = looked.results
-        is_told = False
-        with suppress(Unreachable):  # what runs, the hosts can end by themselves
-            is_told = self._steer(Control(names, False, stop_options), hosts)
-        if not (is_told or any(found.values()) or looked.errors or self.entry.has_ended):
-            raise OrchestratorError(
-                f"{names[0].rstrip('/')} is not running, and no head could be told not to start it",
-                f"See `orch status {run}`; `orch resume {run}` brings the head back.",
-            )
-
-        def kill_on(connection: Connection) -> kill_rpc.KillResult:
-            survivors = connection.call(kill_rpc.kill_processes, run, names, stop_options, grace)
-            return kill_rpc.KillResult(found.get(connection.host.name, []), survivors)
-
-        killed = self._killed(self.desk.fleet.ask(hosts, kill_on))
+            killed = self._kill_run(stop_options, grace)
+        else:
+            killed = self._kill_processes(names, stop_options, grace)
         unfinished_kills.note(self, names, stop_options, killed)
         return killed
 
     def send_signal(self, names: list[str] | None, signal: str) -> Killed:
-        run, hosts = self.entry.run, self._hosts_of(names) if names else self.entry.hosts
-        answers = self.desk.fleet.ask(
-            hosts,
-            lambda r: kill_rpc.KillResult(r.call(kill_rpc.send_signal, run, names, signal), []),
-        )
-        return self._killed(answers)
+        def signal_on(connection: Connection) -> kill_rpc.KillResult:
+            signalled = connection.call(kill_rpc.send_signal, self.entry.run, names, signal)
+            return kill_rpc.KillResult(signalled, [])
+
+        hosts = self._hosts_of(names) if names else self.entry.hosts
+        return self._merge_kill_results(self.desk.fleet.ask(hosts, signal_on))
 
     def restart(self, names: list[str], stop_options: StopOptions) -> None:
-        if not self._steer(Control(names, True, stop_options), self._hosts_of(names)):
+        if not self._tell_heads(Control(names, True, stop_options), self._hosts_of(names)):
             raise OrchestratorError(
                 f"{self.entry.run} has no supervisor to start anything",
                 f"Use `orch resume {self.entry.run}`.",
@@ -98,18 +79,10 @@ class SshRun(Run):
         unfinished_kills.forget_processes(self, names)
 
     def resume(self, args: list[str], failed_too: bool) -> None:
-        from orchestrator.backends.ssh.resume import resume
-
-        def attempt() -> None:
-            self.known_plan = resume(
-                self, self.collector.collect(False, everyone=True), args, failed_too
-            )
-            unfinished_kills.forget(self)
-
         for _ in range(_RESUME_RETRIES):
-            with suppress(Unavailable):  # another run took a port or card since the probe
-                return attempt()
-        attempt()
+            with suppress(Unavailable):  # Another run took a port or card since the probe.
+                return self._resume_once(args, failed_too)
+        self._resume_once(args, failed_too)
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         status = self.status()
@@ -122,39 +95,81 @@ class SshRun(Run):
         connection = self.desk.fleet.one(host)
         return host, connection.call(attach_rpc.command, self.entry.run, process, not self.desk.dry)
 
-    def _steer(self, request: Control, hosts: list[Host]) -> bool:
+    def _collect(self, detail: bool) -> RunRecords:
+        # A head that has given up on a host says that the run has ended, so each one is asked.
+        records = self.collector.collect(detail, everyone=self.entry.kill_is_owed)
+        self.known_plan = records.plan
+        return records
+
+    def _resume_once(self, args: list[str], failed_too: bool) -> None:
+        # Resuming needs all that places and launches a run, which other verbs need not import.
+        from orchestrator.backends.ssh.resume import resume
+
+        records = self.collector.collect(detail=False, everyone=True)
+        self.known_plan, self.collector.asked_ahead = resume(self, records, args, failed_too)
+        unfinished_kills.forget(self)
+
+    def _kill_run(self, stop_options: StopOptions, grace: float) -> Killed:
+        entry = self.entry
+        # The kill is noted first, so that a later verb finishes it if this one is interrupted.
+        self.note(kill_is_owed=True, owed_hosts=[], owed_manner=stop_options)
+        answers = kill_everywhere(self.desk.fleet, entry, stop_options, grace)
+        killed = self._merge_kill_results(answers)
+        self.note(has_ended=killed.is_complete)
+        return killed
+
+    def _kill_processes(self, names: list[str], stop_options: StopOptions, grace: float) -> Killed:
+        run = self.entry.run
+        hosts = self._hosts_of(names)
+        running = self.desk.fleet.ask(hosts, lambda c: c.call(kill_rpc.running, run, names))
+        is_head_told = False
+        with suppress(Unreachable):  # The hosts can end what runs without the head.
+            is_head_told = self._tell_heads(Control(names, False, stop_options), hosts)
+        may_be_running = any(running.results.values()) or running.errors
+        if not (is_head_told or may_be_running or self.entry.has_ended):
+            raise OrchestratorError(
+                f"{names[0].rstrip('/')} is not running, and no head could be told not to start it",
+                f"See `orch status {run}`; `orch resume {run}` brings the head back.",
+            )
+
+        def kill_on(connection: Connection) -> kill_rpc.KillResult:
+            survivors = connection.call(kill_rpc.kill_processes, run, names, stop_options, grace)
+            return kill_rpc.KillResult(running.results.get(connection.host.name, []), survivors)
+
+        return self._merge_kill_results(self.desk.fleet.ask(hosts, kill_on))
+
+    def _tell_heads(self, request: Control, hosts: list[Host]) -> bool:
+        """Send the request to the heads of these hosts, and say whether each had a supervisor."""
         heads = [self.entry.head] if self.plan.job.link else hosts
-        answers = self.desk.fleet.ask(
-            heads, lambda r: r.call(kill_rpc.steer, self.entry.run, request)
-        )
+        run = self.entry.run
+        answers = self.desk.fleet.ask(heads, lambda c: c.call(kill_rpc.steer, run, request))
         return all(answers.all().values())
 
     def _hosts_of(self, names: list[str]) -> list[Host]:
+        """Return the hosts of these processes, or all hosts if the index lacks one's place."""
         places = {self.entry.places.get(name) for name in names}
         return [host for host in self.entry.hosts if host.name in places or None in places]
 
     def _finish_kill(self, records: RunRecords) -> bool:
-        """A kill that missed a host is finished at the next contact."""
+        """Repeat a kill that missed a host which now answers, and say whether there was one."""
         try:
             if unfinished_kills.finish(self, records.plan.resumes, records.hosts):
                 return True
-        except OrchestratorError:  # the processes have ended, and there is no head to tell
+        except OrchestratorError:  # The processes have ended, and there is no head to tell.
             unfinished_kills.forget(self)
-        missed = [
-            host for host, seen in records.hosts.items() if seen.is_live and not seen.is_killed
-        ]
+        missed = [n for n, host in records.hosts.items() if host.is_live and not host.is_killed]
         if self.desk.dry or not (missed and (self.entry.kill_is_owed or records.is_killed)):
             return False
         self.desk.reporter.step(f"Finishing the kill of {self.entry.run} on {', '.join(missed)}")
         self.kill(None, self.entry.owed_manner)
         return True
 
-    def _killed(self, answers: Answers[kill_rpc.KillResult]) -> Killed:
+    def _merge_kill_results(self, answers: Answers[kill_rpc.KillResult]) -> Killed:
         results = answers.results
         return Killed(
             self.entry.run,
-            [name for result in results.values() for name in result.processes],
-            {host: result.survivors for host, result in results.items() if result.survivors},
-            {host: error.message for host, error in answers.errors.items()},
-            [name for result in results.values() for name in result.unstarted],
+            processes=[name for result in results.values() for name in result.processes],
+            survivors={host: each.survivors for host, each in results.items() if each.survivors},
+            unreachable={host: error.message for host, error in answers.errors.items()},
+            cancelled=[name for result in results.values() for name in result.unstarted],
         )

@@ -1,233 +1,246 @@
-"""Judge a picture of a run: the state of each process, each trial and the whole."""
+"""Turn the records of a run's SSH hosts into observations for the status builder."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
+from orchestrator.backends import status
 from orchestrator.backends.ssh.records import RunRecords
+from orchestrator.backends.status import (
+    Location,
+    ProcessObservation,
+    RunObservation,
+    TrialObservation,
+)
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.command.process import Group
-from orchestrator.core.diagnosis import followed_a_peer
-from orchestrator.core.model import status as values
-from orchestrator.core.model.names import trial_name
-from orchestrator.core.model.report import Report, State
-from orchestrator.core.model.status import ProcessStatus, RunStatus, TrialStatus
-from orchestrator.core.scheduling.lifecycle import Member, Trial, Verdict, outcome
+from orchestrator.core.model.names import qualified
+from orchestrator.core.model.report import Report, ResourceUsage, State
+from orchestrator.core.model.status import MIRROR_IS_CUT, Board
+from orchestrator.core.scheduling import policy
+from orchestrator.core.scheduling.lifecycle import Member, Trial, Verdict
 
 
-class _Fault(NamedTuple):
-    """In the order of blame."""
-
-    trial: int
-    is_follower: bool
-    is_unseen: bool  # by the head, whose clock times the others
-    time: float
-    host: str
-    process: str
+def observe(records: RunRecords) -> RunObservation:
+    return _Observer(records).observe()
 
 
-class Summary:
+class _Observer:
+    """It weighs the head's progress against each host's own reports, which may be newer."""
+
     def __init__(self, records: RunRecords) -> None:
-        self.records, self.plan, self.job = records, records.plan, records.plan.job
-        self.is_killed, self.heard = records.is_killed, records.heard
-        self.own_reports = {r.process: r for own in records.attempts.values() for r in own.reports}
-        self.vitals = {k: v for own in records.attempts.values() for k, v in own.vitals.items()}
-        self.vitals |= {k: v for seen in records.hosts.values() for k, v in seen.vitals.items()}
-        self.unsupervised = [h for h, seen in records.hosts.items() if not seen.is_supervised]
-        was_stopped = any(seen.was_stopped for seen in records.hosts.values())
-        self.cut_short = State.STOPPED if was_stopped else State.KILLED
-        self.faults: dict[_Fault, Report] = {}
-        self.has_leftovers = False  # of a command that has exited
+        self.records = records
+        self.plan = records.plan
+        self.job = records.plan.job
+        self.progress = records.progress.get(self.plan.head)
+        self.is_killed = records.is_killed
+        self.heard = records.heard
+        self.barred = set(self.progress.barred) if self.progress else set()
+        self.unsupervised = [name for name, host in records.hosts.items() if not host.is_supervised]
+        was_stopped = any(host.was_stopped for host in records.hosts.values())
+        self.state_after_kill = State.STOPPED if was_stopped else State.KILLED
+        self.own_reports: dict[str, Report] = {}
+        self.usage: dict[str, ResourceUsage] = {}
+        for attempts in records.attempts.values():
+            self.own_reports.update({report.process: report for report in attempts.reports})
+            self.usage.update(attempts.usage)
+        for host in records.hosts.values():
+            self.usage.update(host.usage)
 
-    def status(self) -> RunStatus:
-        records, plan = self.records, self.plan
-        placed: dict[int | None, list[ProcessStatus]] = {}
-        by_number = {trial.number: trial for trial in [*records.finished.values(), *records.active]}
-        head = records.progress.get(plan.head)
-        waiting = {turn.number for turn in head.turns} if head else set()
-        barred = set(head.barred if head else [])
-        for trial in [
-            *(t for t in records.finished.values() if by_number[t.number] is t),
-            *records.active,
-        ]:
-            if trial.number not in waiting:
-                placed.setdefault(trial.number, []).extend(self._processes(trial))
-        processes, trials = [], []
-        for number in self.job.trials():
-            own = placed.get(number) or self._unplaced(number, barred)
-            processes += own
-            if number is not None:
-                trials.append(self._trial(number, own, by_number.get(number)))
-        if not self.job.link:
-            order = {placement.name: position for position, placement in enumerate(plan.slots)}
-            processes.sort(key=lambda process: order.get(process.name, 0))
-        state = self._state(processes)
-        is_busy = any(trial.state is State.RUNNING for trial in trials)
-        failures = [values.failure(plan, f.host, self.faults[f]) for f in sorted(self.faults)]
-        failure = failures[0] if failures else None
-        return RunStatus(
-            *(plan.run, self.job.name, state, plan.head, self._board()),
-            first_failure=failure.process if failure else None,
-            processes=processes,
-            failure=failure,
-            later_failures=failures[1:],
-            trials=trials,
-            seconds_left=_seconds_left(trials) if state is State.RUNNING else None,
-            created=plan.origin.created,
-            folder=plan.folders(plan.head).shared,
-            waiting_for=self._waiting_for(state, is_busy),
-            stalled=state is State.RUNNING and self._is_stalled(processes),
-            unreachable=records.unreachable,
-            notes=[*self._notes(state), *values.log_notes(processes)],
+    def observe(self) -> RunObservation:
+        placed = self._placed_trials()
+        trials = [
+            self._observe_placed(number, placed[number])
+            if number in placed
+            else self._observe_unplaced(number)
+            for number in self.job.trials()
+        ]
+        processes = [process for trial in trials for process in trial.processes]
+        has_leftovers = self._has_leftovers(placed)
+        state = State.RUNNING if has_leftovers else self._run_state(processes)
+        return RunObservation(
+            state,
+            trials,
+            tensorboard=self._tensorboard(),
+            waiting_for=self._waiting_for(state, trials),
+            is_stalled=state is State.RUNNING and not has_leftovers and self._is_stalled(processes),
+            unreachable=self.records.unreachable,
+            notes=self._notes(state),
         )
 
-    def _waiting_for(self, state: State, is_busy: bool) -> str:
-        """A busy sweep always waits for room, so only its wait for a certain host is shown."""
-        head = self.records.progress.get(self.plan.head)
-        if head is None or state.has_ended:
-            return ""
-        return head.waiting_for_files or ("" if is_busy else head.waiting_for)
+    def _placed_trials(self) -> dict[int | None, list[Trial]]:
+        """Return the trials that have a place. Without a link, each host has a part of the run."""
+        placed: dict[int | None, list[Trial]] = {}
+        for trial in self.records.active:
+            placed.setdefault(trial.number, []).append(trial)
+        for number, trial in self.records.finished.items():
+            placed.setdefault(number, [trial])
+        if self.progress:
+            for queued in self.progress.turns:
+                placed.pop(queued.number, None)
+        return placed
 
-    def _processes(self, trial: Trial) -> list[ProcessStatus]:
-        group = Group(self.plan, trial.number, trial.slots)
-        found = []
-        for name, member in trial.members.items():
-            report, own = member.report, self.own_reports.get(name)
-            if own and own.attempt == member.attempt and not member.state.has_ended:
-                report = own
-            elif member.is_live and self._has_forgotten(member):
-                report = Report(name, member.attempt, State.LOST)
-            is_unseen = report is not member.report
-            if report and report.state is State.RUNNING and report.outcome:
-                self.has_leftovers |= member.slot.host not in self.records.unreachable
-                report = report.as_shown()
-            state = self._process_state(trial, member, report)
-            if report and state.is_failure:
-                self._blame(trial, member, report, is_unseen)
-            usage = self.vitals.get(name)
-            found += [
-                values.process_status(group, member.slot, state, member.attempt, report, usage)
-            ]
-        return found
+    def _observe_placed(self, number: int | None, parts: list[Trial]) -> TrialObservation:
+        by_name = {}
+        for part in parts:
+            group = Group(self.plan, number, part.slots)
+            for name, member in part.members.items():
+                by_name[name] = self._observe_process(group, part, name, member)
+        names = list(by_name)
+        if not self.job.link:
+            order = {placement.name: position for position, placement in enumerate(self.plan.slots)}
+            names.sort(key=lambda name: order.get(name, 0))
+        latest = parts[-1]
+        seconds = latest.ended_at - latest.began_at if latest.ended_at else None
+        return TrialObservation(number, [by_name[name] for name in names], seconds)
 
-    def _has_forgotten(self, member: Member) -> bool:
-        """Its host has lost the record of an attempt that may have begun."""
+    def _observe_process(
+        self, group: Group, trial: Trial, name: str, member: Member
+    ) -> ProcessObservation:
+        placement = member.slot
+        report = self._latest_report(name, member)
+        is_unknown_to_head = report is not member.report
+        failed_at = member.failed_at
+        if report and is_unknown_to_head:
+            # The clocks of hosts may differ, so such failures are compared by their age.
+            failed_at = (report.failed_at or 0) - self.records.hosts[placement.host].now
+        shown = report.as_shown() if report else None
+        return ProcessObservation(
+            placement.role,
+            placement.index,
+            self._process_state(trial, member, shown),
+            Location(group, placement),
+            attempt=member.attempt,
+            report=shown,
+            usage=self.usage.get(name),
+            failed_at=failed_at,
+            is_on_other_clock=is_unknown_to_head,
+        )
+
+    def _latest_report(self, name: str, member: Member) -> Report | None:
+        own = self.own_reports.get(name)
+        if own and own.attempt == member.attempt and not member.state.has_ended:
+            return own
+        if member.is_live and self._has_lost_record(member):
+            return Report(name, member.attempt, State.LOST)
+        return member.report
+
+    def _has_lost_record(self, member: Member) -> bool:
+        """Say whether its host has lost the record of an attempt that may have begun."""
         host = member.slot.host
         if host not in self.records.attempts or host not in self.unsupervised:
             return False
         return member.report is not None or not self.records.hosts[host].exists
+
+    def _has_leftovers(self, placed: dict[int | None, list[Trial]]) -> bool:
+        """Say whether a command has exited while the processes that it left are being ended."""
+        for parts in placed.values():
+            members = [pair for part in parts for pair in part.members.items()]
+            for name, member in members:
+                report = self._latest_report(name, member)
+                is_ending = report and report.state is State.RUNNING and report.outcome
+                if is_ending and member.slot.host not in self.records.unreachable:
+                    return True
+        return False
 
     def _process_state(self, trial: Trial, member: Member, report: Report | None) -> State:
         host = member.slot.host
         state = report.state if report else State.PENDING
         if state.has_ended:
             goes_again = member.again or trial.verdict is Verdict.REGROUP
-            is_led = self.plan.head_of(host) in self.heard and not self.is_killed
-            return State.PENDING if goes_again and is_led else state
+            has_head = self.plan.head_of(host) in self.heard and not self.is_killed
+            return State.PENDING if goes_again and has_head else state
         if member.ordered and host in self.records.unreachable:
             return State.UNREACHABLE
-        return self.cut_short if state is State.PENDING and self.is_killed else state
+        return self.state_after_kill if state is State.PENDING and self.is_killed else state
 
-    def _blame(self, trial: Trial, member: Member, report: Report, is_unseen: bool) -> None:
-        host = member.slot.host
-        time = member.failed_at
-        if is_unseen:
-            time = (report.failed_at or 0) - self.records.hosts[host].now
-        fault = _Fault(
-            trial.number or 0, followed_a_peer(report), is_unseen, time, host, report.process
-        )
-        self.faults[fault] = report
-
-    def _unplaced(self, number: int | None, barred: set[str]) -> list[ProcessStatus]:
-        processes = values.unplaced(self.plan, number, self._unplaced_state(number))
-        return [replace(p, state=State.KILLED) if p.name in barred else p for p in processes]
+    def _observe_unplaced(self, number: int | None) -> TrialObservation:
+        trial = status.observe_unplaced(self.plan, number, self._unplaced_state(number))
+        if not self.barred:
+            return trial
+        processes = []
+        for process in trial.processes:
+            name = qualified(number, self.job.role(process.role).process_name(process.index))
+            state = State.KILLED if name in self.barred else process.state
+            processes.append(replace(process, state=state))
+        return replace(trial, processes=processes)
 
     def _unplaced_state(self, number: int | None) -> State:
-        head = self.records.progress.get(self.plan.head)
-        if head is None and self.records.unreachable:
+        if self.progress is None and self.records.unreachable:
             return State.UNREACHABLE
-        if (head and number in head.cancelled) or (number is None and self.is_killed):
+        is_cancelled = self.progress and number in self.progress.cancelled
+        if is_cancelled or (number is None and self.is_killed):
             return State.KILLED
         return State.PENDING
 
-    def _trial(self, number: int, own: list[ProcessStatus], trial: Trial | None) -> TrialStatus:
-        states = {process.state for process in own} or {self._unplaced_state(number)}
-        going = (State.RUNNING, State.UNREACHABLE, State.PENDING)
-        state = next((each for each in going if each in states), None) or outcome(states)
-        hosts = list(dict.fromkeys(process.host for process in own if process.host))
-        seconds = max((process.uptime for process in own if process.uptime), default=None)
-        if trial and trial.ended_at and state.has_ended:
-            seconds = trial.ended_at - trial.began_at
-        return TrialStatus(trial_name(number), state, self.job.trial_values(number), hosts, seconds)
-
-    def _state(self, processes: list[ProcessStatus]) -> State:
+    def _run_state(self, processes: list[ProcessObservation]) -> State:
         records = self.records
         states = {process.state for process in processes}
-        is_led = any(records.hosts[h].is_supervised for h in records.heads if h in records.hosts)
-        if State.RUNNING in states or self.has_leftovers:
+        if State.RUNNING in states:
             return State.RUNNING
-        if is_led:
-            return State.RUNNING if any(p.host for p in processes) else State.PENDING
-        if State.UNREACHABLE in states or not set(records.heads).isdisjoint(records.unreachable):
+        heads = set(records.heads)
+        if any(host.is_supervised for name, host in records.hosts.items() if name in heads):
+            is_placed = any(process.location for process in processes)
+            return State.RUNNING if is_placed else State.PENDING
+        if State.UNREACHABLE in states or heads.intersection(records.unreachable):
             return State.UNREACHABLE
         ended = bool(records.progress) and all(each.ended for each in records.progress.values())
         if self.is_killed and not ended:
-            return State.KILLED if self.cut_short is State.KILLED else outcome(states)
+            return State.KILLED if self.state_after_kill is State.KILLED else policy.outcome(states)
         if states and all(state.has_ended for state in states):
-            return State.FAILED if ended and State.LOST in states else outcome(states)
+            return State.FAILED if ended and State.LOST in states else policy.outcome(states)
         return State.LOST
 
-    def _is_stalled(self, processes: list[ProcessStatus]) -> bool:
-        going = (State.RUNNING, State.UNREACHABLE)
-        work = [p for p in processes if p.state in going and not self.job.role(p.role).service]
-        if work or self.is_killed or self.has_leftovers:
+    def _is_stalled(self, processes: list[ProcessObservation]) -> bool:
+        """Say whether a running run cannot go on or end without `resume` or `kill`."""
+        work = {process.state for process in processes if not self.job.role(process.role).service}
+        if State.RUNNING in work or State.UNREACHABLE in work or self.is_killed:
             return False
-        if not self.job.link:  # a service on another host is never told that the work is done
-            return all(p.state.has_ended for p in processes if not self.job.role(p.role).service)
+        if not self.job.link:  # A service on another host is never told that the work is done.
+            return all(state.has_ended for state in work)
         if self.plan.head in self.unsupervised:
             return True
-        head = self.records.progress.get(self.plan.head)
-        if head and head.awaited and not head.trials:
-            return set(head.awaited).issubset(self.unsupervised)
-        members = (m for trial in self.records.active for m in trial.members.values())
-        stuck = {m.slot.host for m in members if not m.is_over}.intersection(self.unsupervised)
-        queued = self.job.is_sweep and any(process.host is None for process in processes)
-        return bool(stuck) and not (
-            queued and len(self.records.active) < (self.job.parallel or 1e9)
-        )
+        if self.progress and self.progress.awaited and not self.progress.trials:
+            return set(self.progress.awaited).issubset(self.unsupervised)
+        active = self.records.active
+        members = [member for trial in active for member in trial.members.values()]
+        is_stuck = any(m.slot.host in self.unsupervised and not m.is_over for m in members)
+        has_queue = self.job.is_sweep and not all(process.location for process in processes)
+        has_vacancy = not self.job.parallel or len(active) < self.job.parallel
+        return is_stuck and not (has_queue and has_vacancy)
 
-    def _board(self) -> values.Board | None:
-        head, port = self.records.hosts.get(self.plan.head), self.plan.tensorboard_port
+    def _waiting_for(self, state: State, trials: list[TrialObservation]) -> str:
+        """A busy sweep always waits for room, so only its wait for a certain host is shown."""
+        if self.progress is None or state.has_ended:
+            return ""
+        if self.progress.waiting_for_files:
+            return self.progress.waiting_for_files
+        if self.job.is_sweep and State.RUNNING in map(status.trial_state, trials):
+            return ""
+        return self.progress.waiting_for
+
+    def _tensorboard(self) -> Board | None:
+        head = self.records.hosts.get(self.plan.head)
+        port = self.plan.tensorboard_port
         has_failed = head and head.tensorboard and head.tensorboard.state is State.FAILED
-        return values.Board(self.plan.head, port) if port and not has_failed else None
+        return Board(self.plan.head, port) if port and not has_failed else None
 
     def _notes(self, state: State) -> list[str]:
-        records, notes = self.records, []
-        has_ended = {host for host, progress in records.progress.items() if progress.ended}
-        gone = [host for host in self.unsupervised if self.plan.head_of(host) not in has_ended]
+        records = self.records
+        notes = []
+        ended_heads = {name for name, progress in records.progress.items() if progress.ended}
+        gone = [name for name in self.unsupervised if self.plan.head_of(name) not in ended_heads]
         if gone and not self.is_killed and state in (State.RUNNING, State.PENDING, State.LOST):
             advice = f"`orch resume {self.plan.run}` goes on from here."
-            notes += [f"The supervisor on {fold(gone)} is gone. {advice}"]
-        cut_off = [
-            h for h, seen in records.hosts.items() if seen.is_supervised and h not in self.heard
-        ]
-        if cut_off and self.plan.head in self.heard and not self.is_killed and not has_ended:
-            notes += [
+            notes.append(f"The supervisor on {fold(gone)} is gone. {advice}")
+        supervised = [name for name, host in records.hosts.items() if host.is_supervised]
+        cut_off = [name for name in supervised if name not in self.heard]
+        if cut_off and self.plan.head in self.heard and not self.is_killed and not ended_heads:
+            notes.append(
                 f"The head cannot hear {fold(cut_off)}; nothing new starts there until it can."
-            ]
-        for host, seen in records.hosts.items():
-            if seen.progress is not None and host not in records.progress:
-                notes += [
-                    f"{self.plan.folders(host).progress} on {host} cannot be read; it is kept."
-                ]
-        if any(seen.mirror_is_cut for seen in records.hosts.values()) and not state.has_ended:
-            notes += [values.MIRROR_IS_CUT]
+            )
+        for name, host in records.hosts.items():
+            if host.progress is not None and name not in records.progress:
+                path = self.plan.folders(name).progress
+                notes.append(f"{path} on {name} cannot be read; it is kept.")
+        if any(host.mirror_is_cut for host in records.hosts.values()) and not state.has_ended:
+            notes.append(MIRROR_IS_CUT)
         return notes
-
-
-def _seconds_left(trials: list[TrialStatus]) -> float | None:
-    times = [t.seconds for t in trials if t.state is State.SUCCEEDED and t.seconds is not None]
-    running = [trial.seconds or 0 for trial in trials if trial.state is State.RUNNING]
-    if not times or not running:
-        return None
-    mean, waiting = sum(times) / len(times), sum(trial.state is State.PENDING for trial in trials)
-    return (waiting * mean + sum(max(0, mean - spent) for spent in running)) / len(running)

@@ -1,8 +1,9 @@
 """On the login node, stop, restart or signal the processes of a Slurm run."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import List, Optional
+from typing import List, Optional, Tuple
 
 from orchestrator.agent.rpc.slurm.status import QueueCache, open_run
 from orchestrator.agent.session import Session
@@ -10,11 +11,12 @@ from orchestrator.agent.slurm.reconcile import Reconciler
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.report import State
 from orchestrator.core.slurm import rules as slurm_rules
+from orchestrator.core.slurm.queue import Queued
 from orchestrator.core.slurm.rules import Evidence, TaskOrder
 from orchestrator.core.wire.messages import StopOptions
 
-_TO_OBEY = 8.0  # seconds beyond the grace, after which Slurm is asked to end a job
-_SLURM_KILLS_WITHIN = 45.0  # its KillWait is 30 s unless the site has changed it
+_SECONDS_TO_OBEY = 8.0  # This long after the grace, Slurm is asked to end a job.
+_SLURM_KILLS_WITHIN = 45.0  # Slurm's KillWait is 30 s, unless the site has changed it.
 
 
 @dataclass(frozen=True)
@@ -28,69 +30,97 @@ class SlurmKillResult:
 def kill(
     session: Session, run: str, names: Optional[List[str]], stop_options: StopOptions
 ) -> SlurmKillResult:
-    shared_files, submission, client = open_run(session, run)
-    session.part(QueueCache).jobs = None
+    """Order the tasks to stop and wait for them. Jobs that do not obey are cancelled."""
+    shared_files, submission, commands = open_run(session, run)
+    job = shared_files.plan.job
+    session.part(QueueCache).clear()
     order = TaskOrder(names, stop_options)
     try:
-        reconciler = Reconciler(shared_files, submission.batches, client.jobs())
+        reconciler = Reconciler(shared_files, submission.batches, commands.jobs())
     except OrchestratorError as refusal:
         shared_files.post(order)
-        return SlurmKillResult(
-            [], [], f"{refusal.message}; its jobs are told to stop, but unchecked"
-        )
-    known = [each for each in reconciler.evidence() if order.covers(each.name)]
-    running = [each.name for each in known if _runs(each)]
-    unstarted = [e.name for e in known if slurm_rules.verdict(e).state is State.PENDING]
-    grace = shared_files.plan.job.grace if stop_options.grace is None else stop_options.grace
-    cancel_at = time.monotonic() + grace * (stop_options.signal != "SIGKILL") + _TO_OBEY
+        error = f"{refusal.message}; its jobs are told to stop, but unchecked"
+        return SlurmKillResult([], [], error)
+    chosen = [each for each in reconciler.evidence() if order.covers(each.name)]
+    running = [each.name for each in chosen if _state(each) is State.RUNNING]
+    unstarted = [each.name for each in chosen if _state(each) is State.PENDING]
+    grace = job.grace if stop_options.grace is None else stop_options.grace
+    if stop_options.signal == "SIGKILL":
+        grace = 0
+    cancel_at = time.monotonic() + grace + _SECONDS_TO_OBEY
     try:
         if running or unstarted:
-            shared_files.post(replace(order, spared=slurm_rules.unrecorded(known)))
-    except OSError:  # the disk is full, so Slurm's own TERM and KILL must do
+            shared_files.post(replace(order, spared=slurm_rules.unrecorded(chosen)))
+    except OSError:  # The disk is full, so Slurm's own TERM and KILL must do.
         if names is not None:
             raise
         cancel_at = 0
-    give_up_at, pause = max(cancel_at, time.monotonic()) + _SLURM_KILLS_WITHIN, 0.3
+    give_up_at = max(cancel_at, time.monotonic()) + _SLURM_KILLS_WITHIN
+    pause = 0.3
     while True:
-        known = (
-            reconciler.evidence()
-            if shared_files.plan.job.is_sweep or not names
-            else reconciler.settle(None)
-        )
-        reconciler.dequeue(client, known)
-        chosen = [each for each in known if order.covers(each.name)]
-        shared = {each.job for each in known if not order.covers(each.name)}
-        jobs = list(
-            {e.job: None for e in chosen if e.job and not e.is_gone and e.job not in shared}
-        )
-        left = [f"job {job.id} ({job.state})" for job in jobs]
-        left += [e.name for e in chosen if e.job in shared and _runs(e)]
-        if not left or time.monotonic() > give_up_at:
-            return SlurmKillResult(running, left, unstarted=unstarted)
+        # Killing some processes of a run can leave others without a purpose.
+        evidence = reconciler.settle(None) if names and not job.is_sweep else reconciler.evidence()
+        reconciler.dequeue(commands, evidence)
+        jobs, survivors = _find_survivors(order, evidence)
+        if not survivors or time.monotonic() > give_up_at:
+            return SlurmKillResult(running, survivors, unstarted=unstarted)
         if time.monotonic() > cancel_at:
-            client.cancel(jobs, reconciler.live)
+            commands.cancel(jobs, reconciler.live)
             cancel_at = float("inf")
         time.sleep(pause)
         pause = min(2, pause * 1.3)
-        reconciler = Reconciler(shared_files, submission.batches, client.jobs())
+        reconciler = Reconciler(shared_files, submission.batches, commands.jobs())
 
 
-def steer(session: Session, run: str, order: TaskOrder) -> List[str]:
-    """Restart or signal. Returns the processes that will hear of it."""
-    shared_files, submission, client = open_run(session, run)
-    known = Reconciler(shared_files, submission.batches, client.jobs()).evidence()
-    chosen = [each for each in known if order.covers(each.name)]
-    # A keeper stays for as long as any process of its job goes on.
-    held = {each.job for each in known if not slurm_rules.verdict(each).state.has_ended}
-    gone = [each.name for each in chosen if each.job not in held or each.stop]
+def tidy_queue(session: Session, run: str) -> None:
+    """Stop the processes, and cancel the queued jobs, that have lost their purpose.
+
+    Running jobs do this by themselves, but every job of a run may still be queued.
+    """
+    shared_files, submission, commands = open_run(session, run)
+    cache = session.part(QueueCache)
+    jobs = cache.list_jobs(shared_files, submission, commands)
+    reconciler = Reconciler(shared_files, submission.batches, jobs)
+    evidence = reconciler.evidence()
+    if not shared_files.plan.job.is_sweep:
+        with suppress(OSError):  # A full disk must not keep `status` from showing the run.
+            evidence = reconciler.settle(None)
+    if reconciler.dequeue(commands, evidence):
+        cache.clear()
+
+
+def post_order(session: Session, run: str, order: TaskOrder) -> List[str]:
+    """Order a restart or a signal, and return the running processes that it concerns."""
+    shared_files, submission, commands = open_run(session, run)
+    evidence = Reconciler(shared_files, submission.batches, commands.jobs()).evidence()
+    chosen = [each for each in evidence if order.covers(each.name)]
+    # A task stays for as long as any process of its job goes on.
+    busy_jobs = {each.job for each in evidence if not _state(each).has_ended}
+    gone = [each.name for each in chosen if each.job not in busy_jobs or each.stop]
     if order.restart and gone:
         raise OrchestratorError(
             f"{', '.join(gone)} cannot start again: under Slurm, what has ended has lost its place",
             f"Once the run has ended, `orch resume {run}` submits it again.",
         )
     shared_files.post(order)
-    return [each.name for each in chosen if _runs(each)]
+    return [each.name for each in chosen if _state(each) is State.RUNNING]
 
 
-def _runs(known: Evidence) -> bool:
-    return slurm_rules.verdict(known).state is State.RUNNING
+def _find_survivors(order: TaskOrder, evidence: List[Evidence]) -> Tuple[List[Queued], List[str]]:
+    """Return the jobs that may be cancelled, and the names of all that has yet to end.
+
+    A job that also has other processes must stay, so only its chosen processes are waited for.
+    """
+    chosen = [each for each in evidence if order.covers(each.name)]
+    shared_jobs = {each.job for each in evidence if not order.covers(each.name)}
+    live_jobs = dict.fromkeys(each.job for each in chosen if each.job and not each.is_gone)
+    jobs = [job for job in live_jobs if job not in shared_jobs]
+    survivors = [f"job {job.id} ({job.state})" for job in jobs]
+    for each in chosen:
+        if each.job in shared_jobs and _state(each) is State.RUNNING:
+            survivors.append(each.name)
+    return jobs, survivors
+
+
+def _state(evidence: Evidence) -> State:
+    return slurm_rules.verdict(evidence).state

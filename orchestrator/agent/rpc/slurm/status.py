@@ -1,11 +1,12 @@
-"""On the login node: see how a Slurm run stands, and stop, restart or signal its processes."""
+"""On the login node, read how a Slurm run stands. Nothing here changes the run."""
 
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Dict, List, Optional, Tuple
 
-from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.session import Session, SessionState, read_only
+from orchestrator.agent.slurm import usage_samples
 from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.reconcile import Reconciler
 from orchestrator.agent.slurm.shared_files import SharedFiles, Submission
@@ -21,106 +22,132 @@ from orchestrator.core.slurm.group import TaskInfo
 from orchestrator.core.slurm.queue import Queued
 from orchestrator.core.slurm.rules import Evidence
 
-_LISTING_LASTS = 10.0
-_TAIL = 16_000
+_QUEUE_CACHE_SECONDS = 10.0
+_LOG_TAIL_BYTES = 16_000
 
 
 @dataclass(frozen=True)
 class ProcessView:
     report: Report
-    seat: Optional[TaskInfo]
+    task: Optional[TaskInfo]  # This is None until the process has a node.
     job: Optional[Queued]
 
 
 @dataclass(frozen=True)
 class SlurmRecords:
     plan: Optional[bytes]
-    sightings: List[ProcessView] = field(default_factory=list)
-    vitals: Dict[str, ResourceUsage] = field(default_factory=dict)
+    processes: List[ProcessView] = field(default_factory=list)
+    usage: Dict[str, ResourceUsage] = field(default_factory=dict)
     is_live: bool = False
-    error: str = ""  # why Slurm could not be asked
+    error: str = ""  # This says why Slurm could not be asked.
+    needs_tidying: bool = False  # `kill.tidy_queue` has something to do.
 
 
 class QueueCache(SessionState):
-    """Spares the controller when a desk watches a run in which nothing happens."""
+    """It spares the controller when a desk watches a run in which nothing happens."""
 
-    jobs: Optional[List[Queued]] = None
-    seats: object = None
-    taken_at = 0.0
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._jobs: Optional[List[Queued]] = None
+        self._folder = ""
+        self._tasks: List[Optional[TaskInfo]] = []
+        self._listed_at = 0.0
+
+    def list_jobs(
+        self, shared_files: SharedFiles, submission: Submission, commands: SlurmCommands
+    ) -> List[Queued]:
+        """Ask Slurm again if the last answer is old, a task has changed, or the run is ending."""
+        evidence = Reconciler(shared_files, submission.batches, None).evidence()
+        tasks = [each.seat for each in evidence]
+        is_ending = any(tasks) and all(task is None or task.is_over for task in tasks)
+        is_stale = time.monotonic() - self._listed_at > _QUEUE_CACHE_SECONDS
+        has_changed = shared_files.folder != self._folder or tasks != self._tasks
+        if self._jobs is None or is_stale or is_ending or has_changed:
+            self._jobs = commands.jobs()
+            self._listed_at = time.monotonic()
+            self._folder = shared_files.folder
+            self._tasks = tasks
+        return self._jobs
+
+    def clear(self) -> None:
+        self._jobs = None
 
 
-def records(session: Session, run: str, may_act: bool) -> SlurmRecords:
-    """If `may_act`, this also stops what a job that vanished has left without a purpose."""
+@read_only
+def records(session: Session, run: str, detail: bool) -> SlurmRecords:
+    """With `detail`, the records include the CPU, memory and GPU use that the tasks measured."""
     folders = session.folders(run)
-    text = store.read(folders.plan)
-    if text is None:
+    plan = store.read(folders.plan)
+    if plan is None:
         return SlurmRecords(None)
-    shared_files, submission, client = open_run(session, run)
-    error, jobs = "", None
+    shared_files, submission, commands = open_run(session, run)
+    error = ""
+    jobs = None
     is_submitting = shared_files.is_being_submitted(submission)
     if not is_submitting:
         try:
-            jobs = _recent_jobs(session.part(QueueCache), shared_files, submission, client)
+            jobs = session.part(QueueCache).list_jobs(shared_files, submission, commands)
         except OrchestratorError as refusal:
             error = refusal.message
     reconciler = Reconciler(shared_files, submission.batches, jobs)
-    known = reconciler.evidence()
-    if may_act and reconciler.live:
-        with suppress(OSError):  # a full disk is no reason to show nothing
-            known = known if shared_files.plan.job.is_sweep else reconciler.settle(None)
-        if reconciler.dequeue(client, known):
-            session.part(QueueCache).jobs = None
-    latest = {each.name: each for each in [*_earlier(shared_files), *known]}
-    sightings = [ProcessView(_verdict(folders, e), e.seat, e.job) for e in latest.values()]
-    measured = resource_usage.measure(folders, [each.report for each in sightings], {}, False)
-    return SlurmRecords(text, sightings, measured, is_submitting or bool(reconciler.live), error)
+    evidence = reconciler.evidence()
+    latest = {each.name: each for each in _read_earlier_submissions(shared_files) + evidence}
+    views = [ProcessView(_judge(folders, each), each.seat, each.job) for each in latest.values()]
+    reports = [view.report for view in views]
+    usage = resource_usage.measure(folders, reports, {}, False)
+    if detail:
+        usage = usage_samples.add_samples(folders, reports, usage)
+    return SlurmRecords(
+        plan,
+        views,
+        usage,
+        is_live=is_submitting or bool(reconciler.live),
+        error=error,
+        needs_tidying=_needs_tidying(shared_files, reconciler, evidence),
+    )
 
 
 def open_run(session: Session, run: str) -> Tuple[SharedFiles, Submission, SlurmCommands]:
     shared_files = SharedFiles.of(session.folders(run))
     submission = shared_files.submission()
-    return (
-        shared_files,
-        submission,
-        SlurmCommands.recalled(session, submission.variables, submission.cluster),
-    )
+    commands = SlurmCommands.recalled(session, submission.variables, submission.cluster)
+    return shared_files, submission, commands
 
 
-def _verdict(folders: Folders, known: Evidence) -> Report:
-    """With the last lines of a process that Slurm ended, which its wrapper took for a kill."""
-    report = slurm_rules.verdict(known)
+def _needs_tidying(
+    shared_files: SharedFiles, reconciler: Reconciler, evidence: List[Evidence]
+) -> bool:
+    """Say whether a stop is due, or a job that was told to stop still waits in the queue."""
+    if not reconciler.live:
+        return False
+    plan = shared_files.plan
+    if not plan.job.is_sweep and slurm_rules.next_order(plan, None, evidence):
+        return True
+    return any(job.is_waiting for job in reconciler.unwanted(evidence))
+
+
+def _judge(folders: Folders, evidence: Evidence) -> Report:
+    """Return the process's report, with the end of its log if it failed.
+
+    When Slurm ends a process, its wrapper takes that for a kill and records no excerpt.
+    """
+    report = slurm_rules.verdict(evidence)
     if report.state.is_failure and report.pid and not report.excerpt:
         with suppress(OSError):
-            last_lines = LogFile(folders.log(known.name)).tail(_TAIL)
+            last_lines = LogFile(folders.log(evidence.name)).tail(_LOG_TAIL_BYTES)
             return replace(report, excerpt=diagnosis.excerpt(last_lines))
     return report
 
 
-def _recent_jobs(
-    listing: QueueCache, shared_files: SharedFiles, submission: Submission, client: SlurmCommands
-) -> List[Queued]:
-    task_infos = [
-        each.seat for each in Reconciler(shared_files, submission.batches, None).evidence()
-    ]
-    is_ending = all(task_info is None or task_info.is_over for task_info in task_infos) and any(
-        task_infos
-    )
-    is_stale = time.monotonic() - listing.taken_at > _LISTING_LASTS
-    if (
-        listing.jobs is None
-        or is_stale
-        or is_ending
-        or listing.seats != (shared_files.folder, task_infos)
-    ):
-        listing.jobs, listing.taken_at = client.jobs(), time.monotonic()
-        listing.seats = (shared_files.folder, task_infos)
-    return listing.jobs
+def _read_earlier_submissions(shared_files: SharedFiles) -> List[Evidence]:
+    """Return the evidence from before each resume of a sweep, the oldest first.
 
-
-def _earlier(shared_files: SharedFiles) -> List[Evidence]:
-    """The trials that a resume did not submit again, the oldest submission first."""
-    found: List[Evidence] = []
-    for resumes in range(shared_files.plan.resumes if shared_files.plan.job.is_sweep else 0):
-        old = SharedFiles(shared_files.plan, resumes)
-        found += Reconciler(old, old.submission().batches, []).evidence()
-    return found
+    A resume does not submit finished trials again, so only these submissions tell of them.
+    """
+    plan = shared_files.plan
+    evidence: List[Evidence] = []
+    if plan.job.is_sweep:
+        for resumes in range(plan.resumes):
+            earlier = SharedFiles(plan, resumes)
+            evidence += Reconciler(earlier, earlier.submission().batches, []).evidence()
+    return evidence
