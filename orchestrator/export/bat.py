@@ -1,4 +1,4 @@
-"""An export for cmd on Windows. Waiting and ending are done by the PowerShell that it ships."""
+"""Write an export as batch files for Windows. They use PowerShell to wait and to kill."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from orchestrator.core.command.process import Process
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.placement import Placement
-from orchestrator.core.standalone import start_order
+from orchestrator.core.standalone.start_order import Action, Step, list_steps
 from orchestrator.export import cmd_quoting
 from orchestrator.export.paths import Export
 
@@ -44,7 +44,7 @@ _TESTS = {
     "-CaseSensitive",
 }
 # start-all puts the mark on the command line of each cmd, which stays above its process.
-_OURS = (
+_FIND_OUR_PROCESSES = (
     "Get-CimInstance Win32_Process | Where-Object { $_.Name -eq 'cmd.exe' -and "
     "$_.CommandLine -and $_.CommandLine.TrimEnd().EndsWith($env:ORCH_MARK) }"
 )
@@ -63,19 +63,26 @@ _ONLY_BASH = {Context.PLAIN: "$`;&|()<>*?[]{}~\n", Context.DOUBLE: "$`\\", Conte
 
 def files(export: Export) -> dict[str, bytes]:
     job = export.plan.job
-    roles = [replace(role, command=_argv(role)) if role.count else role for role in job.roles]
+    roles = [
+        replace(role, command=_split_command(role)) if role.count else role for role in job.roles
+    ]
     export = replace(export, plan=replace(export.plan, job=replace(job, roles=roles)))
-    scripts = {f"{s.name}.bat": _process(export, s, process) for s, process in export.processes()}
-    scripts.update({"start-all.bat": _start_all(export), "kill.bat": _kill(export)})
-    return {name: _file(list(lines)) for name, lines in scripts.items()}
+    scripts = {
+        f"{placement.name}.bat": _process_lines(export, placement, process)
+        for placement, process in export.processes()
+    }
+    scripts["start-all.bat"] = _start_lines(export)
+    scripts["kill.bat"] = _kill_lines(export)
+    return {name: _encode_script(list(lines)) for name, lines in scripts.items()}
 
 
-def _file(lines: list[str]) -> bytes:
-    code_page = [] if all(map(str.isascii, lines)) else ["chcp 65001 >nul"]
-    return "\r\n".join([*_HEADER, *code_page, *lines, ""]).encode()
+def _encode_script(lines: list[str]) -> bytes:
+    if not all(line.isascii() for line in lines):
+        lines = ["chcp 65001 >nul", *lines]
+    return "\r\n".join([*_HEADER, *lines, ""]).encode()
 
 
-def _argv(role: Role) -> list[str]:
+def _split_command(role: Role) -> list[str]:
     if not isinstance(role.command, str):
         return role.command
     line = without_last_comment(role.command).strip().replace("\\\n", "")
@@ -94,12 +101,12 @@ def _argv(role: Role) -> list[str]:
         raise BadInput(message, "Check its quotes.") from error
 
 
-def _process(export: Export, placement: Placement, process: Process) -> Iterator[str]:
-    def located(text: str) -> str:
-        return export.located(text, placement.host, _VARIABLES)
+def _process_lines(export: Export, placement: Placement, process: Process) -> Iterator[str]:
+    def with_variables(text: str) -> str:
+        return export.replace_stand_ins(text, placement.host, _VARIABLES)
 
     def folder(path: str) -> str:
-        return cmd_quoting.quoted(located(path).replace("/", "\\"))
+        return cmd_quoting.quoted(with_variables(path).replace("/", "\\"))
 
     if any(layer.setup for layer in process.layers):
         raise BadInput(
@@ -115,18 +122,18 @@ def _process(export: Export, placement: Placement, process: Process) -> Iterator
     project = os.path.relpath(export.project, export.folder).replace("/", "\\")
     default = cmd_quoting.assignment("ORCH_PROJECT", f"{_VARIABLES['here']}\\{project}")
     yield f"if not defined ORCH_PROJECT {default}"
-    yield from _secret_checks(export)
+    yield from _check_secrets(export)
     yield from cmd_quoting.assignments(
-        {name: located(value or "") for name, value in variables.items()}
+        {name: with_variables(value or "") for name, value in variables.items()}
     )
     for name, value in process.defaults.items():
         yield f"if not defined {name} {cmd_quoting.assignment(name, value)}"
-    yield from _joined("NO_PROXY", ",", process.peers)
-    yield from _joined("PYTHONPATH", ";", [located(path) for path in process.imports])
+    yield from _prepend("NO_PROXY", ",", process.peers)
+    yield from _prepend("PYTHONPATH", ";", [with_variables(path) for path in process.imports])
     yield f"if not exist {folder(process.logdir)} mkdir {folder(process.logdir)}"
     yield f"cd /d {folder(process.workdir)}"
     yield "if errorlevel 1 goto failed"
-    yield cmd_quoting.command([located(word) for word in process.command])
+    yield cmd_quoting.command([with_variables(word) for word in process.command])
     yield 'if "%errorlevel%"=="0" exit /b 0'
     yield ":failed"
     yield 'set "ORCH_STATUS=%errorlevel%"'
@@ -134,7 +141,7 @@ def _process(export: Export, placement: Placement, process: Process) -> Iterator
     yield "exit /b %ORCH_STATUS%"
 
 
-def _joined(name: str, separator: str, items: list[str]) -> Iterator[str]:
+def _prepend(name: str, separator: str, items: list[str]) -> Iterator[str]:
     if items:
         ours = separator.join(items)
         joined = ours + separator + cmd_quoting.variable(name)
@@ -142,20 +149,20 @@ def _joined(name: str, separator: str, items: list[str]) -> Iterator[str]:
         yield f"if not defined {name} {cmd_quoting.assignment(name, ours)}"
 
 
-def _secret_checks(export: Export) -> Iterator[str]:
+def _check_secrets(export: Export) -> Iterator[str]:
     for name in export.plan.job.secrets:
         yield f"if not defined {name} echo {name} is a secret of this job: set it first. 1>&2"
         yield f"if not defined {name} exit /b 1"
 
 
-def _mark(export: Export) -> str:
+def _set_mark(export: Export) -> str:
     return f'set "ORCH_MARK=orchestrator-{sha256(export.plan.run.encode()).hexdigest()[:16]}"'
 
 
-def _start_all(export: Export) -> Iterator[str]:
-    yield _mark(export)
-    yield from _secret_checks(export)
-    yield _POWERSHELL(f"if ({_OURS}) {{ exit 3 }}")
+def _start_lines(export: Export) -> Iterator[str]:
+    yield _set_mark(export)
+    yield from _check_secrets(export)
+    yield _POWERSHELL(f"if ({_FIND_OUR_PROCESSES}) {{ exit 3 }}")
     yield "if errorlevel 3 echo They are running already. End them first: kill.bat 1>&2"
     yield "if errorlevel 3 exit /b 1"
     yield 'cd /d "%ORCH_HERE%"'
@@ -167,22 +174,31 @@ def _start_all(export: Export) -> Iterator[str]:
         names = cmd_quoting.quoted(
             ", ".join(planned_host.host.name for planned_host in export.plan.sites)
         )
-        yield from (f"echo Say which of these hosts this machine is: {names} 1>&2", "exit /b 2")
+        yield f"echo Say which of these hosts this machine is: {names} 1>&2"
+        yield "exit /b 2"
     for number, hosts in enumerate(export.machines):
-        yield from (f":machine{number}", "call :new_logs")
-        for step in start_order.steps(export.plan, hosts):
-            yield from _step(export, step)
-        yield from ('echo All have started. Their output is in "%ORCH_LOGS%"', "exit /b 0")
+        yield f":machine{number}"
+        yield "call :new_logs"
+        for step in list_steps(export.plan, hosts):
+            yield from _step_lines(export, step)
+        yield 'echo All have started. Their output is in "%ORCH_LOGS%"'
+        yield "exit /b 0"
     yield from _ROUTINES.splitlines()
 
 
-def _step(export: Export, step: start_order.Step) -> Iterator[str]:
-    placement, role = step.slot, export.plan.job.role(step.slot.role)
-    if step.starts:
+def _step_lines(export: Export, step: Step) -> Iterator[str]:
+    placement = step.placement
+    role = export.plan.job.role(placement.role)
+    if step.action is Action.START:
         log = f'>"%ORCH_LOGS%\\{placement.name}.log"'
         yield f'start "" /b cmd /d /c .\\{placement.name}.bat %ORCH_MARK% <nul {log} 2>&1'
     elif role.ready_port or role.ready_log:
-        test = "answers" if step.is_elsewhere else "printed" if role.ready_log else "listens"
+        if step.action is Action.AWAIT_PEER:
+            test = "answers"
+        elif role.ready_log:
+            test = "printed"
+        else:
+            test = "listens"
         yield f'set "ORCH_AWAITED={placement.name}"'
         yield f'set "ORCH_LOG=%ORCH_LOGS%\\{placement.name}.log"'
         yield f'set "ORCH_FAILED=%ORCH_LOGS%\\{placement.name}.failed"'
@@ -194,6 +210,8 @@ def _step(export: Export, step: start_order.Step) -> Iterator[str]:
         yield "if errorlevel 1 goto not_ready"
 
 
-def _kill(export: Export) -> Iterator[str]:
-    yield _mark(export)
-    yield _POWERSHELL(f"{_OURS} | ForEach-Object {{ taskkill /t /f /pid $_.ProcessId }}")
+def _kill_lines(export: Export) -> Iterator[str]:
+    yield _set_mark(export)
+    yield _POWERSHELL(
+        f"{_FIND_OUR_PROCESSES} | ForEach-Object {{ taskkill /t /f /pid $_.ProcessId }}"
+    )

@@ -1,4 +1,4 @@
-"""Quoting for batch files, whose lines cmd reads first and the program's C runtime second.
+"""Quote text for batch files, whose lines cmd reads first and the program's C runtime second.
 
 Every quote turns cmd's quoting on or off. So values are written in ways that keep it on, and no
 caret is ever needed.
@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.core.errors import BadInput
 
-_PERCENT = "\ud802"  # stands for a % that is to expand a variable; those of values are doubled
-_LONGEST_LINE = 8000  # cmd's limit is 8,191, after expansion
+# This stands for a % that expands a variable, since a % in a value is doubled. No file or argument
+# decodes to this character.
+_PERCENT = "\ud802"
+_LONGEST_LINE = 8000  # cmd's limit is 8,191 characters, after expansion.
 _PLAIN = re.compile(r"[A-Za-z0-9_@+:./\\-]+")
 _SPECIAL = re.compile(f"[&|<>^{_PERCENT}]")
 _DELAYED = str.maketrans({'"': "!_Q!", "^": "!_C!", "!": "!_B!", _PERCENT: "!"})
@@ -25,17 +27,20 @@ def command(argv: Sequence[str]) -> str:
     program, *words = argv
     if program.lower().endswith((".bat", ".cmd")):
         raise BadInput(f"cmd would read the arguments of {program} a second time", _USE_SH)
-    return _line(" ".join([_enclosed(program.replace("/", "\\")), *map(_argument, words)]))
+    return _escape_line(
+        " ".join([_enclose(program.replace("/", "\\")), *map(_quote_argument, words)])
+    )
 
 
 def assignments(variables: Mapping[str, str]) -> list[str]:
-    """Where a value's quotes would lay something bare, they go in by delayed expansion."""
-    lines, delayed = [], []
+    """Return `set` lines. Quotes that would expose a special character use delayed expansion."""
+    lines = []
+    delayed = []
     for name, value in variables.items():
         if '"' in value and _SPECIAL.search(value):
             delayed.append(assignment(name, value.translate(_DELAYED)))
         else:
-            lines.append(_line(f'set "{name}={value}"'))  # which keeps all quotes but these two
+            lines.append(_escape_line(f'set "{name}={value}"'))  # cmd drops only the outer quotes.
     if delayed:
         lines += ['set _Q="', 'set "_C=^"', 'set "_B=!"', "setlocal EnableDelayedExpansion"]
         lines += [*delayed, "setlocal DisableDelayedExpansion"]
@@ -43,21 +48,21 @@ def assignments(variables: Mapping[str, str]) -> list[str]:
 
 
 def assignment(name: str, value: str) -> str:
-    """For a value without quotes. cmd has no empty variables: an empty `value` unsets this one."""
+    """Return a `set` line for a value without quotes. An empty value unsets the variable."""
     return f"set {quoted(f'{name}={value}')}"
 
 
 def quoted(text: str) -> str:
-    return _line(_enclosed(text))
+    return _escape_line(_enclose(text))
 
 
-def _enclosed(text: str) -> str:
+def _enclose(text: str) -> str:
     if '"' in text:
-        raise BadInput(f"cmd cannot take the quote in {_shown(text)}", _USE_SH)
+        raise BadInput(f"cmd cannot take the quote in {_excerpt(text)}", _USE_SH)
     return f'"{text}"'
 
 
-def _argument(word: str) -> str:
+def _quote_argument(word: str) -> str:
     if _PLAIN.fullmatch(word):
         return word
     # Backslashes are doubled only before a quote, the closing one included.
@@ -65,13 +70,13 @@ def _argument(word: str) -> str:
     return '"{}"'.format(doubled.replace('"', '""'))
 
 
-def _line(text: str) -> str:
+def _escape_line(text: str) -> str:
     if found := re.search(r"[\x00-\x08\n-\x1f\udc80-\udcff]", text):
-        raise BadInput(f"cmd cannot pass on the {found[0]!a} in {_shown(text)}", _USE_SH)
+        raise BadInput(f"cmd cannot pass on the {found[0]!a} in {_excerpt(text)}", _USE_SH)
     if len(text) > _LONGEST_LINE:
-        raise BadInput(f"{_shown(text)} is too long for cmd", _USE_SH)
+        raise BadInput(f"{_excerpt(text)} is too long for cmd", _USE_SH)
     return text.replace("%", "%%").replace(_PERCENT, "%")
 
 
-def _shown(text: str) -> str:
+def _excerpt(text: str) -> str:
     return ascii(text[:60].replace(_PERCENT, "%"))

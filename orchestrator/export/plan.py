@@ -36,28 +36,35 @@ def plan_export(desk: Desk, request: Request, folder: Path) -> Export:
         )
     unlisted = [host.name for host in hosts if host.gpus is None]
     _check_cards_are_known(job, hosts, unlisted)
-    addresses = _addresses(hosts)
-    resources_by_host = {host.name: _room(job, host, addresses[host.name]) for host in hosts}
-    # Where a role has no say about GPUs and no host lists any, the named cards are not for it.
-    are_open = len(unlisted) == len(hosts)
-    roles = [replace(r, gpus=0) if are_open and _has_no_say(r) else r for r in job.roles]
+    addresses = _find_addresses(hosts)
+    resources_by_host = {
+        host.name: _assume_resources(job, host, addresses[host.name]) for host in hosts
+    }
+    # If no host lists its GPUs, a role that asks for none gets no cards that others name.
+    leaves_gpus_open = len(unlisted) == len(hosts)
+    roles = [
+        replace(r, gpus=0) if leaves_gpus_open and _says_nothing_of_gpus(r) else r
+        for r in job.roles
+    ]
     try:
         placements = placer.place(replace(job, roles=roles), hosts, resources_by_host)
     except Unavailable as error:
         raise BadInput(error.message, error.hint) from error
     used = [host for host in hosts if any(placement.host == host.name for placement in placements)]
-    planned_hosts = [_site(host, addresses[host.name]) for host in used]
+    planned_hosts = [_plan_host(host, addresses[host.name]) for host in used]
     plan = replace(planning.new_plan(desk, job, ""), sites=planned_hosts, slots=placements)
-    plan = replace(plan, own_copies=False)  # the scripts work in the project itself
+    plan = replace(plan, own_copies=False)  # The scripts work in the project itself.
     machines: dict[str, list[str]] = {}
     for host in used:
         machines.setdefault(resources_by_host[host.name].machine, []).append(host.name)
     _check_waits(plan, list(machines.values()))
-    return Export(plan, list(machines.values()), request.project.resolve(), folder, are_open)
+    return Export(
+        plan, list(machines.values()), request.project.resolve(), folder, leaves_gpus_open
+    )
 
 
 def left_out(job: Job) -> list[str]:
-    """The job's keys that need orchestrator on the hosts."""
+    """Return the job's keys that need orchestrator on the hosts."""
     keys = {
         "install": job.install,
         "sync.links": job.sync.links,
@@ -68,20 +75,22 @@ def left_out(job: Job) -> list[str]:
     return [key for key, is_set in keys.items() if is_set]
 
 
-def _has_no_say(role: Role) -> bool:
+def _says_nothing_of_gpus(role: Role) -> bool:
     return role.gpus is None and not role.cards
 
 
 def _check_cards_are_known(job: Job, hosts: list[Host], unlisted: list[str]) -> None:
-    for role in (role for role in job.roles if role.count):
+    for role in job.roles:
+        if not role.count:
+            continue
         unknown = [name for name in unlisted if name in (role.hosts or unlisted)]
         texts = [role.command] if isinstance(role.command, str) else role.command
-        asks = any(
+        uses_placeholder = any(
             reference.name == "gpus"
             for text in [*texts, *filter(None, role.env.values())]
             for reference in placeholders.references(text)
         )
-        by_default = role.gpus is None and (asks or len(unlisted) < len(hosts))
+        by_default = role.gpus is None and (uses_placeholder or len(unlisted) < len(hosts))
         if unknown and not role.cards and (role.gpus or by_default or role.count == PER_GPU):
             message = f"{role.name} needs GPUs, and only {fold(unknown)} can tell which there are"
             raise BadInput(message, _LIST_CARDS)
@@ -90,7 +99,7 @@ def _check_cards_are_known(job: Job, hosts: list[Host], unlisted: list[str]) -> 
             raise BadInput(message, f"{_LIST_CARDS} Or give --workers.")
 
 
-def _room(job: Job, host: Host, address: str) -> FreeResources:
+def _assume_resources(job: Job, host: Host, address: str) -> FreeResources:
     named = (card.rpartition(":") for role in job.roles for card in role.cards)
     own = [card for name, _, card in named if name in ("", host.name)]
     cards = list(dict.fromkeys(own if host.gpus is None else host.gpus))
@@ -104,22 +113,23 @@ def _room(job: Job, host: Host, address: str) -> FreeResources:
     )
 
 
-def _addresses(hosts: list[Host]) -> dict[str, str]:
+def _find_addresses(hosts: list[Host]) -> dict[str, str]:
     if len(hosts) == 1 or all(host.local for host in hosts):
         return {host.name: host.address or LOOPBACK for host in hosts}
     found = {
-        host.name: host.address or (LOOPBACK if host.local else _dialled(host)) for host in hosts
+        host.name: host.address or (LOOPBACK if host.local else _ssh_hostname(host))
+        for host in hosts
     }
     guessed = [host for host in hosts if not host.address]
-    looped = [host.name for host in guessed if _is_loopback(found[host.name])]
+    on_loopback = [host.name for host in guessed if _is_loopback(found[host.name])]
     # Hosts behind one address, by tunnels or forwarded ports, are not the same machine.
-    connection = [found[host.name] for host in guessed if not host.local]
+    ssh_hostnames = [found[host.name] for host in guessed if not host.local]
     unknown = [
         host.name
         for host in guessed
         if host.interface
-        or (host.name in looped and not all(map(_is_loopback, found.values())))
-        or connection.count(found[host.name]) > 1
+        or (host.name in on_loopback and not all(map(_is_loopback, found.values())))
+        or ssh_hostnames.count(found[host.name]) > 1
     ]
     if unknown:
         raise BadInput(
@@ -129,7 +139,7 @@ def _addresses(hosts: list[Host]) -> dict[str, str]:
     return found
 
 
-def _dialled(host: Host) -> str:
+def _ssh_hostname(host: Host) -> str:
     return resolve(host.destination, ["-oCanonicalizeHostname=no"])["hostname"]
 
 
@@ -140,13 +150,14 @@ def _is_loopback(address: str) -> bool:
         return address == "localhost"
 
 
-def _site(host: Host, address: str) -> PlannedHost:
+def _plan_host(host: Host, address: str) -> PlannedHost:
     return PlannedHost(host, address, HOME, ROOT, interface=host.interface or "")
 
 
 def _check_waits(plan: Plan, machines: list[list[str]]) -> None:
     for hosts in machines:
-        for placement, _, is_elsewhere in start_order.steps(plan, hosts):
+        for action, placement in start_order.list_steps(plan, hosts):
+            is_elsewhere = action is start_order.Action.AWAIT_PEER
             if is_elsewhere and not plan.job.role(placement.role).ready_port:
                 raise BadInput(
                     f"{fold(hosts)} cannot see when {placement.name} on {placement.host} is ready",

@@ -1,83 +1,81 @@
-"""An export for bash on Linux."""
+"""Write an export as bash scripts for Linux."""
 
-import math
 import os
-from collections.abc import Iterator
 from shlex import quote
 
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
-from orchestrator.core.standalone import bash_library, start_order
+from orchestrator.core.standalone import scripts
 from orchestrator.export.paths import Export
 
-# A path with a stand-in in it is always in single quotes.
+# A stand-in path is always in single quotes, so each variable closes and reopens them.
 _VARIABLES = {"home": "'\"$HOME\"'", "project": "'\"$_orch_project\"'", "here": "'\"$_orch_here\"'"}
-_HERE = f"_here={start_order.OWN_FOLDER}"
 
 
 def files(export: Export) -> dict[str, bytes]:
-    texts = {
-        f"{placement.name}.sh": export.located(
-            _process(export, process), placement.host, _VARIABLES
-        )
-        for placement, process in export.processes()
-    }
-    texts["start-all.sh"] = "\n".join(_start_all(export)) + "\n"
-    texts["kill.sh"] = "\n".join(_kill(export)) + "\n"
+    texts = {}
+    for placement, process in export.processes():
+        text = _process_script(export, process)
+        texts[f"{placement.name}.sh"] = export.replace_stand_ins(text, placement.host, _VARIABLES)
+    texts["start-all.sh"] = _start_script(export)
+    texts["kill.sh"] = _kill_script(export)
     return {name: os.fsencode(text) for name, text in texts.items()}
 
 
-def _process(export: Export, process: Process) -> str:
+def _process_script(export: Export, process: Process) -> str:
     shebang, _, body = script(process).partition("\n")
-    # What the caller has exported wins, so that an environment activated at the prompt holds.
-    login = [
-        "_orch_own=$(export -p); shopt -s extglob",
-        bash_library.READ_LOGIN.format(report="export -p; declare -f"),
-        'shopt -u extglob; eval "$_orch_own" 2>/dev/null',
-    ]
     lines = [
         shebang,
-        f"_orch_here={start_order.OWN_FOLDER}",
-        f"_orch_project=${{ORCH_PROJECT:-{_project(export)}}}",
+        f"_orch_here={scripts.OWN_FOLDER}",
+        f"_orch_project=${{ORCH_PROJECT:-{_project_path(export)}}}",
         "[[ $_orch_project == /* ]] || _orch_project=$PWD/$_orch_project",
-        *(login if any(layer.setup for layer in process.layers) else []),
-        *start_order.secret_checks(export.plan.job),
-        f"mkdir -p -- {quote(process.logdir)} || exit",
-        body,
     ]
+    if any(layer.setup for layer in process.layers):
+        # What the caller has exported wins, so that an environment activated at the prompt holds.
+        lines += [
+            "_orch_own=$(export -p); shopt -s extglob",
+            scripts.read_login("export -p; declare -f"),
+            'shopt -u extglob; eval "$_orch_own" 2>/dev/null',
+        ]
+    lines += scripts.check_secrets(export.plan.job)
+    lines += [f"mkdir -p -- {quote(process.logdir)} || exit", body]
     return "\n".join(lines)
 
 
-def _project(export: Export) -> str:
-    """Scripts inside the project find it wherever it is carried."""
+def _project_path(export: Export) -> str:
+    """Return the project's path. It is relative for scripts inside it, so that both can move."""
     if not export.folder.is_relative_to(export.project):
         return quote(str(export.project))
     return f"$_orch_here{'/..' * len(export.folder.relative_to(export.project).parts)}"
 
 
-def _start_all(export: Export) -> Iterator[str]:
-    plan, is_alone = export.plan, len(export.machines) == 1
-    yield start_order.SHEBANG
-    yield "# Starts the processes in order, and returns when all are ready. kill.sh ends them."
-    yield f'{_HERE}\n_logs=$_here/logs _mark="$_here|" _runner=(bash)'
-    yield from start_order.secret_checks(plan.job)
-    yield bash_library.FIND + bash_library.START
-    yield '[[ -z $(marked "$_mark") ]] ||'
-    yield '  fail "They are running already. End them first: $_here/kill.sh"'
-    yield "case ${1-} in"
+def _start_script(export: Export) -> str:
+    plan = export.plan
+    header = [
+        "# Starts the processes in order, and returns when all are ready. kill.sh ends them.",
+        f"_here={scripts.OWN_FOLDER}",
+        "_logs=$_here/logs",
+        '_mark="$_here|"',
+        "_runner=(bash)",
+    ]
+    body = ["case ${1-} in"]
     for hosts in export.machines:
-        yield f"{'|'.join(map(quote, ['', *hosts] if is_alone else hosts))})"
-        lines = start_order.start_lines(plan, hosts, lambda name: f"{name}.sh")
-        yield from (f"  {line}" for line in [*lines, ";;"])
+        # With one machine, the script needs no argument.
+        arguments = ["", *hosts] if len(export.machines) == 1 else hosts
+        body.append(f"{'|'.join(map(quote, arguments))})")
+        for line in scripts.start_planned(plan, hosts, lambda name: f"{name}.sh"):
+            body.append(f"  {line}")
+        body.append("  ;;")
     names = ", ".join(planned_host.host.name for planned_host in plan.sites)
-    yield f'*) fail "Usage: $0 HOST" {quote(f"HOST is the one that this machine is: {names}")} ;;'
-    yield "esac"
-    yield "exit $_missing"
+    explanation = quote(f"HOST is the one that this machine is: {names}")
+    body += [f'*) fail "Usage: $0 HOST" {explanation} ;;', "esac"]
+    return scripts.start_script(plan.job, header, '[[ $(marked "$_mark") ]]', body)
 
 
-def _kill(export: Export) -> Iterator[str]:
-    yield start_order.SHEBANG
-    yield "# Ends what the start-all.sh of this folder started on this machine. Nothing else."
-    yield f'{_HERE}\n_marks=("$_here|") _grace={math.ceil(export.plan.job.grace)}'
-    yield bash_library.FIND + bash_library.STOP
-    yield "stop_marked; report"
+def _kill_script(export: Export) -> str:
+    header = [
+        "# Ends what the start-all.sh of this folder started on this machine, but nothing else.",
+        f"_here={scripts.OWN_FOLDER}",
+        '_marks=("$_here|")',
+    ]
+    return scripts.kill_script(export.plan.job, header)

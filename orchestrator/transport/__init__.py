@@ -1,1 +1,1 @@
-"""Pipes to programs on hosts, by Fabric, by OpenSSH or on this machine."""
+"""Open pipes to programs on hosts, through Fabric, through OpenSSH or on this machine."""

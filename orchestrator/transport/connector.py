@@ -1,4 +1,4 @@
-"""Reaches hosts as `ssh HOST` would, all at once, each by the transport that suits it."""
+"""Reach hosts as `ssh HOST` would, all at once, each by the transport that suits it."""
 
 import random
 import resource
@@ -6,35 +6,31 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.model.job import Host
-from orchestrator.transport import local, tunnel
-from orchestrator.transport.failures import Dropped, NeedsOpenssh
+from orchestrator.transport import handovers, local, tunnel
+from orchestrator.transport.failures import Dropped, LoginRejected, NeedsOpenssh
 from orchestrator.transport.gateway import Gateway
 from orchestrator.transport.openssh import Openssh
 from orchestrator.transport.pipe import Pipe, Prompts
-from orchestrator.transport.questions import Questions
-from orchestrator.transport.sockets import dialled
+from orchestrator.transport.prompter import Prompter
 from orchestrator.transport.ssh_config import Route, check_for_loop, last_jump, resolve
 from orchestrator.transport.threads import spawn
 
-if TYPE_CHECKING:
-    from orchestrator.transport.fabric_pipe import Fabric
-
 T = TypeVar("T")
 
-_JUMP_KEEPALIVE = 10  # ssh applies it to the login too, which may wait for a second factor
+_JUMP_KEEPALIVE = 10  # ssh applies it to the login too, which may wait for a second factor.
 _TUNNEL_KEEPALIVE = 3
 _FILES_PER_HOST = 10
 
 
 @dataclass
-class _Shared:
-    """A gateway, or why the last try to open it failed."""
+class _SharedGateway:
+    """Holds a gateway for many users, or the error from the last attempt to open it."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     gateway: Gateway | None = None
@@ -42,7 +38,7 @@ class _Shared:
     failed_at: float = 0
 
     def get(self, since: float, connect: Callable[[], Gateway]) -> Gateway:
-        """A failure after `since` stands, so that 32 hosts do not make 32 failed logins."""
+        """Return the gateway. A failure after `since` is raised again without a new login."""
         with self.lock:
             if self.gateway and self.gateway.alive:
                 return self.gateway
@@ -52,7 +48,8 @@ class _Shared:
             try:
                 self.gateway = connect()
             except Unreachable as failure:
-                self.failure, self.failed_at = failure, time.monotonic()
+                self.failure = failure
+                self.failed_at = time.monotonic()
                 raise
             return self.gateway
 
@@ -64,11 +61,9 @@ class _Shared:
 class Connector:
     def __init__(self, prompts: Prompts | None) -> None:
         """Without prompts nothing is ever asked, and what needs an answer is refused."""
-        self._questions = None if prompts is None else Questions(prompts)
-        self._openssh = Openssh(self._questions)
-        self._fabric: Fabric | None = None
-        self._lock = threading.Lock()
-        self._jump_hosts: dict[str, _Shared] = {}
+        self._prompter = None if prompts is None else Prompter(prompts)
+        self._openssh = Openssh(self._prompter)
+        self._jump_hosts: dict[str, _SharedGateway] = {}
         self._last_login: dict[str, float] = {}
         self._closed = False
 
@@ -87,14 +82,15 @@ class Connector:
     def open_all(
         self, hosts: Sequence[Host], command: Callable[[Host], list[str]]
     ) -> dict[str, Future[Pipe]]:
-        """A pipe to `command(host)` on each host, by name; a failure is Unreachable."""
+        """Start `command(host)` on each host, and return the future pipes by host name."""
         _allow_open_files(256 + _FILES_PER_HOST * len(hosts))
-        hosts, since = list(hosts), time.monotonic()
+        hosts = list(hosts)
+        since = time.monotonic()
         futures: dict[str, Future[Pipe]] = {host.name: Future() for host in hosts}
 
         def connect(host: Host, future: Future[Pipe]) -> None:
             try:
-                with _naming(host.name):
+                with _prefix_errors(host.name):
                     pipe = self._open(host, command(host), since, len(hosts))
                 if self._closed:
                     pipe.close()
@@ -104,7 +100,8 @@ class Connector:
             finally:
                 self._expect(-1)
 
-        def start() -> None:  # each new thread waits its turn behind the busy ones
+        # Starting a thread waits for the busy ones, so the caller does not do it itself.
+        def start() -> None:
             for host in hosts:
                 spawn(connect, host, futures[host.name])
 
@@ -115,7 +112,7 @@ class Connector:
         return futures
 
     def terminal(self, host: Host, argv: list[str]) -> int:
-        with _naming(host.name):
+        with _prefix_errors(host.name):
             if host.local:
                 code = local.terminal(argv)
             else:
@@ -125,7 +122,7 @@ class Connector:
 
     @contextmanager
     def tunnel(self, host: Host, local_port: int, remote_port: int) -> Iterator[None]:
-        """A lost connection is made again when the next client comes."""
+        """Forward a local port. The next client restores a lost connection, unless rejected."""
         if host.local and local_port == remote_port:
             yield
             return
@@ -133,9 +130,11 @@ class Connector:
             with tunnel.listening(local_port, lambda c: tunnel.carry_locally(c, remote_port)):
                 yield
             return
-        shared = _Shared()
+        shared = _SharedGateway()
 
         def gateway() -> Gateway:
+            if isinstance(shared.failure, LoginRejected):
+                raise shared.failure
             since = time.monotonic()
             return shared.get(
                 since, lambda: self._gateway(resolve(host.destination), _TUNNEL_KEEPALIVE, since)
@@ -145,60 +144,53 @@ class Connector:
             with tunnel.listening(
                 local_port, lambda c: tunnel.carry_over(gateway(), c, remote_port)
             ):
-                with _naming(host.name):
+                with _prefix_errors(host.name):
                     gateway()
                 yield
         finally:
             shared.close()
 
-    def _open(self, host: Host, argv: list[str], since: float, crowd: int) -> Pipe:
+    def _open(self, host: Host, argv: list[str], since: float, host_count: int) -> Pipe:
         if host.local:
             return local.open_pipe(argv)
-        route = replace(resolve(host.destination), crowd=crowd)
+        route = replace(resolve(host.destination), host_count=host_count)
         outcomes = ""
-        if host.transport != "openssh" and route.is_plain and not route.has_live_master():
+        if host.transport != "openssh" and _should_try_fabric(route):
             try:
-                return self._persist(route, since, lambda via: self._by_fabric(route, via, argv))
+                return self._retry_dropped(
+                    route, since, lambda via: self._open_with_fabric(route, via, argv)
+                )
             except NeedsOpenssh as handover:
                 outcomes = handover.outcomes
         try:
-            return self._persist(
+            return self._retry_dropped(
                 route, since, lambda via: self._openssh.open_pipe(route, via, argv)
             )
         except Unreachable as error:
             if not outcomes:
                 raise
             login = f"{route['user']}@{route['hostname']}"
-            raise Unreachable(f"{error.message} (as {login}: {outcomes})", error.hint) from None
+            raise _reword(error, f"{error.message} (as {login}: {outcomes})") from None
 
-    def _by_fabric(self, route: Route, via: Gateway | None, argv: list[str]) -> Pipe:
-        """Paramiko is imported while the host is dialled, and its greeting is on its way."""
-        with ExitStack() as cleanup:
-            if self._fabric is None:
-                cleanup.callback(spawn(self._load_fabric).join)
-            early = None if via else cleanup.enter_context(dialled(route))
-            pipe = self._load_fabric().open_pipe(route, via, argv, early)
-            cleanup.pop_all()
-            return pipe
+    def _open_with_fabric(self, route: Route, via: Gateway | None, argv: list[str]) -> Pipe:
+        from orchestrator.transport import fabric_pipe  # Paramiko is slow to import.
 
-    def _load_fabric(self) -> "Fabric":
-        with self._lock:
-            from orchestrator.transport.fabric_pipe import Fabric
+        return fabric_pipe.open_pipe(route, via, argv, self._prompter)
 
-            self._fabric = self._fabric or Fabric(self._questions)
-            return self._fabric
-
-    def _persist(self, route: Route, since: float, attempt: Callable[[Gateway | None], T]) -> T:
+    def _retry_dropped(
+        self, route: Route, since: float, attempt: Callable[[Gateway | None], T]
+    ) -> T:
         """Retry dropped connections for as long as the server is busy with our own logins."""
         server = route["proxycommand"] or route.endpoint
-        pause, started = 0.05, None
+        pause = 0.05
+        started = None
         while True:
             via = self._via(route, since)
             started = started or time.monotonic()
             try:
                 result = attempt(via)
             except Dropped:
-                asked = self._questions.last_busy if self._questions else 0
+                asked = self._prompter.last_busy if self._prompter else 0
                 busy = max(started, asked, self._last_login.get(server, 0))
                 if self._closed or time.monotonic() + pause > busy + route.timeout:
                     raise
@@ -209,40 +201,51 @@ class Connector:
                 return result
 
     def _via(self, route: Route, since: float) -> Gateway | None:
-        """The shared connection to the route's last jump host."""
+        """Return the shared connection to the route's last jump host."""
         if not route.jumps or route.has_live_master():
             return None
 
         def connect() -> Gateway:
             hop = last_jump(route.jumps)
-            check_for_loop(hop)  # its hosts would wait for each other's locks
+            check_for_loop(hop)  # The hosts of a loop would wait for each other's locks.
             return self._gateway(hop, _JUMP_KEEPALIVE, since)
 
-        with _naming(f"jump host {route.jumps.rpartition(',')[2]}"):
-            return self._jump_hosts.setdefault(route.jumps, _Shared()).get(since, connect)
+        with _prefix_errors(f"jump host {route.jumps.rpartition(',')[2]}"):
+            return self._jump_hosts.setdefault(route.jumps, _SharedGateway()).get(since, connect)
 
     def _gateway(self, route: Route, keepalive: int, since: float) -> Gateway:
-        return self._persist(
+        return self._retry_dropped(
             route, since, lambda via: self._openssh.open_gateway(route, via, keepalive)
         )
 
     def _expect(self, change: int) -> None:
-        if self._questions:
-            self._questions.expect(change)
+        if self._prompter:
+            self._prompter.expect(change)
+
+
+def _should_try_fabric(route: Route) -> bool:
+    return route.suits_fabric and not route.has_live_master() and not handovers.is_remembered(route)
+
+
+def _reword(error: Unreachable, message: str) -> Unreachable:
+    """Return the error with a new message. A rejected login keeps its type."""
+    if isinstance(error, LoginRejected):
+        return LoginRejected(message, error.hint)
+    return Unreachable(message, error.hint)
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _prefix_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Unreachable as error:
-        raise Unreachable(f"{name}: {error.message}", error.hint) from error
+        raise _reword(error, f"{name}: {error.message}") from error
     except OSError as error:
-        raise Unreachable(f"{name}: {error}", "Mend that on this machine, and retry.") from error
+        raise Unreachable(f"{name}: {error}", "Fix that on this machine, and retry.") from error
 
 
 def _allow_open_files(count: int) -> None:
-    """macOS starts with a soft limit of 256."""
+    """Raise the soft limit on open files, which is only 256 on macOS."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < count:
         with suppress(ValueError, OSError):

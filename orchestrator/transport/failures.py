@@ -1,10 +1,17 @@
-"""Why one attempt to connect ended. The dialer adds the host's name."""
+"""These errors end one attempt to connect. The connector adds the host's name to them."""
 
 from orchestrator.core.errors import Unreachable
 
 
+class LoginRejected(Unreachable):
+    """The server refused our credentials.
+
+    Callers must not retry this by themselves, since servers block an address that keeps failing.
+    """
+
+
 class Dropped(Unreachable):
-    """The server hung up before any login, as a busy one does (MaxStartups). Worth a retry."""
+    """The server hung up before any login, as a busy one does (MaxStartups). It is retried."""
 
     def __init__(self, endpoint: str) -> None:
         super().__init__(
@@ -17,17 +24,17 @@ class NeedsOpenssh(Exception):
     """Only the ssh client can tell whether this host lets us in."""
 
     def __init__(self, outcomes: str = "") -> None:
-        self.outcomes = outcomes  # of the keys that were tried first
+        self.outcomes = outcomes  # This says what became of the keys that Fabric tried.
 
 
-def silent(endpoint: str, seconds: float) -> Unreachable:
+def timeout_error(endpoint: str, seconds: float) -> Unreachable:
     return Unreachable(
         f"no answer from {endpoint} in {seconds:g} s",
         "Check that it is up. For a slow link, raise ConnectTimeout in ~/.ssh/config.",
     )
 
 
-def untrusted(endpoint: str, command: str) -> Unreachable:
+def unknown_key_error(endpoint: str, command: str) -> Unreachable:
     return Unreachable(
         f"the host key of {endpoint} is not in known_hosts",
         f"Run `{command}` once, and accept the key if its fingerprint is right. "

@@ -1,4 +1,4 @@
-"""One SSH connection that carries many TCP connections: a jump host, or a tunnel's far end."""
+"""A gateway is an SSH connection that carries TCP connections, for a jump host or a tunnel."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import socket
 from dataclasses import dataclass
 
 from orchestrator.core.errors import Unreachable
-from orchestrator.transport.process import ClientPipe, tethered
+from orchestrator.transport.process import SshPipe, end_with_parent
 from orchestrator.transport.quoting import command_line
 from orchestrator.transport.ssh_config import Route
 
@@ -15,7 +15,7 @@ from orchestrator.transport.ssh_config import Route
 class Gateway:
     route: Route
     control_path: str
-    master: ClientPipe | None  # None: the user's own ControlMaster
+    master: SshPipe | None  # This is None when we use the user's own ControlMaster.
 
     @property
     def alive(self) -> bool:
@@ -23,16 +23,16 @@ class Gateway:
             return self.master.running and os.path.exists(self.control_path)
         return self.route.has_live_master()
 
-    def forward(self, sock: socket.socket, host: str, port: int) -> ClientPipe:
+    def forward(self, sock: socket.socket, host: str, port: int) -> SshPipe:
         """Join the socket to host:port, until either end or the result is closed."""
-        return ClientPipe(tethered(self._forwarder(host, port)), stdout=sock)
+        return SshPipe(end_with_parent(self._forwarder(host, port)), stdout=sock)
 
     def proxy_command(self, to: Route) -> str:
         return command_line(self._forwarder(to["hostname"], to.port)).replace("%", "%%")
 
-    def refusal(self, to: Route, said: str) -> Unreachable | None:
-        """The jump host's failure to connect onward, if that is what a forwarder's words mean."""
-        if not re.search("forwarding (request )?failed", said):
+    def explain_refusal(self, to: Route, stderr: str) -> Unreachable | None:
+        """Return an error if a forwarder's stderr says that the jump host cannot connect onward."""
+        if not re.search("forwarding (request )?failed", stderr):
             return None
         reasons = set(
             re.findall(r"open failed: (.*\S)", self.master.errors() if self.master else "")
@@ -50,8 +50,7 @@ class Gateway:
             self.master.wait(1)
 
     def _forwarder(self, host: str, port: int) -> list[str]:
-        # Should the master be gone, the ProxyCommand keeps ssh from dialling by itself.
-        return [
-            *("ssh", "-F", "/dev/null", "-S", self.control_path.replace("%", "%%")),
-            *("-oProxyCommand=false", "-W", f"[{host}]:{port}", "gateway"),
-        ]
+        # Should the master be gone, the ProxyCommand keeps ssh from connecting by itself.
+        control_path = self.control_path.replace("%", "%%")
+        options = ["-F", "/dev/null", "-S", control_path, "-oProxyCommand=false"]
+        return ["ssh", *options, "-W", f"[{host}]:{port}", "gateway"]

@@ -1,4 +1,4 @@
-"""Commands on this machine, started much as sshd would start them."""
+"""Start commands on this machine, much as sshd would start them."""
 
 import os
 import subprocess
@@ -11,12 +11,12 @@ _INHERITED = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TMPDIR")
 
 def open_pipe(argv: list[str]) -> ProcessPipe:
     env = _environment()
-    return ProcessPipe(_resolved(argv), env, cwd=env["HOME"])
+    return ProcessPipe(_resolve_program(argv), env, cwd=env["HOME"])
 
 
 def terminal(argv: list[str]) -> int:
     env = _environment("TERM", "TERMINFO", "TERMINFO_DIRS", "COLORTERM")
-    return subprocess.call(_resolved(argv), env=env, cwd=env["HOME"])
+    return subprocess.call(_resolve_program(argv), env=env, cwd=env["HOME"])
 
 
 def _environment(*more: str) -> dict[str, str]:
@@ -25,6 +25,6 @@ def _environment(*more: str) -> dict[str, str]:
     return {**kept, "HOME": os.path.expanduser("~")}
 
 
-def _resolved(argv: list[str]) -> list[str]:
+def _resolve_program(argv: list[str]) -> list[str]:
     program = sys.executable if argv[0] == "python3" else argv[0]
     return [os.path.expanduser(program) if program.startswith("~/") else program, *argv[1:]]

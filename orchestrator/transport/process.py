@@ -1,4 +1,4 @@
-"""A pipe to a subprocess: a local command, or the ssh client."""
+"""Run a local command or the ssh client as a subprocess, and expose it as a pipe."""
 
 import os
 import socket
@@ -28,8 +28,10 @@ class ProcessPipe:
     ) -> None:
         self._input, their_input = socket.socketpair()
         self._output, their_output = socket.socketpair()
-        self._sending, self._receiving = threading.Lock(), threading.Lock()
-        self._closed = self._ended = False
+        self._sending = threading.Lock()
+        self._receiving = threading.Lock()
+        self._closed = False
+        self._ended = False
         with their_input, their_output:
             try:
                 self._process = subprocess.Popen(
@@ -84,11 +86,11 @@ class ProcessPipe:
         return self._errors.text(self._ended or not self.running)
 
 
-class ClientPipe(ProcessPipe):
-    """To an ssh client, which on a frozen link would never leave by itself."""
+class SshPipe(ProcessPipe):
+    """Closing this pipe also ends the ssh client, which on a frozen link would never exit."""
 
     def skip_past(self, marker: bytes) -> bool:
-        """Drop the output up to the marker's end; False if it never comes."""
+        """Drop the output up to the marker's end, and return whether the marker came."""
         seen = b""
         with self._receiving, suppress(OSError):
             while seen != marker and (byte := self._output.recv(1)):
@@ -101,8 +103,8 @@ class ClientPipe(ProcessPipe):
         super().close()
 
 
-def tethered(argv: list[str]) -> list[str]:
-    """Ends argv when our end of its stdin closes, as it does even if we are killed.
+def end_with_parent(argv: list[str]) -> list[str]:
+    """Wrap argv so that it ends when we close its stdin, which happens even if we are killed.
 
     The command then reads from its stdout, which is a socket. `kill 0` reaches only the
     process group that ProcessPipe made for it.

@@ -1,4 +1,4 @@
-"""How ssh would reach a destination, in the words of `ssh -G`."""
+"""Ask `ssh -G` how ssh would reach a destination."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from orchestrator.core.errors import Unreachable
 from orchestrator.core.wire.timeout import silence_timeout
 
 DEFAULT_TIMEOUT = 10
-_RESOLVE_TIMEOUT = 30  # `Match exec` runs the user's own commands
+_RESOLVE_TIMEOUT = 30  # `Match exec` runs the user's own commands.
 
 _DESTINATION = re.compile(
     r"""(?:(?P<user>[^-\s].*)@)?
@@ -22,8 +22,9 @@ _DESTINATION = re.compile(
     re.VERBOSE,
 )
 
-# With any other value, these call for the ssh client. An option that ssh does not print is unset.
-_PLAIN = {
+# Fabric can honour these options only if they are unset or have one of these values. Some
+# versions of ssh leave an unset option out, and others print it as `none`.
+_FABRIC_VALUES = {
     "bindaddress": (),
     "bindinterface": (),
     "certificatefile": (),
@@ -35,7 +36,7 @@ _PLAIN = {
     "hostbasedauthentication": ("no",),
     "knownhostscommand": (),
     "nohostauthenticationforlocalhost": ("no",),
-    "pkcs11provider": ("none",),
+    "pkcs11provider": (),
     "preferredauthentications": ("publickey",),
     "proxycommand": (),
     "pubkeyauthentication": ("true", "yes"),
@@ -47,9 +48,9 @@ _PLAIN = {
 
 @dataclass(frozen=True)
 class Route:
-    arguments: list[str]  # for ssh; they end with the host
+    arguments: list[str]  # These are ssh's arguments, and the last is the host.
     options: dict[str, list[str]]
-    crowd: int = 1  # how many hosts are being reached at once
+    host_count: int = 1  # This many hosts are being reached at once.
 
     def __getitem__(self, option: str) -> str:
         return self.options.get(option, [""])[0]
@@ -64,7 +65,7 @@ class Route:
 
     @property
     def command(self) -> str:
-        """What the user would type."""
+        """Return the ssh command that the user would type."""
         return shlex.join(["ssh", *(word for word in self.arguments if word != "--")])
 
     @property
@@ -73,20 +74,21 @@ class Route:
         return (int(given) if given.isdigit() else 0) or DEFAULT_TIMEOUT
 
     @property
-    def login_patience(self) -> float:
+    def login_timeout(self) -> float:
         """Logins share the desk's CPU, so one of many may be slow without being silent."""
-        return silence_timeout(self.crowd, self.timeout)
+        return silence_timeout(self.host_count, self.timeout)
 
     @property
     def jumps(self) -> str:
-        """The jump hosts that can be shared: tokens make them differ from host to host."""
+        """Return the ProxyJump list, unless tokens in it keep hosts from sharing it."""
         return "" if "%" in self["proxyjump"] else self["proxyjump"]
 
     @property
-    def is_plain(self) -> bool:
-        """Whether Paramiko can do all that the options ask for."""
+    def suits_fabric(self) -> bool:
+        """Return whether Paramiko can do all that the options ask for."""
         return self.jumps == self["proxyjump"] and all(
-            self[option] in ("", *values) for option, values in _PLAIN.items()
+            self[option] in ("", "none") or self[option] in values
+            for option, values in _FABRIC_VALUES.items()
         )
 
     def has_live_master(self) -> bool:
@@ -114,8 +116,8 @@ def resolve(destination: str, overrides: Sequence[str] = ()) -> Route:
             "Check the `Match exec` and Canonicalize lines of ~/.ssh/config.",
         ) from None
     if done.returncode:
-        said = "; ".join(done.stderr.decode(errors="replace").splitlines())
-        raise Unreachable(f"ssh says: {said}", "Correct the destination or ~/.ssh/config.")
+        stderr = "; ".join(done.stderr.decode(errors="replace").splitlines())
+        raise Unreachable(f"ssh says: {stderr}", "Correct the destination or ~/.ssh/config.")
     options: dict[str, list[str]] = {}
     for line in os.fsdecode(done.stdout).splitlines():
         option, _, value = line.partition(" ")
@@ -124,10 +126,10 @@ def resolve(destination: str, overrides: Sequence[str] = ()) -> Route:
 
 
 def last_jump(jumps: str) -> Route:
-    """The route to the last host of a ProxyJump list, by way of the others."""
+    """Return the route to the last host of a ProxyJump list, by way of the others."""
     earlier, _, last = jumps.rpartition(",")
     route = resolve(last, [f"-oProxyJump={earlier}"] if earlier else [])
-    if route.jumps == jumps:  # `Host *` covers the jump host too
+    if route.jumps == jumps:  # `Host *` covers the jump host too.
         return resolve(last, ["-oProxyJump=none"])
     return route
 
@@ -136,7 +138,9 @@ def check_for_loop(route: Route) -> None:
     passed = set()
     while route.jumps:
         if route.jumps in passed:
-            raise Unreachable("it lies behind itself", "Correct ProxyJump in ~/.ssh/config.")
+            raise Unreachable(
+                "ProxyJump puts it behind itself", "Correct ProxyJump in ~/.ssh/config."
+            )
         passed.add(route.jumps)
         route = last_jump(route.jumps)
 

@@ -1,13 +1,16 @@
-"""Background work, all of it in daemon threads so that Ctrl-C never waits for a host."""
+"""Run background work in daemon threads, so that Ctrl-C never waits for a host."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 TAIL_BYTES = 8192
+APPROVAL_SECONDS = 60  # The user has this long to touch a security key or approve a login.
 
 
 def spawn(work: Callable[..., object], *args: object) -> threading.Thread:
@@ -16,8 +19,24 @@ def spawn(work: Callable[..., object], *args: object) -> threading.Thread:
     return thread
 
 
+def call_with_timeout(work: Callable[[], T], seconds: float) -> T:
+    """Call a function that has no timeout of its own, and raise TimeoutError if it is late."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    spawn(run).join(seconds)
+    if not future.done():
+        raise TimeoutError
+    return future.result()
+
+
 def await_done(future: Future[Any]) -> None:
-    """In slices, because a wait without a timeout can miss Ctrl-C."""
+    """Wait in short steps, because a wait without a timeout can miss Ctrl-C."""
     while not wait([future], timeout=0.5).done:
         pass
 
@@ -36,7 +55,8 @@ class Tail:
 
     def text(self, ended: bool) -> str:
         if ended:
-            self._thread.join(0.5)  # last words trail stdout's end; a descendant may hold on
+            # The end of stderr may come after that of stdout, or never if a child holds it open.
+            self._thread.join(0.5)
         return self._kept.decode(errors="replace")
 
 
@@ -45,23 +65,24 @@ class Watchdog:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self.fired = self._paused = False
+        self.fired = False
+        self._paused = False
         self._limit = time.monotonic() + seconds
 
-    def progress(self) -> None:
-        self._limit = time.monotonic() + self.seconds
+    def restart(self, at_least: float = 0) -> None:
+        self._limit = time.monotonic() + max(self.seconds, at_least)
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def pause(self) -> Iterator[None]:
         self._paused = True
         try:
             yield
         finally:
-            self.progress()
+            self.restart()
             self._paused = False
 
     @contextmanager
-    def guarding(self, abort: Callable[[], None]) -> Iterator[None]:
+    def guard(self, abort: Callable[[], None]) -> Iterator[None]:
         done = threading.Event()
 
         def watch() -> None:

@@ -1,4 +1,4 @@
-"""A local port that leads to a host's loopback. We hold the listener, so it ends when we do."""
+"""Forward a local port to a host's loopback. We hold the listener, so it ends when we do."""
 
 import socket
 import threading
@@ -23,7 +23,7 @@ def listening(port: int, carry: Callable[[socket.socket], None]) -> Iterator[Non
             f"cannot listen on port {port} of this machine: {error.strerror}",
             "Choose another port.",
         ) from None
-    listener.settimeout(0.2)  # on macOS nothing else wakes accept()
+    listener.settimeout(0.2)  # On macOS, nothing else wakes accept().
     done = threading.Event()
     clients: set[socket.socket] = set()
 

@@ -10,6 +10,7 @@ def rig(tmp_path, monkeypatch):
     with contextlib.ExitStack() as cleanup:
         rig = Rig(tmp_path, cleanup)
         monkeypatch.setenv("PATH", rig.client.path)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
         yield rig
 

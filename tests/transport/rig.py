@@ -1,8 +1,9 @@
-"""Servers, a client set-up and dialers that all end with the test."""
+"""Servers, a client set-up and connectors that all end with the test."""
 
 import contextlib
 import itertools
 import os
+import re
 import signal
 import subprocess
 
@@ -63,11 +64,11 @@ class Rig:
         self.cleanup.callback(process.kill)
         return process
 
-    def dialer(self, user=None):
+    def connector(self, user=None):
         return self.cleanup.enter_context(Connector(user))
 
-    def pipes(self, hosts, argv=("cat",), user=None, dialer=None):
-        futures = (dialer or self.connector(user)).open_all(hosts, lambda _: list(argv))
+    def pipes(self, hosts, argv=("cat",), user=None, connector=None):
+        futures = (connector or self.connector(user)).open_all(hosts, lambda _: list(argv))
         for future in futures.values():
             if not future.exception(30):
                 self.cleanup.callback(future.result().close)
@@ -95,11 +96,17 @@ def output(pipe):
 
 
 def carrier(pipe):
-    return {"ChannelPipe": "fabric", "ClientPipe": "openssh"}[type(pipe).__name__]
+    return {"ChannelPipe": "fabric", "SshPipe": "openssh"}[type(pipe).__name__]
 
 
 def logins(server):
     return server.log.read_text().count("Accepted publickey")
+
+
+def failed_logins(server):
+    """Count the connections that ended before a login succeeded."""
+    ending = r"^(?:Connection (?:closed|reset) by|Disconnected from) .*\[preauth\]"
+    return len(re.findall(ending, server.log.read_text(), re.MULTILINE))
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from orchestrator.core.model.job import Host
 from orchestrator.transport import connector
 from tests.support.sshd import free_port
 from tests.support.wait import until
-from tests.transport.rig import frozen
+from tests.transport.rig import failed_logins, frozen
 
 
 class Shout(socketserver.StreamRequestHandler):
@@ -81,16 +81,29 @@ def test_tunnel_that_cannot_open_says_why(rig, service):
         pass
 
 
+def test_tunnel_does_not_retry_a_rejected_login(rig, service):
+    server = rig.server()
+    port = free_port()
+    with rig.connector().tunnel(rig.host("box", server), port, service):
+        server.stop()
+        server.authorized_keys.write_text("")
+        server.start()
+        until(lambda: not answers(port) and failed_logins(server))
+        for _ in range(3):
+            assert not answers(port)
+    assert failed_logins(server) == 1
+
+
 def test_nothing_outlives_a_killed_desk(rig, service):
     bastion, server, port = rig.server(), rig.server(), free_port()
     rig.host("bastion", bastion)
     rig.host("box", server, ProxyJump="bastion")
     program = f"""
-from orchestrator.core.job import Host
-from orchestrator.transport.connector import Dialer
-dialer = Dialer(None)
-with dialer.tunnel(Host("box"), {port}, {service}):
-    print(dialer._openssh._folder, flush=True)
+from orchestrator.core.model.job import Host
+from orchestrator.transport.connector import Connector
+connector = Connector(None)
+with connector.tunnel(Host("box"), {port}, {service}):
+    print(connector._openssh._folder, flush=True)
     input()
 """
     desk = rig.background(

@@ -6,7 +6,7 @@ from tests.transport.rig import User, carrier, logins
 
 
 def test_one_question_for_all_unknown_hosts(rig, monkeypatch):
-    monkeypatch.setattr("orchestrator.transport.questions._TIMEOUT", 20)
+    monkeypatch.setattr("orchestrator.transport.prompter._TIMEOUT", 20)
     servers = [rig.server() for _ in range(4)]
     hosts = [
         rig.host(f"gpu{n}", server, kind, known=False, HashKnownHosts="yes")

@@ -13,8 +13,8 @@ from tests.transport.rig import frozen
 
 PRELUDE = """
 import sys
-from orchestrator.core.job import Host
-from orchestrator.transport.connector import Dialer
+from orchestrator.core.model.job import Host
+from orchestrator.transport.connector import Connector
 hosts = [Host("box"), Host("again", "box", transport="openssh"), Host("here", local=True)]
 """
 
@@ -40,8 +40,8 @@ def test_stdin_and_terminal_mode_are_left_alone(rig, terminal):
     os.write(keyboard, b"typed ahead\n")
     program = f"""
 import termios
-with Dialer(None) as dialer:
-    for future in dialer.open_all(hosts, lambda _: ["cat"]).values():
+with Connector(None) as connector:
+    for future in connector.open_all(hosts, lambda _: ["cat"]).values():
         future.result().send(b"x")
         assert future.result().recv() == b"x"
     assert termios.tcgetattr(0) == {mode}
@@ -57,13 +57,15 @@ def test_terminal_gives_a_tty_and_the_exit_code(rig, terminal, index, request):
     if index == 0:
         request.getfixturevalue("ssh_terminal")
     rig.host("box")
-    program = f"sys.exit(Dialer(None).terminal(hosts[{index}], ['sh', '-c', 'tty -s && exit 7']))"
+    program = (
+        f"sys.exit(Connector(None).terminal(hosts[{index}], ['sh', '-c', 'tty -s && exit 7']))"
+    )
     assert python(program, stdin=terminal[1], stdout=terminal[1]).returncode == 7
 
 
 def test_local_hosts_do_not_load_paramiko():
     program = """
-Dialer(None).open_all(hosts[2:], lambda _: ["true"])["here"].result()
+Connector(None).open_all(hosts[2:], lambda _: ["true"])["here"].result()
 print({"paramiko", "fabric", "cryptography"} & {*sys.modules})
 """
     assert python(program, capture_output=True).stdout == "set()\n"
@@ -75,8 +77,8 @@ def test_ctrl_c_does_not_wait_for_a_silent_host(rig):
     program = """
 import concurrent.futures
 try:
-    with Dialer(None) as dialer:
-        futures = dialer.open_all(hosts, lambda _: ["true"])
+    with Connector(None) as connector:
+        futures = connector.open_all(hosts, lambda _: ["true"])
         print(flush=True)
         while not futures["box"].done():  # an untimed wait misses a signal that comes as it begins
             concurrent.futures.wait([futures["box"]], 0.2)

@@ -1,4 +1,4 @@
-"""Turns the questions of many connections into as few as possible for the user."""
+"""Turn the questions of many connections into as few as possible for the user."""
 
 import threading
 import time
@@ -8,24 +8,25 @@ from contextlib import contextmanager
 
 from orchestrator.transport.pipe import Prompts
 
-_TIMEOUT = 3  # seconds that the host key question waits for a silent host
+_TIMEOUT = 3  # The question about host keys waits this many seconds for a silent host.
 _PASSPHRASE_TRIES = 3
 
 
-class Questions:
+class Prompter:
     def __init__(self, prompts: Prompts) -> None:
         self._prompts = prompts
         self._terminal = threading.Lock()
         self._answered = 0.0
         self._changed = threading.Condition()
-        self._connecting = self._waiting = 0
+        self._connecting = 0
+        self._waiting = 0
         self._verdicts: dict[tuple[str, str], bool | None] = {}
         self._passphrases: dict[str, str] = {}
         self._tries: Counter[str] = Counter()
 
     @property
     def last_busy(self) -> float:
-        """When the user was last being asked something."""
+        """Return when the user was last being asked something."""
         return time.monotonic() if self._terminal.locked() else self._answered
 
     def expect(self, change: int) -> None:
@@ -44,7 +45,7 @@ class Questions:
                 if not self._changed.wait(_TIMEOUT):
                     break
         try:
-            with self._asking():
+            with self._hold_terminal():
                 if self._verdicts[key] is None:
                     self._ask_about_keys()
             return bool(self._verdicts[key])
@@ -64,13 +65,20 @@ class Questions:
             self._changed.notify_all()
 
     def passphrase(self, path: str, wrong: str | None) -> str:
-        """Asks only if nobody has a better answer than `wrong`. Empty means: skip this key."""
-        path = path[:100]  # as in ssh's own prompt, so that both transports share the answer
-        with self._asking():
+        """Return the key's passphrase, or "" to skip it. A known answer is reused until `wrong`."""
+        with self._hold_terminal():
             known = self._passphrases.get(path)
             if known is None or (known and known == wrong):
                 self._passphrases[path] = self._ask_for_passphrase(path)
             return self._passphrases[path]
+
+    def list_locked_keys(self) -> list[str]:
+        """Return the keys that the user skipped, or whose tries are used up."""
+        return [
+            path
+            for path, answer in self._passphrases.copy().items()
+            if not answer or self._tries[path] >= _PASSPHRASE_TRIES
+        ]
 
     def _ask_for_passphrase(self, path: str) -> str:
         self._tries[path] += 1
@@ -80,15 +88,15 @@ class Questions:
         return self._prompts.secret(f"{again}Passphrase for {path}: ")
 
     def secret(self, question: str) -> str:
-        with self._asking():
+        with self._hold_terminal():
             return self._prompts.secret(question)
 
     def confirm(self, question: str) -> bool:
-        with self._asking():
+        with self._hold_terminal():
             return self._prompts.confirm(question)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _hold_terminal(self) -> Iterator[None]:
         with self._terminal:
             yield
             self._answered = time.monotonic()

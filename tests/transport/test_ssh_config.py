@@ -43,6 +43,17 @@ def test_included_file_and_match_block(rig):
     assert echoes(pipe)
 
 
+def test_option_that_a_newer_ssh_prints_as_none_is_unset(rig, monkeypatch):
+    host = rig.host("box")
+    newer = rig.folder / "newer" / "ssh"
+    newer.parent.mkdir()
+    newer.write_text(f'#!/bin/sh\n"{rig.client.ssh}" "$@" && echo revokedhostkeys none\n')
+    newer.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{newer.parent}:{rig.client.path}")
+    assert resolve("box")["revokedhostkeys"] == "none"
+    assert carrier(rig.pipe(host)) == "fabric"
+
+
 def test_broken_config_is_quoted(rig):
     rig.client.config.write_text("Bogus yes\n")
     assert "line 1: Bad configuration option: bogus" in rig.refusal(Host("box")).message
@@ -104,16 +115,16 @@ def test_live_master_is_used_without_a_login(rig, tmp_path_factory):
     rig.background([rig.client.ssh, "-MN", "box"])
     until(path.exists)
     server.authorized_keys.write_text("")
-    with rig.connector() as dialer:
-        assert rig.reaches(host, behind, dialer=dialer)
+    with rig.connector() as connector:
+        assert rig.reaches(host, behind, connector=connector)
     assert logins(server) == 1
     subprocess.run([rig.client.ssh, "-O", "check", "box"], check=True)
 
 
 def test_one_session_is_enough(rig, transport):
     host = rig.host("box", rig.server("MaxSessions 1"), transport)
-    dialer = rig.connector()
-    assert all(map(echoes, [rig.pipe(host, dialer=dialer) for _ in range(2)]))
+    connector = rig.connector()
+    assert all(map(echoes, [rig.pipe(host, connector=connector) for _ in range(2)]))
 
 
 def test_name_that_does_not_resolve(rig):

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import paramiko
 import pytest
 
-from tests.transport.rig import User, carrier, echoes
+from orchestrator.transport.failures import LoginRejected
+from tests.support.wait import until
+from tests.transport.rig import User, carrier, echoes, failed_logins
 
 
 def lock(path, passphrase):
@@ -14,12 +16,13 @@ def lock(path, passphrase):
 
 
 @pytest.mark.parametrize("kind", ["rsa", "ecdsa"])
-def test_kinds_of_key(rig, kind):
+def test_kinds_of_key(rig, kind, monkeypatch):
     path, public = rig.key("key", kind)
     server = rig.server()
     server.authorize(public)
     filed = rig.host("filed", server, IdentityFile=path)
-    held = rig.host("held", server, IdentityFile="none", IdentityAgent=rig.agent(path))
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(rig.agent(path)))
+    held = rig.host("held", server, IdentityFile="none", IdentityAgent=None)
     assert [carrier(pipe) for pipe in rig.pipes([filed, held])] == ["fabric"] * 2
     subprocess.run(["ssh-keygen", "-qp", "-mPEM", "-N", "", "-f", path], check=True)
     path.with_suffix(".pub").unlink()
@@ -35,8 +38,9 @@ def test_the_named_key_goes_before_the_agents_others(rig, monkeypatch, only):
     assert carrier(rig.pipe(host)) == "fabric"
 
 
-def test_identities_only_keeps_the_agents_key_back(rig):
-    options = {"IdentityAgent": rig.agent(rig.client.key), "IdentityFile": rig.key("wrong")[0]}
+def test_identities_only_keeps_the_agents_key_back(rig, monkeypatch):
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(rig.agent(rig.client.key)))
+    options = {"IdentityAgent": None, "IdentityFile": rig.key("wrong")[0]}
     assert "wrong: rejected" in rig.refusal(rig.host("a", IdentitiesOnly="yes", **options)).message
     assert rig.reaches(rig.host("b", **options))
 
@@ -47,9 +51,9 @@ def test_one_passphrase_prompt_for_all_hosts(rig, answers):
     server = rig.server()
     hosts = [rig.host(f"gpu{n}", server, k) for n, k in enumerate(["fabric", "openssh"] * 2)]
     user = User(*answers)
-    dialer = rig.connector(user)
-    assert rig.reaches(*hosts, dialer=dialer)
-    assert rig.reaches(*hosts[:2], dialer=dialer)
+    connector = rig.connector(user)
+    assert rig.reaches(*hosts, connector=connector)
+    assert rig.reaches(*hosts[:2], connector=connector)
     assert len(user.questions) == len(answers)
 
 
@@ -88,6 +92,13 @@ def test_a_banner_that_speaks_of_time_outs_does_not_hide_a_refusal(rig):
     banner.write_text("Idle sessions are timed out after 30 minutes.\n")
     host = rig.host("box", rig.server(f"Banner {banner}"), "openssh", authorized=False)
     assert "Permission denied" in rig.refusal(host).message
+
+
+def test_rejected_login_has_its_own_type_and_is_tried_once(rig, transport):
+    server = rig.server()
+    host = rig.host("box", server, transport, authorized=False)
+    assert isinstance(rig.refusal(host), LoginRejected)
+    assert until(lambda: failed_logins(server)) == 1
 
 
 def test_too_many_keys(rig):

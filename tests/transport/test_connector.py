@@ -16,8 +16,8 @@ def test_hosts_behind_a_strict_bastion_share_one_connection(rig):
     with rig.client.config.open("a") as config:
         config.write("Host *\n  ProxyJump bastion\n")
     hosts = [Host(f"gpu{n}", transport="fabric" if n % 8 else "openssh") for n in range(32)]
-    with rig.connector() as dialer:
-        assert rig.reaches(*hosts, dialer=dialer)
+    with rig.connector() as connector:
+        assert rig.reaches(*hosts, connector=connector)
         assert logins(bastion) == 1
     until(lambda: bastion.pids() == [bastion.pid])
 
@@ -41,13 +41,13 @@ def test_refused_bastion_is_tried_once_and_named(rig):
     bastion, server = rig.server(), rig.server()
     rig.host("bastion", bastion, authorized=False)
     hosts = [rig.host(f"gpu{n}", server, ProxyJump="bastion") for n in range(4)]
-    dialer = rig.connector()
-    message = rig.refusal(*hosts, dialer=dialer).message
+    connector = rig.connector()
+    message = rig.refusal(*hosts, connector=connector).message
     assert message.startswith("gpu0: jump host bastion: ")
     assert "Permission denied" in message
     assert until(lambda: bastion.log.read_text().count("[preauth]")) == 1
     bastion.authorize(rig.client.public_key)
-    assert rig.reaches(*hosts, dialer=dialer)
+    assert rig.reaches(*hosts, connector=connector)
 
 
 def test_host_that_the_bastion_cannot_reach(rig, transport):
@@ -57,23 +57,23 @@ def test_host_that_the_bastion_cannot_reach(rig, transport):
     assert f"cannot connect to 127.0.0.1 port {port}" in rig.refusal(host).message
 
 
-def test_lost_bastion_is_dialled_again(rig):
+def test_lost_bastion_is_reconnected(rig):
     bastion = rig.server()
     rig.host("bastion", bastion)
-    host, dialer = rig.host("box", ProxyJump="bastion"), rig.connector()
-    pipe = rig.pipe(host, dialer=dialer)
+    host, connector = rig.host("box", ProxyJump="bastion"), rig.connector()
+    pipe = rig.pipe(host, connector=connector)
     bastion.stop()
     assert pipe.recv() == b""
     bastion.start()
-    assert rig.reaches(host, dialer=dialer)
+    assert rig.reaches(host, connector=connector)
 
 
-def test_bastion_is_dialled_again_after_tmp_is_emptied(rig):
+def test_bastion_is_reconnected_after_tmp_is_emptied(rig):
     rig.host("bastion")
-    host, dialer = rig.host("box", ProxyJump="bastion"), rig.connector()
-    assert rig.reaches(host, dialer=dialer)
-    shutil.rmtree(dialer._openssh._folder)
-    assert rig.reaches(host, dialer=dialer)
+    host, connector = rig.host("box", ProxyJump="bastion"), rig.connector()
+    assert rig.reaches(host, connector=connector)
+    shutil.rmtree(connector._openssh._folder)
+    assert rig.reaches(host, connector=connector)
 
 
 def test_host_lost_behind_a_bastion_ends_its_pipe(rig, transport):
@@ -98,7 +98,7 @@ def test_dropped_connections_are_retried(rig, transport):
 
 
 def test_unknown_keys_on_one_busy_server_make_one_question(rig, monkeypatch):
-    monkeypatch.setattr("orchestrator.transport.questions._TIMEOUT", 20)
+    monkeypatch.setattr("orchestrator.transport.prompter._TIMEOUT", 20)
     server = rig.server("MaxStartups 2")
     hosts = [rig.host(f"gpu{n}", server, HostKeyAlias=f"gpu{n}") for n in range(6)]
     assert rig.reaches(*hosts, user=User(True))
