@@ -16,10 +16,12 @@ def with_own_folder(desk: Desk, plan: Plan, hosts: list[Host]) -> Plan:
     trial = 0 if plan.job.is_sweep else None
     if not plan.job.logdir or filled_logdir(plan, trial).startswith(("/", "~/")):
         return plan
-    seen = desk.fleet.ask(hosts, lambda r: r.call(projects.look, desk.project_key)).all()
+    seen = desk.fleet.ask(
+        hosts, lambda connection: connection.call(projects.look, desk.project_key)
+    ).all()
     key = f"{desk.project_key}-{plan.origin.desk[:8]}"
     existing = {each for kept in seen.values() for each in kept.keys}
-    if key not in existing and desk.project_key in existing and _has_used(desk, seen):
+    if key not in existing and desk.project_key in existing and _may_keep_old_folder(desk, seen):
         key = desk.project_key
     for host, kept in seen.items():
         if kept.keys and key not in kept.keys:
@@ -30,8 +32,8 @@ def with_own_folder(desk: Desk, plan: Plan, hosts: list[Host]) -> Plan:
     return replace(plan, origin=replace(plan.origin, project_key=key))
 
 
-def _has_used(desk: Desk, seen: dict[str, projects.Kept]) -> bool:
-    """Release 0.1.0 named the folder by the path alone. It stays in use unless it is another's."""
+def _may_keep_old_folder(desk: Desk, seen: dict[str, projects.Kept]) -> bool:
+    """Tell whether to keep the folder that release 0.1.0 named by the project's path alone."""
     users = {run: deployer for kept in seen.values() for run, deployer in kept.users.items()}
     noted = {entry.run for entry in run_index.entries(desk.project_key) if entry.made_here}
     return not users or any(run in noted or is_here(desk, by) for run, by in users.items())

@@ -1,11 +1,11 @@
 """Get a host ready for a run: its folder, its copy of the project, and `install`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.resources import files as package_files
 
 from orchestrator import hooks
-from orchestrator.agent.rpc.deploy import install, preflight, prepare, project_copy
+from orchestrator.agent.rpc.deploy import install, prepare, project_copy
 from orchestrator.agent.state import run_files
 from orchestrator.client import project_files
 from orchestrator.client.connection import Connection
@@ -19,10 +19,10 @@ from orchestrator.core.wire import codec
 
 @dataclass(frozen=True)
 class DeployInputs:
-    """What a deploy takes from the desk. Getting it touches no host."""
+    """A deploy takes these from the desk. Gathering them touches no host."""
 
     secrets: dict[str, str]
-    snapshot: Snapshot | None  # None where every host has a workdir
+    snapshot: Snapshot | None  # There is none if every host has a workdir.
     commit: str
     diff: bytes
 
@@ -30,12 +30,13 @@ class DeployInputs:
     def gather(cls, desk: Desk, request: Request) -> "DeployInputs":
         job = request.job
         secrets = desk.secrets(job)
-        copies = not job.workdir and not all(host.workdir for host in request.hosts)
-        snapshot = Snapshot(request.project, job.sync) if copies else None
+        needs_copy = not job.workdir and not all(host.workdir for host in request.hosts)
+        snapshot = Snapshot(request.project, job.sync) if needs_copy else None
         sent = snapshot.paths.difference(snapshot.keys_sent) if snapshot else set()
         if snapshot and snapshot.keys_left_out:
             desk.reporter.warning(_keys_warning(snapshot.keys_left_out))
-        return cls(secrets, snapshot, *project_files.commit_and_diff(request.project, sent))
+        commit, diff = project_files.commit_and_diff(request.project, sent)
+        return cls(secrets, snapshot, commit, diff)
 
 
 def _keys_warning(paths: list[str]) -> str:
@@ -47,7 +48,7 @@ def _keys_warning(paths: list[str]) -> str:
 
 
 def python_hooks(job: Job) -> dict[str, bytes]:
-    """Files for the run's folder, where the processes' PYTHONPATH expects them."""
+    """Return files for the run's folder, by the paths where PYTHONPATH expects them."""
     sources = {"profiler/sitecustomize.py": "profiler.py"} if job.profile else {}
     if job.framework is Framework.JAX:
         from orchestrator.hooks import jax_plugin
@@ -56,45 +57,60 @@ def python_hooks(job: Job) -> dict[str, bytes]:
     return {path: (package_files(hooks) / name).read_bytes() for path, name in sources.items()}
 
 
-def send_plan(connections: Iterable[Connection], plan: Plan) -> None:
-    """Comes before `stage` and `prepare.reserve`. A failure shows in the next call."""
+@dataclass(frozen=True)
+class PendingHost:
+    """A host that has been sent the plan of a run that has not started. `send_plan` makes one."""
+
+    connection: Connection
+    plan: Plan
+
+    def reserve(self, needs: prepare.Needs) -> Callable[[], int]:
+        """Ask for the host's part of the plan. The returned function waits for the link's port."""
+        return self.connection.send(prepare.reserve, needs)
+
+    def stage(self, desk: Desk, needs: prepare.Needs, inputs: DeployInputs) -> None:
+        """Make the run's folder, copy the project into it, and run `install`."""
+        plan = self.plan
+        connection = self.connection
+        name = connection.host.name
+        parts = inputs.snapshot.parts if inputs.snapshot else []
+        files = {run_files.DEPLOYER: codec.dumps(plan.origin.deployer), **python_hooks(plan.job)}
+        if inputs.diff and name == plan.head:
+            files["git.diff"] = inputs.diff
+        prepared = connection.call(prepare.prepare, needs, parts, files)
+        planned_host = plan.planned_host(name)
+        desk.reporter.detail(
+            f"{name}: {planned_host.address}, {planned_host.mode.value}, {plan.folders(name).own}"
+        )
+        if prepared.warning:
+            desk.reporter.warning(f"{name}: {prepared.warning}")
+        if inputs.snapshot:
+            inputs.snapshot.deliver(
+                connection,
+                prepared.missing,
+                lambda: connection.call(project_copy.build, plan.run, parts, plan.job.sync.links),
+                lambda done, total: desk.reporter.transfer(f"copy to {name}", done, total),
+            )
+        # A queued run may start hours from now, so a mistake in `setup` is looked for at once.
+        if plan.job.install or (plan.job.queue and (plan.job.setup or connection.host.setup)):
+            self._install(desk, inputs.secrets)
+
+    def _install(self, desk: Desk, secrets: dict[str, str]) -> None:
+        name = self.connection.host.name
+        while True:
+            step = self.connection.call(install.advance, secrets)
+            if step.output:
+                desk.reporter.output(name, step.output)
+            desk.reporter.installing(name, step.is_done)
+            if step.is_done:
+                return
+
+
+def send_plan(connections: Iterable[Connection], plan: Plan) -> dict[str, PendingHost]:
+    """Send the plan, and return the hosts by name. It shares the next step's round trip."""
     packed = prepare.packed(plan)
+    pending = {}
     for connection in connections:
         connection.send(prepare.take_plan, packed)
-
-
-def stage(
-    desk: Desk, connection: Connection, plan: Plan, needs: prepare.Needs, inputs: DeployInputs
-) -> None:
-    name, reporter, job = connection.host.name, desk.reporter, plan.job
-    parts = inputs.snapshot.parts if inputs.snapshot else []
-    files = {run_files.DEPLOYER: codec.dumps(plan.origin.deployer)}
-    if inputs.diff and name == plan.head:
-        files["git.diff"] = inputs.diff
-    files.update(python_hooks(job))
-    prepared = connection.call(prepare.prepare, needs, parts, files)
-    planned_host = plan.planned_host(name)
-    reporter.detail(
-        f"{name}: {planned_host.address}, {planned_host.mode.value}, {plan.folders(name).own}"
-    )
-    if prepared.warning:
-        reporter.warning(f"{name}: {prepared.warning}")
-    if inputs.snapshot:
-        inputs.snapshot.deliver(
-            connection,
-            prepared.missing,
-            lambda: connection.call(project_copy.build, plan.run, parts, job.sync.links),
-            lambda done, total: reporter.transfer(f"copy to {name}", done, total),
-        )
-    # A queued run may start hours from now, so a mistake in `setup` is looked for at once.
-    while job.install or (job.queue and (job.setup or connection.host.setup)):
-        step = connection.call(install.advance, inputs.secrets)
-        if step.output:
-            reporter.output(name, step.output)
-        reporter.installing(name, step.is_done)
-        if step.is_done:
-            break
-    if connection.host.slurm is not None:
-        connection.call(preflight.look_for_files)
-    elif job.queue:
-        connection.call(preflight.try_commands, inputs.secrets)
+        pending[connection.host.name] = PendingHost(connection, plan)
+    return pending

@@ -40,7 +40,8 @@ class Follower:
             console.say(f"It ran for {ran}.")
         else:
             name = run.entry.run
-            console.note(f"\n{name} goes on: end it with `orch kill {name}`.")
+            fate = "goes on" if run.entry.is_committed else "may have started"
+            console.note(f"\n{name} {fate}: end it with `orch kill {name}`.")
 
     def set_run(self, run: Run) -> None:
         """Name the run that Ctrl-C applies to from now on."""

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from orchestrator.agent import boot
 from orchestrator.agent.server import BEAT, BEATS
-from orchestrator.agent.session import Session
+from orchestrator.agent.session import Session, changes_host
 from orchestrator.client import bundle
 from orchestrator.core import errors
 from orchestrator.core.errors import OrchestratorError, Unreachable
@@ -29,13 +29,15 @@ _ERRORS = {kind.__name__: kind for kind in (errors.BadInput, errors.Unavailable)
 class Connection:
     """A channel to one host's agent.
 
-    Calls from several threads are answered in the order in which they were made.
+    Calls from several threads are answered in the order in which they were made. Unless the
+    connection `may_write`, it refuses every function that is not marked as read-only.
     """
 
     def __init__(self, host: Host, pipe: Future[Pipe], may_write: bool, timeout: float) -> None:
         self.host = host
         self._connecting = pipe
         self._timeout = timeout
+        self._may_write = may_write
         self._first_line = bundle.first_line(host, may_write, timeout)
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._awaited: deque[Future[Any]] = deque()
@@ -54,6 +56,12 @@ class Connection:
     ) -> Callable[[], T]:
         """Start a call, and return a function that waits for it. Calls can so share a trip."""
         assert not kwargs, "arguments cross the channel by position"
+        if not self._may_write and changes_host(function, args):
+            raise OrchestratorError(
+                f"{self.host.name}: a dry run refused to call {function.__module__}."
+                f"{function.__name__}, which may change the host",
+                "This is a bug in orchestrator: please report it.",
+            )
         frame = frames.pack([function.__module__, function.__name__, args])
         answer: Future[Any] = Future()
         with self._lock:

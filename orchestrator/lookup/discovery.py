@@ -3,36 +3,35 @@
 from dataclasses import dataclass, replace
 
 from orchestrator.agent.rpc import runs as runs_rpc
-from orchestrator.backends.base import Run, read_plan
-from orchestrator.backends.ssh.run import SshRun
+from orchestrator.backends import choose
+from orchestrator.backends.base import Backend, Run, read_plan
 from orchestrator.client import run_index
+from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import Answers
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan
 
-ELSEWHERE = "elsewhere"  # the project key of a run that belongs to no project of this desk
+ELSEWHERE = "elsewhere"  # This is the project key of a run that is of no project of this desk.
 
 
 @dataclass(frozen=True)
 class Found:
-    entries: list[run_index.Entry]  # the newest first
+    entries: list[run_index.Entry]  # The newest comes first.
     live: set[str]
     errors: dict[str, OrchestratorError]
 
 
 def open_run(desk: Desk, entry: run_index.Entry) -> Run:
-    if entry.is_slurm:
-        from orchestrator.backends.slurm.run import SlurmRun
-
-        return SlurmRun(desk, entry)
-    return SshRun(desk, entry)
+    return choose.for_run(entry).open_run(desk, entry)
 
 
 def discover(desk: Desk, hosts: list[Host]) -> Found:
-    known = {entry.run: entry for entry in run_index.entries() if entry.made_here}
-    owing = {entry.run: entry for entry in run_index.owing_a_kill()}
-    known = owing | known  # adopted anew, they would lose the note of that kill
+    """Ask the hosts which runs they have, and which of those are live."""
+    # A new entry for a run that is owed a kill would lose the note of that kill.
+    known = {entry.run: entry for entry in run_index.owing_a_kill()}
+    known |= {entry.run: entry for entry in run_index.entries() if entry.made_here}
     answers = desk.fleet.ask(hosts, lambda connection: connection.call(runs_rpc.runs, list(known)))
     entries: dict[str, run_index.Entry] = {}
     live = set()
@@ -41,42 +40,45 @@ def discover(desk: Desk, hosts: list[Host]) -> Found:
             live.add(listed.run)
         if listed.run in known:
             entries[listed.run] = known[listed.run]
-        elif (
-            listed.run not in entries
-            and (plan := read_plan(listed.plan))
-            and plan.run == listed.run
-        ):
-            entries[listed.run] = _adopted(desk, plan, hosts)
-    queued, errors = _in_slurm(desk, hosts, answers.results, entries)
-    newest_first = sorted(entries.values(), key=lambda entry: -entry.created)
-    return Found(newest_first, live | queued, {**answers.errors, **errors})
-
-
-def _in_slurm(
-    desk: Desk,
-    hosts: list[Host],
-    listed: dict[str, list[runs_rpc.ListedRun]],
-    entries: dict[str, run_index.Entry],
-) -> tuple[set[str], dict[str, OrchestratorError]]:
-    """The live runs that only Slurm can tell of. Where it cannot be asked, all count as live."""
-    runs = {
-        name: [each.run for each in own if each.run in entries and entries[each.run].is_slurm]
-        for name, own in listed.items()
+        elif listed.run not in entries:
+            plan = read_plan(listed.plan)
+            if plan and plan.run == listed.run:
+                entries[listed.run] = _new_entry(desk, plan, hosts)
+    entries_by_host = {
+        name: [entries[listed.run] for listed in result if listed.run in entries]
+        for name, result in answers.results.items()
     }
-    logins = [host for host in hosts if runs.get(host.name)]
-    if not logins:
-        return set(), {}
-    from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
-
-    answers = desk.fleet.ask(logins, lambda r: r.call(slurm_runs_rpc.among, runs[r.host.name]))
-    live = {run for host in logins for run in answers.results.get(host.name, runs[host.name])}
-    return live, answers.errors
+    queued = _find_queued(desk, hosts, entries_by_host)
+    live.update(run for runs in queued.results.values() for run in runs)
+    for name in queued.errors:  # Where a queue cannot be asked, all its runs count as live.
+        live.update(entry.run for entry in entries_by_host[name] if _may_be_queued(entry))
+    newest_first = sorted(entries.values(), key=lambda entry: -entry.created)
+    return Found(newest_first, live, answers.errors | queued.errors)
 
 
-def _adopted(desk: Desk, plan: Plan, inventory: list[Host]) -> run_index.Entry:
-    """A run that the index lacks. Its hosts are reached as the inventory says, where it does.
+def _may_be_queued(entry: run_index.Entry) -> bool:
+    return not choose.for_run(entry).has_supervisors
 
-    A like name makes it count for this project in reading. It does not make it this desk's own.
+
+def _find_queued(
+    desk: Desk, hosts: list[Host], entries_by_host: dict[str, list[run_index.Entry]]
+) -> Answers[list[str]]:
+    """Return, for each host, the live runs that only their backend can tell of."""
+
+    def ask(connection: Connection) -> list[str]:
+        runs: dict[Backend, list[str]] = {}
+        for entry in entries_by_host[connection.host.name]:
+            runs.setdefault(choose.for_run(entry), []).append(entry.run)
+        return [run for backend in runs for run in backend.find_queued(connection, runs[backend])]
+
+    asked = [host for host in hosts if any(map(_may_be_queued, entries_by_host.get(host.name, [])))]
+    return desk.fleet.ask(asked, ask)
+
+
+def _new_entry(desk: Desk, plan: Plan, inventory: list[Host]) -> run_index.Entry:
+    """Return an entry for a run that the index lacks, with its hosts as the inventory has them.
+
+    A matching name lets this project read the run by default, but never change it.
     """
     ours = {host.name: host for host in inventory}
     hosts = [ours.get(planned_host.host.name, planned_host.host) for planned_host in plan.sites]

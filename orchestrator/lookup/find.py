@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from orchestrator.backends import choose
 from orchestrator.backends.base import NoSuchRun, OnlyRemains, Run
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
@@ -115,7 +116,7 @@ def live_runs(desk: Desk) -> list[Run]:
     """The own runs that are live or, failing those, that may have left something."""
     entries = _own_entries(desk)
     open_ones = [open_run(desk, e) for e in entries if not e.has_ended and e.made_here]
-    open_ones = list(filter(_was_submitted, open_ones))
+    open_ones = list(filter(_may_exist, open_ones))
     if len(open_ones) > 1:
         states = [(run, state_of(run)) for run in open_ones]
         live = [run for run, state in states if state and not state.has_ended]
@@ -138,7 +139,7 @@ def every_live_run(desk: Desk) -> list[Run]:
     entries |= {entry.run: entry for entry in _own_entries(desk) if not entry.has_ended}
     _tell_of_others(desk, found, of_any_project=not _own_entries(desk))
     ours = (open_run(desk, entry) for entry in entries.values() if is_own(desk, entry))
-    return list(filter(_was_submitted, ours))
+    return list(filter(_may_exist, ours))
 
 
 def _own_entries(desk: Desk) -> list[run_index.Entry]:
@@ -156,9 +157,11 @@ def _tell_of_others(desk: Desk, found: Found, of_any_project: bool) -> None:
             desk.reporter.step(news)
 
 
-def _was_submitted(run: Run) -> bool:
-    """A deploy that Slurm refused leaves its entry at the desk, and nothing on the host."""
-    return run.entry.is_committed or not run.entry.is_slurm or state_of(run) is not None
+def _may_exist(run: Run) -> bool:
+    """Tell a run from the entry of a deploy that a queue refused, which left nothing to kill."""
+    if run.entry.is_committed or choose.for_run(run.entry).has_supervisors:
+        return True
+    return state_of(run) is not None
 
 
 def state_of(run: Run) -> State | None:
@@ -198,10 +201,9 @@ def within(run: Run, what: str | None) -> Target:
         return Target(run)
     entry = run.entry
     selection = select(what, entry.roles, entry.is_sweep)
-    is_chore = selection and "-" not in selection.pattern
-    if not selection or (
-        entry.places and not is_chore and not any(map(selection.covers, entry.places))
-    ):
+    if selection is None:
+        raise unknown(what, entry, list(entry.places))
+    if selection.is_of_job and entry.places and not any(map(selection.covers, entry.places)):
         raise unknown(what, entry, list(entry.places))
     return Target(run, selection)
 

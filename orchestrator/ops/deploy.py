@@ -1,70 +1,85 @@
 """Start a job."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Protocol
-
-from orchestrator.backends.base import Run
-from orchestrator.backends.replacement import Replacement
-from orchestrator.backends.slurm.checks import login_node
-from orchestrator.backends.ssh.deploy import SshDeploy
-from orchestrator.client import run_index
+from orchestrator.backends import choose
+from orchestrator.backends.base import ReservedRun, Run
 from orchestrator.client.desk import Desk
-from orchestrator.client.ownership import is_own
 from orchestrator.config.job.request import Request
+from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Job
-from orchestrator.core.model.report import State
 from orchestrator.core.model.status import RunStatus
 from orchestrator.core.wire.messages import StopOptions
-from orchestrator.lookup.discovery import discover, open_run
-from orchestrator.lookup.find import state_of
+from orchestrator.lookup.namesakes import find_namesakes
 
-_CLEARS_UP_WITHIN = 3.0  # seconds
-
-
-class _Deployment(Protocol):
-    def preview(self) -> RunStatus: ...
-
-    def start(self, on_commit: Callable[[Run], None]) -> Run: ...
+_CLEANUP_SECONDS = 3.0
 
 
 def preview(desk: Desk, request: Request, replace: bool) -> RunStatus:
-    return _deployment(desk, request, replace, free_ports=False).preview()
+    """Return what a deploy would start, without changing any host."""
+    deployment = choose.for_hosts(request.hosts).begin_deploy(desk, request, free_ports=False)
+    host_info = deployment.probe()
+    namesakes = find_namesakes(desk, request, host_info)
+    if namesakes and not replace:
+        entry = namesakes[0].entry
+        desk.reporter.warning(
+            f"a run named {entry.name} is live: {entry.run}; this plan is for --replace"
+        )
+    return deployment.preview(host_info, namesakes)
 
 
 def deploy(
-    desk: Desk,
-    request: Request,
-    replace: bool = False,
-    free_ports: bool = False,
-    on_commit: Callable[[Run], None] = lambda run: None,
+    desk: Desk, request: Request, replace: bool = False, free_ports: bool = False
 ) -> tuple[Run, RunStatus]:
-    """Returns once the processes are ready. `on_commit` hears of the run as it may begin."""
-    run = _deployment(desk, request, replace, free_ports).start(on_commit)
-    return run, settle(run, None)
+    """Reserve and start a run."""
+    reserved = reserve(desk, request, replace, free_ports)
+    return reserved.run, start(reserved)
 
 
-def settle(run: Run, old_failures: set[tuple[str, int]] | None) -> RunStatus:
-    """A run of which a part could not start is ended; its logs stay. None is for a new run."""
-    status = run.reconcile()
-    new = {p.name for p in status.processes if (p.name, p.restarts) not in (old_failures or ())}
-    failures = [f for f in [status.failure, *status.later_failures] if f and f.process in new]
-    # One trial that dies early is just a failed trial, but a bad `setup` would fail them all.
-    is_fatal = any(f.before_ready and not (run.entry.is_sweep and f.after_setup) for f in failures)
-    is_fatal |= old_failures is None and any(failure.unrunnable for failure in failures)
-    if run.entry.is_slurm:  # there, nothing has started yet
+def reserve(desk: Desk, request: Request, replace: bool, free_ports: bool) -> ReservedRun:
+    """Get the hosts ready for a run, and end the runs that it replaces. Nothing starts yet."""
+    deployment = choose.for_hosts(request.hosts).begin_deploy(desk, request, free_ports)
+    with deployment.undo_on_error():
+        while True:
+            host_info = deployment.probe()
+            namesakes = find_namesakes(desk, request, host_info)
+            if namesakes and not replace:
+                _confirm_replacing(namesakes[0])
+                replace = True
+            reserved = deployment.reserve(host_info, namesakes)
+            if reserved:
+                return reserved
+
+
+def start(reserved: ReservedRun) -> RunStatus:
+    """Start the run, and return once its processes are ready or queued."""
+    return end_if_start_failed(reserved.run, reserved.start(), None)
+
+
+def require_windows(request: Request) -> None:
+    """Raise if the backend has no tmux windows for --attach."""
+    if not choose.for_hosts(request.hosts).has_windows:
+        raise BadInput("--attach needs tmux, and a batch job has none", "Use --follow instead.")
+
+
+def end_if_start_failed(
+    run: Run, status: RunStatus, old_failures: set[tuple[str, int]] | None
+) -> RunStatus:
+    """End a run of which a part could not start, and return the status that it has then.
+
+    `old_failures` has the processes and attempts that failed before a resume. A new run has None.
+    """
+    if not choose.for_run(run.entry).has_supervisors:  # The run is only queued so far.
         return status
-    if is_fatal:
+    if _could_not_start(run, status, old_failures):
         run.kill(None, StopOptions(by_user=False))
         return run.reconcile()
     if has_failed(run.plan.job, status) and not status.state.has_ended:
-        run.await_change(_CLEARS_UP_WITHIN)
+        run.await_change(_CLEANUP_SECONDS)
         return run.reconcile()
     return status
 
 
 def has_failed(job: Job, status: RunStatus) -> bool:
-    """Also while the run still stops its other processes, or clears up after them."""
+    """Tell whether the run has failed, even if it is still stopping its other processes."""
     failed = [process for process in status.processes if process.state.is_failure]
     if not failed:
         return False
@@ -75,25 +90,25 @@ def has_failed(job: Job, status: RunStatus) -> bool:
     return stops_the_rest or all(process.state.has_ended for process in work)
 
 
-def _deployment(desk: Desk, request: Request, replace: bool, free_ports: bool) -> _Deployment:
-    replacement = Replacement(desk, replace, partial(_namesakes, desk, request))
-    if login_node(request.hosts):
-        from orchestrator.backends.slurm.deploy import SlurmDeploy
+def _could_not_start(
+    run: Run, status: RunStatus, old_failures: set[tuple[str, int]] | None
+) -> bool:
+    new = {p.name for p in status.processes if (p.name, p.restarts) not in (old_failures or ())}
+    for failure in [status.failure, *status.later_failures]:
+        if not failure or failure.process not in new:
+            continue
+        # One trial that dies early is just a failed trial, but a bad `setup` would fail them all.
+        if failure.before_ready and not (run.entry.is_sweep and failure.after_setup):
+            return True
+        if failure.unrunnable and old_failures is None:
+            return True
+    return False
 
-        return SlurmDeploy(desk, request, free_ports, replacement)
-    return SshDeploy(desk, request, free_ports, replacement)
 
-
-def _namesakes(desk: Desk, request: Request, seen: dict[str, list[str]]) -> list[Run]:
-    """Only runs of this desk and folder: a name is not taken by any other."""
-    ids = {run for runs in seen.values() for run in runs}
-    reporters = [host for host in request.hosts if seen.get(host.name)]
-    found = discover(desk, reporters).entries if ids else []
-    runs = [open_run(desk, entry) for entry in found if entry.run in ids and is_own(desk, entry)]
-    for entry in run_index.entries(desk.project_key):
-        is_elsewhere = any(host.name not in seen for host in entry.hosts) and entry.run not in ids
-        is_namesake = entry.name == request.job.name and is_own(desk, entry)
-        if is_namesake and not entry.has_ended and is_elsewhere:
-            run = open_run(desk, entry)
-            runs += [run] if state_of(run) in (State.RUNNING, State.PENDING) else []
-    return runs
+def _confirm_replacing(namesake: Run) -> None:
+    """Raise unless the user agrees to end the live run that has the job's name."""
+    prompts = namesake.desk.prompts
+    clash = f"run named {namesake.entry.name} is live: {namesake.entry.run}"
+    if not (prompts and prompts.confirm(f"A {clash}. Replace it?")):
+        hint = "Add --replace to end it, or --name to start another beside it."
+        raise OrchestratorError(f"a {clash}", hint)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from orchestrator.agent.rpc import logs as logs_rpc
 from orchestrator.agent.rpc.logs import LogChunk, Query
+from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.client.fleet import folded, in_background
 from orchestrator.core.errors import BadInput, Unreachable
@@ -17,12 +18,13 @@ from orchestrator.core.model.names import TENSORBOARD
 from orchestrator.lookup.find import Target
 
 LINES_EACH = 20
-_LOOK_EVERY = 2.0
+_POLL_SECONDS = 2.0
 
 
 def read(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChunk]:
-    """Raises at the end if a host was not reached, after what the others had."""
-    fleet, query = target.run.desk.fleet, _query(target, lines, grep, follow=False)
+    """Yield the logs of every host that answers, and then raise if any did not."""
+    fleet = target.run.desk.fleet
+    query = _query(target, lines, grep, follow=False)
     answers = fleet.ask(_hosts(target), lambda connection: connection.call(logs_rpc.read, query))
     whole = [piece for batch in answers.results.values() if batch.is_last for piece in batch.pieces]
     yield from sorted(whole, key=lambda piece: logs_rpc.natural(piece.process))
@@ -36,18 +38,19 @@ def read(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChu
     if answers.errors:
         raise folded(answers.errors)
     is_empty = not any(batch.pieces for batch in answers.results.values())
-    if is_empty and _is_of_job(target) and not target.run.entry.places:
-        target.processes(target.run.status())  # says so if there is no such process
+    if is_empty and target.selection.is_of_job and not target.run.entry.places:
+        target.processes(target.run.status())  # This raises if there is no such process.
 
 
 def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChunk | None]:
-    """Until the processes have ended. Yields None now and then while there is nothing."""
-    query, hosts = _query(target, lines, grep, follow=True), _hosts(target)
-    follower = _Follower(target.run)
-    threads = [in_background(follower.follow, host, query) for host in hosts]
+    """Yield new output until the processes have ended, and None while there is none."""
+    query = _query(target, lines, grep, follow=True)
+    follower = _LogFollower(target.run)
+    threads = [in_background(follower.follow, host, query) for host in _hosts(target)]
     for thread in threads:
         thread.add_done_callback(lambda _: follower.wake())
-    look_at, was_stalled = time.monotonic() + _LOOK_EVERY, False
+    poll_at = time.monotonic() + _POLL_SECONDS
+    was_stalled = False
     watcher = None
     try:
         while not all(thread.done() for thread in threads) or not follower.pieces.empty():
@@ -55,7 +58,7 @@ def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogC
                 yield follower.pieces.get(timeout=0.1)
             except queue.Empty:
                 yield None
-            if watcher is None and time.monotonic() > look_at and _is_of_job(target):
+            if watcher is None and time.monotonic() > poll_at and target.selection.is_of_job:
                 watcher = in_background(target.run.status)
             if watcher and watcher.done():
                 if not isinstance(watcher.exception(), Unreachable):
@@ -63,14 +66,15 @@ def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogC
                     ended = all(process.state.has_ended for process in target.processes(status))
                     follower.is_ending |= ended or (status.stalled and was_stalled)
                     was_stalled = status.stalled
-                look_at, watcher = time.monotonic() + _LOOK_EVERY, None
+                poll_at = time.monotonic() + _POLL_SECONDS
+                watcher = None
     finally:
         follower.is_ending = True
     for thread in threads:
         thread.result()
 
 
-class _Follower:
+class _LogFollower:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.pieces: queue.Queue[LogChunk | None] = queue.Queue(maxsize=16)
@@ -81,8 +85,9 @@ class _Follower:
             self.pieces.put_nowait(None)
 
     def follow(self, host: Host, query: Query) -> None:
-        """A lost connection is made again, and reading goes on where it was."""
-        desk, is_away = self.run.desk, False
+        """Follow one host's logs. After a lost connection, reading goes on where it was."""
+        desk = self.run.desk
+        is_away = False
         offsets: dict[str, int] = {}
         lines = query.lines
         while True:
@@ -95,10 +100,12 @@ class _Follower:
                     raise
                 if not is_away:
                     desk.reporter.warning(f"{error.message}; trying again")
-                query, is_away = replace(query, lines=lines, offsets=dict(offsets)), True
+                query = replace(query, lines=lines, offsets=dict(offsets))
+                is_away = True
                 time.sleep(1)
                 continue
-            is_away, lines = False, None  # all that comes from now on is new
+            is_away = False
+            lines = None  # All that comes from now on is new.
             for piece in batch.pieces:
                 offsets[piece.process] = piece.offset
                 self.pieces.put(piece)
@@ -115,14 +122,11 @@ def _query(target: Target, lines: int | None, grep: str | None, follow: bool) ->
     if lines is None and not target.selection.is_one and not grep:
         lines = LINES_EACH
     entry = target.run.entry
-    follow_forever = entry.is_slurm and _is_of_job(target)
+    # With no supervisor whose exit ends the logs, `follow` ends them by the run's status.
+    follow_forever = not choose.for_run(entry).has_supervisors and target.selection.is_of_job
     return Query(
         entry.run, target.selection.pattern, lines, grep, follow, follow_forever=follow_forever
     )
-
-
-def _is_of_job(target: Target) -> bool:
-    return "-" in target.selection.pattern
 
 
 def _hosts(target: Target) -> list[Host]:

@@ -3,6 +3,7 @@
 import time
 from math import inf
 
+from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Job
@@ -11,11 +12,11 @@ from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.wire.messages import StopOptions
 from orchestrator.lookup.find import Target
 
-_DOUBT_LASTS = 8.0  # seconds; a busy supervisor misses a poll now and then
+_DOUBT_SECONDS = 8.0  # A busy supervisor misses a poll now and then.
 
 
 def restart(target: Target, stop_options: StopOptions) -> RunStatus:
-    """Returns once they are ready again, or have ended again."""
+    """Restart the target's processes, and return once they are ready or have ended again."""
     run = target.run
     status = run.reconcile()
     if status.state.has_ended:
@@ -36,8 +37,10 @@ def restart(target: Target, stop_options: StopOptions) -> RunStatus:
 
 
 def _next_attempt(process: ProcessStatus) -> int:
-    """One that is waiting for its next attempt already has that attempt's number."""
-    return process.restarts + (process.state is not State.PENDING and bool(process.pid))
+    """Return the number of the attempt that a restart begins."""
+    if process.state is State.PENDING or not process.pid:  # It has that number already.
+        return process.restarts
+    return process.restarts + 1
 
 
 def _await_attempts(run: Run, wanted: dict[str, int]) -> RunStatus:
@@ -48,25 +51,28 @@ def _await_attempts(run: Run, wanted: dict[str, int]) -> RunStatus:
             process
             for process in status.processes
             if process.name in wanted
-            and (process.restarts < wanted[process.name] or not _has_settled(process))
+            and (process.restarts < wanted[process.name] or not _is_ready_or_ended(process))
         ]
-        # Over SSH a note means a supervisor out of reach; under Slurm, only how something ended.
-        is_blind = status.unreachable or (status.notes and not run.entry.is_slurm)
+        # Where there are supervisors, a note in the status says that one is out of reach.
+        is_blind = status.unreachable or (
+            status.notes and choose.for_run(run.entry).has_supervisors
+        )
         # An old attempt that has ended may not have heard yet, or a kill may have come between.
         is_in_doubt = is_blind or all(process.state.has_ended for process in behind)
-        give_up_at = min(give_up_at, time.monotonic() + _DOUBT_LASTS) if is_in_doubt else inf
+        give_up_at = min(give_up_at, time.monotonic() + _DOUBT_SECONDS) if is_in_doubt else inf
         if not behind or status.state.has_ended or time.monotonic() > give_up_at:
             return status
         time.sleep(0.1)
 
 
-def _has_settled(process: ProcessStatus) -> bool:
+def _is_ready_or_ended(process: ProcessStatus) -> bool:
     return (process.ready and process.state is State.RUNNING) or process.state.has_ended
 
 
 def _with_their_groups(
     job: Job, chosen: list[ProcessStatus], status: RunStatus
 ) -> list[ProcessStatus]:
+    """Add the other ranks of each collective, since one rank cannot rejoin them alone."""
     trials = {process.trial for process in chosen if job.role(process.role).collective}
     names = {process.name for process in chosen}
     return [

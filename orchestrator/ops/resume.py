@@ -2,10 +2,9 @@
 
 from orchestrator.backends.base import Run
 from orchestrator.core.model.status import RunStatus
-from orchestrator.ops.deploy import settle
+from orchestrator.ops.deploy import end_if_start_failed
 
 
 def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
     before = {(p.name, p.restarts) for p in run.reconcile().processes if p.state.is_failure}
-    run.resume(args, failed_too)
-    return settle(run, before)
+    return end_if_start_failed(run, run.resume(args, failed_too), before)

@@ -4,13 +4,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import wait
 
+from orchestrator.backends import choose
 from orchestrator.client.fleet import in_background
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.model.status import RunStatus
 from orchestrator.lookup.find import Target
 
-_INTERVAL = 2.0
-_INTERVAL_IN_SLURM = 10.0  # Its controller is shared by a whole cluster.
 _LONGEST_INTERVAL = 15.0
 _TICK = 0.25
 _LATE_AFTER = 6.0
@@ -28,7 +27,7 @@ def watch(target: Target, first: RunStatus) -> Iterator[RunStatus | Unreachable 
     In between, this yields None several times a second, so that the caller can redraw its screen.
     """
     run = target.run
-    interval = _INTERVAL_IN_SLURM if run.entry.is_slurm else _INTERVAL
+    interval = choose.for_run(run.entry).poll_seconds
 
     def read_after(pause: float) -> RunStatus:
         run.await_change(pause)

@@ -1,4 +1,4 @@
-"""The keys and flags that cannot work under Slurm."""
+"""Refuse, or warn of, the keys and flags that cannot work under Slurm."""
 
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Host, Job, Mode, TensorBoard
@@ -10,7 +10,7 @@ SECRETS_IN_SPOOL = (
 
 
 def login_node(hosts: list[Host]) -> Host | None:
-    """None if they are all plain hosts."""
+    """Return the login node, if there is one. Raise if there are other hosts beside it."""
     logins = [host for host in hosts if host.slurm is not None]
     if logins and len(hosts) > 1:
         other = next(host.name for host in hosts if host is not logins[0])
@@ -46,7 +46,8 @@ def refuse_impossible(job: Job, host: Host) -> None:
 
 
 def warnings(job: Job, free_ports: bool) -> list[str]:
-    idle = {
+    """Return warnings of what the job asks for that has no effect or is a risk."""
+    ignored = {
         "`windows` and mode tmux: jobs have no tmux": job.windows or job.mode is Mode.TMUX,
         "`link: false`: jobs meet through the run's folder": not job.link,
         "`port` and `args` of `tensorboard`: `orch tensorboard` serves it from the desk": (
@@ -54,5 +55,5 @@ def warnings(job: Job, free_ports: bool) -> list[str]:
         ),
         "--free-ports: the nodes are not known yet": free_ports,
     }
-    found = [f"no effect under Slurm: {text}" for text, applies in idle.items() if applies]
+    found = [f"no effect under Slurm: {text}" for text, applies in ignored.items() if applies]
     return [*found, SECRETS_IN_SPOOL] if job.secrets else found

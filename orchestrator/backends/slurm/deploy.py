@@ -1,21 +1,18 @@
-"""Deploy through a Slurm login node: look, divide, stage, submit."""
+"""Deploy through a Slurm login node: probe, divide into batches, stage, submit."""
 
-import os
-import sys
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from orchestrator.agent.rpc.deploy import prepare
+from orchestrator.agent.rpc.deploy import preflight, prepare
 from orchestrator.agent.rpc.slurm import deploy as slurm_deploy_rpc
-from orchestrator.backends import planning, project_folder
-from orchestrator.backends.base import Run
-from orchestrator.backends.replacement import Replacement
+from orchestrator.backends import planning, replacement
+from orchestrator.backends.base import ReservedRun, Run
+from orchestrator.backends.deploy import BaseDeployment
 from orchestrator.backends.slurm import checks, submission
 from orchestrator.backends.slurm.run import SlurmRun
-from orchestrator.backends.ssh.start import all_or_nothing
-from orchestrator.backends.staging import DeployInputs, send_plan, stage
+from orchestrator.backends.staging import send_plan
 from orchestrator.backends.status import preview
-from orchestrator.client import run_index
+from orchestrator.client import bundle
 from orchestrator.client.desk import Desk
 from orchestrator.config.job.request import Request
 from orchestrator.core.command import script
@@ -33,25 +30,29 @@ from orchestrator.core.slurm.batches import Batch
 from orchestrator.core.slurm.group import UnplacedGroup
 
 
-class SlurmDeploy:
-    def __init__(self, desk: Desk, request: Request, free_ports: bool, replacement: Replacement):
-        self.desk, self.replacement, self.host = desk, replacement, request.hosts[0]
-        checks.refuse_impossible(request.job, self.host)
+class SlurmDeployment(BaseDeployment):
+    def __init__(self, desk: Desk, request: Request, free_ports: bool) -> None:
+        checks.login_node(request.hosts)  # This refuses any other host beside it.
+        checks.refuse_impossible(request.job, request.hosts[0])
         for warning in checks.warnings(request.job, free_ports):
             desk.reporter.warning(warning)
-        self.inputs = DeployInputs.gather(desk, request)
-        blank = planning.new_plan(desk, request.job, self.inputs.commit)
-        self.blank = project_folder.with_own_folder(desk, blank, request.hosts)
-        self.remote = desk.fleet.one(self.host)
+        super().__init__(desk, request)
+        self._host = request.hosts[0]
+        self._connection = self.connections[self._host.name]
+        self._staged: tuple[Plan, list[Batch]] | None = None
 
-    def preview(self) -> RunStatus:
-        plan, batches = _lay_out(self.desk, self.blank, self._look())
+    def probe(self) -> dict[str, HostInfo]:
+        if not self._staged:
+            self.desk.reporter.step(f"Probing {self._host.name}")
+        info = self._connection.call(slurm_deploy_rpc.look, self.request.job.name)
+        return {self._host.name: info}
+
+    def preview(self, host_info: dict[str, HostInfo], predecessors: list[Run]) -> RunStatus:
+        plan, batches = self._lay_out(host_info)
+        group = _first_trial(plan)
         commands = {
-            qualified(unplaced_group.trial, placement.name): script.shown(
-                unplaced_group.process(placement)
-            )
-            for unplaced_group in [_first_trial(plan)]
-            for placement in unplaced_group.slots
+            qualified(group.trial, placement.name): script.shown(group.process(placement))
+            for placement in group.slots
         }
         status = preview(plan, {})
         processes = [
@@ -59,92 +60,89 @@ class SlurmDeploy:
             for each in status.processes
         ]
         ids = {batch.label: f"<{batch.label}>" for batch in batches}
-        scripts = {
-            " ".join(["sbatch", *slurm_batches.dependency(batch, ids), f"{batch.label}.sbatch"]): (
-                slurm_batches.script(plan, batch)
-            )
-            for batch in batches
-        }
+        scripts = {}
+        for batch in batches:
+            command = ["sbatch", *slurm_batches.dependency(batch, ids), f"{batch.label}.sbatch"]
+            scripts[" ".join(command)] = slurm_batches.script(plan, batch)
         return replace(status, processes=processes, scripts=scripts)
 
-    def start(self, on_commit: Callable[[Run], None]) -> Run:
-        connection = self.remote
-        self.desk.reporter.step(f"Probing {self.host.name}")
-        plan, batches = _lay_out(self.desk, self.blank, self._look())
+    def reserve(
+        self, host_info: dict[str, HostInfo], predecessors: list[Run]
+    ) -> ReservedRun | None:
+        if not self._staged:
+            self._staged = self._stage(host_info)
+            return None  # Only now that the name is held can a probe be sure of its namesakes.
+        plan, batches = self._staged
+        if predecessors:  # They are not ended for a job that Slurm would refuse.
+            self._connection.call(slurm_deploy_rpc.rehearse, plan, batches)
+            replacement.end_predecessors(predecessors)
+        run = SlurmRun(self.desk, self.new_entry(plan), plan)
+        run.note(is_committed=False)
+        return ReservedRun(run, partial(self._submit, run, plan, batches))
+
+    def _lay_out(self, host_info: dict[str, HostInfo]) -> tuple[Plan, list[Batch]]:
+        planned_host = _plan_host(self._host, host_info[self._host.name])
+        return _lay_out(self.desk, self.unplaced_plan, planned_host)
+
+    def _stage(self, host_info: dict[str, HostInfo]) -> tuple[Plan, list[Batch]]:
+        """Get the login node ready, and take the run's name there."""
+        plan, batches = self._lay_out(host_info)
         needs = prepare.Needs([], _workdirs(plan))
-        run = SlurmRun(
-            self.desk, run_index.Entry.of(plan, self.desk.project_key, [self.host]), plan
-        )
-        with all_or_nothing([connection], plan.run):
-            send_plan([connection], plan)
-            stage(self.desk, connection, plan, needs, self.inputs)
-            connection.call(prepare.reserve, needs)
-            self._look()  # again, now that no other deploy can take the name
-            if self.replacement.predecessors:
-                connection.call(slurm_deploy_rpc.rehearse, plan, batches)
-                self.replacement.end_predecessors()
-            run.note(is_committed=False)
-            submission.send(self.desk, connection, plan, batches, self.inputs.secrets)
-        on_commit(run)
+        pending = send_plan([self._connection], plan)[self._host.name]
+        pending.stage(self.desk, needs, self.inputs)
+        self._connection.call(preflight.look_for_files)
+        await_reservation = pending.reserve(needs)
+        await_reservation()
+        return plan, batches
+
+    def _submit(self, run: SlurmRun, plan: Plan, batches: list[Batch]) -> RunStatus:
+        with self.undo_on_error():
+            submission.send(self.desk, self._connection, plan, batches, self.inputs.secrets)
         run.note(is_committed=True)
-        return run
-
-    def _look(self) -> PlannedHost:
-        host_info = self.remote.call(slurm_deploy_rpc.look, self.blank.job.name)
-        self.replacement.find({self.host.name: host_info})
-        return _site(self.host, host_info)
+        return run.reconcile()
 
 
-def examine(desk: Desk, request: Request) -> list[str]:
-    """Raises what would stop a deploy, Slurm's refusal included, and returns its warnings."""
+def rehearse(desk: Desk, request: Request) -> list[str]:
+    """Raise whatever would stop a deploy, Slurm's own refusal included, and return its warnings."""
+    checks.login_node(request.hosts)  # This refuses any other host beside it.
+    checks.refuse_impossible(request.job, request.hosts[0])
     host = request.hosts[0]
-    checks.login_node(request.hosts)
-    checks.refuse_impossible(request.job, host)
     connection = desk.fleet.one(host)
-    planned_host = _site(host, connection.call(slurm_deploy_rpc.look, request.job.name))
-    connection.call(
-        slurm_deploy_rpc.rehearse,
-        *_lay_out(desk, planning.new_plan(desk, request.job, ""), planned_host),
-    )
+    planned_host = _plan_host(host, connection.call(slurm_deploy_rpc.look, request.job.name))
+    plan, batches = _lay_out(desk, planning.new_plan(desk, request.job, ""), planned_host)
+    connection.call(slurm_deploy_rpc.rehearse, plan, batches)
     return checks.warnings(request.job, free_ports=False)
 
 
-def _site(host: Host, host_info: HostInfo) -> PlannedHost:
-    if "\\" in host_info.root:  # Slurm then gives an array's jobs all the same output file
+def _plan_host(host: Host, host_info: HostInfo) -> PlannedHost:
+    if "\\" in host_info.root:  # Slurm then gives an array's jobs all the same output file.
         raise BadInput(f"{host.name}: {host_info.root} has a backslash", "Choose another `root`.")
-    desk_bin = os.path.dirname(sys.executable) if host.local else ""
-    return PlannedHost(
-        host, host_info.arrived_on or LOOPBACK, host_info.home, host_info.root, bin=desk_bin
-    )
+    address = host_info.arrived_on or LOOPBACK
+    return PlannedHost(host, address, host_info.home, host_info.root, bin=bundle.python_bin(host))
 
 
-def _lay_out(desk: Desk, blank: Plan, planned_host: PlannedHost) -> tuple[Plan, list[Batch]]:
-    cluster = submission.describe(desk.fleet.one(planned_host.host), blank.job)
-    roles = [_settled(role, planned_host.host, cluster) for role in blank.job.roles]
+def _lay_out(
+    desk: Desk, unplaced_plan: Plan, planned_host: PlannedHost
+) -> tuple[Plan, list[Batch]]:
+    cluster = submission.describe(desk.fleet.one(planned_host.host), unplaced_plan.job)
+    roles = [
+        _with_cluster_defaults(role, planned_host.host, cluster) for role in unplaced_plan.job.roles
+    ]
     # Slurm queues anyway, and `setup` may work on the compute nodes only.
     plan = replace(
-        blank,
-        job=replace(blank.job, roles=roles, queue=False),
+        unplaced_plan,
+        job=replace(unplaced_plan.job, roles=roles, queue=False),
         sites=[planned_host],
         head_name=planned_host.host.name,
     )
-    unplaced_group = _first_trial(plan)
-    for (
-        placements
-    ) in unplaced_group.by_role.values():  # a mistake in a placeholder shows here, not on a node
-        for placement in (
-            placements
-            if placements and plan.job.role(placements[0].role).values
-            else placements[-1:]
-        ):
-            unplaced_group.process(placement)
+    planning.check_placeholders(plan, _first_trial(plan))
     batches = slurm_batches.divide(plan, list(range(plan.job.trial_count)), cluster.largest_array)
     for batch in batches:
-        slurm_batches.script(plan, batch)
+        slurm_batches.script(plan, batch)  # This raises for an option that cannot be written.
     return plan, batches
 
 
-def _settled(role: Role, host: Host, cluster: slurm_deploy_rpc.Cluster) -> Role:
+def _with_cluster_defaults(role: Role, host: Host, cluster: slurm_deploy_rpc.Cluster) -> Role:
     if not role.count:
         return role
     defaults = host.slurm or {}
@@ -158,9 +156,9 @@ def _first_trial(plan: Plan) -> UnplacedGroup:
 
 
 def _workdirs(plan: Plan) -> list[str]:
-    """Those that can be looked for now: one that names its node cannot."""
+    """Return the workdirs that can be looked for now. One that names its node cannot."""
     given = own_workdir(plan.job, plan.planned_head)
     if given is None or "{host}" in given:
         return []
-    unplaced_group = _first_trial(plan)
-    return sorted({unplaced_group.process(placement).workdir for placement in unplaced_group.slots})
+    group = _first_trial(plan)
+    return sorted({group.process(placement).workdir for placement in group.slots})

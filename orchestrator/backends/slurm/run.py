@@ -1,7 +1,6 @@
 """Read and control a run under Slurm."""
 
 import time
-from dataclasses import replace
 
 from orchestrator.agent.rpc.deploy import prepare
 from orchestrator.agent.rpc.slurm import deploy as slurm_deploy_rpc
@@ -9,9 +8,9 @@ from orchestrator.agent.rpc.slurm import kill as slurm_kill_rpc
 from orchestrator.agent.rpc.slurm import status as slurm_status_rpc
 from orchestrator.backends import unfinished_kills
 from orchestrator.backends.base import Killed, NoSuchRun, Run, read_plan
+from orchestrator.backends.deploy import all_or_nothing, plan_for_resume
 from orchestrator.backends.slurm import checks, submission
 from orchestrator.backends.slurm import status as slurm_status
-from orchestrator.backends.ssh.start import all_or_nothing
 from orchestrator.backends.staging import send_plan
 from orchestrator.backends.status import build
 from orchestrator.client.connection import Connection
@@ -86,13 +85,14 @@ class SlurmRun(Run):
         self._login.call(slurm_kill_rpc.post_order, self.entry.run, order)
         unfinished_kills.forget_processes(self, names)
 
-    def resume(self, args: list[str], failed_too: bool) -> None:
+    def resume(self, args: list[str], failed_too: bool) -> RunStatus:
         connection = self._login
         run = self.entry.run
         old, _ = self._read_records()
         with all_or_nothing([connection], run):
-            send_plan([connection], replace(old, resumes=old.resumes + 1))
-            connection.call(prepare.reserve, prepare.Needs([]))
+            pending = send_plan([connection], plan_for_resume(old, []))
+            await_reservation = pending[connection.host.name].reserve(prepare.Needs([]))
+            await_reservation()
             # The records are read again, now that nobody else can resume the run.
             old, records = self._read_records()
             if records.error:
@@ -104,8 +104,8 @@ class SlurmRun(Run):
                 )
             namesakes = connection.call(slurm_deploy_rpc.look, old.job.name).live_namesakes
             connection.call(prepare.refuse_rivals, old, namesakes)
-            job = replace(old.job, args=old.job.args + args)
-            plan = replace(old, job=job, resumes=old.resumes + 1)
+            plan = plan_for_resume(old, args)
+            job = plan.job
             secrets = self.desk.secrets(job)
             trials = _trials_to_resume(plan, records, failed_too) if job.is_sweep else []
             largest = submission.describe(connection, job).largest_array
@@ -116,6 +116,7 @@ class SlurmRun(Run):
             batches = slurm_batches.divide(plan, trials, largest)
             submission.send(self.desk, connection, plan, batches, secrets)
         self.known_plan = plan
+        return self.reconcile()
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         message = f"{process} has no window: there is no tmux in a Slurm job"

@@ -4,18 +4,18 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from orchestrator.agent.rpc.deploy import launch, prepare, probe
-from orchestrator.backends import planning, project_folder
-from orchestrator.backends.base import Run
-from orchestrator.backends.replacement import Replacement
+from orchestrator.agent.rpc.deploy import launch, preflight, prepare, probe
+from orchestrator.backends import replacement
+from orchestrator.backends.base import ReservedRun, Run
+from orchestrator.backends.deploy import BaseDeployment
 from orchestrator.backends.ssh import kept_logdir, start
 from orchestrator.backends.ssh.layout import Layout, lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.run import SshRun
-from orchestrator.backends.staging import DeployInputs, send_plan, stage
+from orchestrator.backends.staging import PendingHost, send_plan
 from orchestrator.backends.status import preview
-from orchestrator.client import run_index
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import each, gather
@@ -23,146 +23,159 @@ from orchestrator.config.host_ranges import fold
 from orchestrator.config.job.request import Request
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.host_info import HostInfo
+from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.status import RunStatus
 from orchestrator.core.scheduling.progress import begin
 from orchestrator.core.wire import codec
 
-_TRIES = 8  # to reserve, against others who deploy at the same instant
-_FREED_WITHIN = 20.0  # seconds in which the cards of a run that was replaced come to show as free
+_MOST_ATTEMPTS = 8  # Other deploys may take the same cards or ports at the same instant.
+_FREED_WITHIN = 20.0  # The cards of a replaced run may look busy for this many seconds.
 
 
-class SshDeploy:
-    def __init__(self, desk: Desk, request: Request, free_ports: bool, replacement: Replacement):
-        self.desk, self.request = desk, request
-        self.free_ports, self.replacement = free_ports, replacement
-        self.inputs = DeployInputs.gather(desk, request)
-        blank = planning.new_plan(desk, request.job, self.inputs.commit)
-        self.blank = project_folder.with_own_folder(desk, blank, request.hosts)
-        self.remotes = {r.host.name: r for r in desk.fleet.reach(request.hosts)}
-        self.is_linked = len(self.remotes) > 1 and request.job.link
-        self.staged: set[str] = set()
-        self.link_key = ""
+class SshDeployment(BaseDeployment):
+    def __init__(self, desk: Desk, request: Request, free_ports: bool) -> None:
+        super().__init__(desk, request)
+        self._free_ports = free_ports
+        self._is_linked = len(self.connections) > 1 and request.job.link
+        self._link_key = ""
+        self._staged: set[str] = set()
+        self._attempts = 0
+        self._freed_by = 0.0
 
-    def preview(self) -> RunStatus:
-        host_info = self._probe()
-        self.replacement.find(host_info)
-        layout = self._lay_out(host_info)
-        return preview(layout.plan, layout.first)
-
-    def start(self, on_commit: Callable[[Run], None]) -> Run:
-        with start.all_or_nothing(list(self.remotes.values()), self.blank.run):
-            layout, link_port = self._reserve()
-            plan = layout.plan
-            connections = {
-                planned_host.host.name: self.remotes[planned_host.host.name]
-                for planned_host in plan.sites
-            }
-            hosts = [planned_host.host for planned_host in plan.sites]
-            run = SshRun(self.desk, run_index.Entry.of(plan, self.desk.project_key, hosts), plan)
-            run.note(is_committed=False)
-
-            on_commit(run)
-            launched = {}
-            for name, connection in connections.items():
-                progress = begin(plan, name) if plan.head_of(name) == name else None
-                notes = codec.dumps(progress)
-                orders = launch.LaunchOptions(self.inputs.secrets, self.link_key, link_port, notes)
-                launched[name] = connection.send(launch.launch, orders)
-            await_start = start.commit(self.desk, plan, connections, launched)
-        run.note(is_committed=True)
-        for name in self.remotes.keys() - connections.keys():
-            self.remotes[name].close()
-        run.collector.asked_ahead = await_start()
-        return run
-
-    def _reserve(self) -> tuple[Layout, int]:
-        attempt, freed_by = 0, 0.0
-        while True:
-            attempt += 1
-            is_last = attempt >= _TRIES and time.monotonic() > freed_by
-            host_info = self._probe(is_first=attempt == 1)
-            self.replacement.find(host_info)
-            try:
-                layout = self._lay_out(host_info)
-            except Unavailable:
-                # Whoever clashed with us may be holding for a moment what they are about to drop.
-                if attempt == 1 or is_last:
-                    raise
-            else:
-                send_plan(
-                    [self.remotes[planned_host.host.name] for planned_host in layout.plan.sites],
-                    layout.plan,
-                )
-                asked = self._ask_to_reserve(layout) if self._can_reserve_at_once() else None
-                self._stage(layout)
-                if self.replacement.end_predecessors():
-                    freed_by = time.monotonic() + _FREED_WITHIN
-                    continue
-                try:
-                    ports = gather(asked or self._ask_to_reserve(layout)).all()
-                    return layout, ports[layout.plan.head]
-                except Unavailable as clash:
-                    if is_last:
-                        raise
-                    self.desk.reporter.detail(f"{clash.message}; placing again")
-            each(self.remotes.values(), lambda connection: connection.call(prepare.release)).all()
-            time.sleep(random.uniform(0, 0.15 * attempt))
-
-    def _probe(self, is_first: bool = True) -> dict[str, HostInfo]:
-        job, reporter = self.request.job, self.desk.reporter
-        if is_first:
-            reporter.step(f"Probing {fold(self.remotes)}")
-        starts = not self.desk.dry
-        quick_scan = starts and is_first  # a port that is taken after all shows as it is reserved
-        looks = {
-            name: r.send(probe.look, job, starts, quick_scan) for name, r in self.remotes.items()
-        }
-        for position, connection in enumerate(self.remotes.values() if starts and is_first else []):
-            connection.send(launch.warm_up, position == 0, self.is_linked)
-        if starts and is_first and self.is_linked:
-            # Any sooner, its imports would hold up the logins.
-            next(iter(self.remotes.values())).await_login()
-            self.link_key = new_link_key()
-        host_info = gather(looks).all()
-        if is_first:
-            file_hosts = kept_logdir.file_hosts(self.desk, self.request, self.blank)
-            self.blank = replace(self.blank, file_hosts=file_hosts)
-        warned: dict[str, list[str]] = {}
-        for name, own in host_info.items():
-            for warning in filter(None, [*own.warnings, own.room.gpu_error] if is_first else []):
-                warned.setdefault(warning, []).append(name)
-        for warning, names in warned.items():
-            reporter.warning(f"{fold(names)}: {warning}")
+    def probe(self) -> dict[str, HostInfo]:
+        will_start = not self.desk.dry
+        if self._attempts:
+            return gather(self._send_probes(will_start, quick_scan=False)).all()
+        self.desk.reporter.step(f"Probing {fold(self.connections)}")
+        # A quick scan is enough at first: a port that is taken after all shows as it is reserved.
+        probes = self._send_probes(will_start, quick_scan=will_start)
+        if will_start:
+            self._warm_up()
+        host_info = gather(probes).all()
+        file_hosts = kept_logdir.find_file_hosts(self.desk, self.request, self.unplaced_plan)
+        self.unplaced_plan = replace(self.unplaced_plan, file_hosts=file_hosts)
+        self._warn_of(host_info)
         return host_info
 
-    def _lay_out(self, host_info: dict[str, HostInfo]) -> Layout:
-        layout = lay_out(self.blank, self.request.hosts, self.replacement.vacated(host_info), [])
-        leaving = [run.entry.run for run in self.replacement.predecessors]
-        return replace(layout, free_ports=self.free_ports, leaving=leaving)
+    def preview(self, host_info: dict[str, HostInfo], predecessors: list[Run]) -> RunStatus:
+        layout = self._lay_out(host_info, predecessors)
+        return preview(layout.plan, layout.first)
 
-    def _stage(self, layout: Layout) -> None:
-        names = [
-            planned_host.host.name
-            for planned_host in layout.plan.sites
-            if planned_host.host.name not in self.staged
-        ]
+    def reserve(
+        self, host_info: dict[str, HostInfo], predecessors: list[Run]
+    ) -> ReservedRun | None:
+        self._attempts += 1
+        is_last = self._attempts >= _MOST_ATTEMPTS and time.monotonic() > self._freed_by
+        try:
+            layout = self._lay_out(host_info, predecessors)
+        except Unavailable:
+            # A deploy that clashed with ours may still hold what it is about to release.
+            if self._attempts == 1 or is_last:
+                raise
+            self._back_off()
+            return None
+        plan = layout.plan
+        pending = send_plan(self._connections_of(plan).values(), plan)
+        reservations = None
+        if not predecessors and self._can_reserve_before_staging():
+            reservations = _send_reservations(pending, layout)
+        self._stage(pending, layout)
+        if predecessors:
+            replacement.end_predecessors(predecessors)
+            self._freed_by = time.monotonic() + _FREED_WITHIN
+            return None
+        try:
+            link_ports = gather(reservations or _send_reservations(pending, layout)).all()
+        except Unavailable as clash:
+            if is_last:
+                raise
+            self.desk.reporter.detail(f"{clash.message}; placing again")
+            self._back_off()
+            return None
+        run = SshRun(self.desk, self.new_entry(plan), plan)
+        run.note(is_committed=False)
+        return ReservedRun(run, partial(self._start, run, plan, link_ports[plan.head]))
+
+    def _start(self, run: SshRun, plan: Plan, link_port: int) -> RunStatus:
+        connections = self._connections_of(plan)
+        with self.undo_on_error():
+            launches = {}
+            for name, connection in connections.items():
+                progress = begin(plan, name) if plan.head_of(name) == name else None
+                options = launch.LaunchOptions(
+                    self.inputs.secrets, self._link_key, link_port, codec.dumps(progress)
+                )
+                launches[name] = connection.send(launch.launch, options)
+            await_start = start.commit(self.desk, plan, connections, launches)
+        run.note(is_committed=True)
+        for unused in self.connections.keys() - connections.keys():
+            self.connections[unused].close()
+        return run.status_after_start(await_start())
+
+    def _connections_of(self, plan: Plan) -> dict[str, Connection]:
+        """Return the connections to those of the hosts that the plan uses."""
+        names = [planned_host.host.name for planned_host in plan.sites]
+        return {name: self.connections[name] for name in names}
+
+    def _send_probes(self, will_start: bool, quick_scan: bool) -> dict[str, Callable[[], HostInfo]]:
+        return {
+            name: connection.send(probe.look, self.request.job, will_start, quick_scan)
+            for name, connection in self.connections.items()
+        }
+
+    def _warm_up(self) -> None:
+        """Do slow imports, on the hosts and here, while the probes are on their way."""
+        connections = list(self.connections.values())
+        for connection in connections:
+            connection.send(launch.warm_up, connection is connections[0], self._is_linked)
+        if self._is_linked:
+            connections[0].await_login()  # Any sooner, making the key would hold up the logins.
+            self._link_key = new_link_key()
+
+    def _warn_of(self, host_info: dict[str, HostInfo]) -> None:
+        """Give each warning once, with all the hosts that it is about."""
+        hosts_by_warning: dict[str, list[str]] = {}
+        for name, info in host_info.items():
+            for warning in filter(None, [*map(str, info.warnings), info.room.gpu_error]):
+                hosts_by_warning.setdefault(warning, []).append(name)
+        for warning, names in hosts_by_warning.items():
+            self.desk.reporter.warning(f"{fold(names)}: {warning}")
+
+    def _lay_out(self, host_info: dict[str, HostInfo], predecessors: list[Run]) -> Layout:
+        freed = replacement.with_cards_freed(host_info, predecessors)
+        layout = lay_out(self.unplaced_plan, self.request.hosts, freed, [])
+        leaving = [run.entry.run for run in predecessors]
+        return replace(layout, free_ports=self._free_ports, leaving=leaving)
+
+    def _stage(self, pending: dict[str, PendingHost], layout: Layout) -> None:
+        """Stage the hosts that no earlier attempt has staged."""
 
         def stage_on(connection: Connection) -> None:
-            stage(
-                self.desk, connection, layout.plan, layout.needs(connection.host.name), self.inputs
-            )
+            name = connection.host.name
+            pending[name].stage(self.desk, layout.needs(name), self.inputs)
+            if self.request.job.queue:
+                connection.call(preflight.try_commands, self.inputs.secrets)
 
-        each([self.remotes[name] for name in names], stage_on).all()
-        self.staged.update(names)
+        new = [self.connections[name] for name in pending if name not in self._staged]
+        each(new, stage_on).all()
+        self._staged.update(pending)
 
-    def _can_reserve_at_once(self) -> bool:
-        """Unless reserving has to wait for something, or may kill a reporter."""
+    def _can_reserve_before_staging(self) -> bool:
+        """Tell whether to save a round trip by reserving at once.
+
+        `install` would keep the cards idle for long, and taking a fixed port may kill its holder.
+        """
         job = self.request.job
-        fixes_ports = any(r.port for r in job.roles) or (job.tensorboard and job.tensorboard.port)
-        return not (self.replacement.predecessors or job.install or fixes_ports)
+        has_fixed_board = job.tensorboard and job.tensorboard.port
+        return not (job.install or has_fixed_board or any(role.port for role in job.roles))
 
-    def _ask_to_reserve(self, layout: Layout) -> dict[str, Callable[[], int]]:
-        names = [planned_host.host.name for planned_host in layout.plan.sites]
-        return {
-            name: self.remotes[name].send(prepare.reserve, layout.needs(name)) for name in names
-        }
+    def _back_off(self) -> None:
+        """Release everything, and wait a random time so that rival deploys fall out of step."""
+        each(self.connections.values(), lambda connection: connection.call(prepare.release)).all()
+        time.sleep(random.uniform(0, 0.15 * self._attempts))
+
+
+def _send_reservations(
+    pending: dict[str, PendingHost], layout: Layout
+) -> dict[str, Callable[[], int]]:
+    return {name: host.reserve(layout.needs(name)) for name, host in pending.items()}

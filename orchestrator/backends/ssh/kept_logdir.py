@@ -13,15 +13,15 @@ from orchestrator.core.model.plan import Plan, PlannedHost
 from orchestrator.core.scheduling import kept_logdir
 
 
-def file_hosts(desk: Desk, request: Request, blank: Plan) -> dict[str, list[str]]:
+def find_file_hosts(desk: Desk, request: Request, unplaced_plan: Plan) -> dict[str, list[str]]:
     """Return the hosts that have a process's files, unless every host of the deploy has them."""
     if request.anywhere or not kept_logdir.is_kept(request.job):
         return {}
-    plan = replace(blank, sites=[PlannedHost(host, "", "/", "/") for host in request.hosts])
+    plan = replace(unplaced_plan, sites=[PlannedHost(host, "", "/", "/") for host in request.hosts])
     keys = list(kept_logdir.logdirs(plan, plan.planned_head))
     latest = _latest_run(desk, plan)
     answers = _ask(desk, request, plan, keys, latest)
-    unheard = _unheard(latest, answers)
+    unheard = _find_unheard(latest, answers)
     chosen = {host.name for host in request.hosts}
     found = {}
     for key in keys:
@@ -47,7 +47,7 @@ def _warn_of_doubts(desk: Desk, plan: Plan, answers: Answers[kept_logdir.Finding
 
 
 def _latest_run(desk: Desk, plan: Plan) -> run_index.Entry | None:
-    """A note of release 0.1.0 has no logdir, so there the name must do."""
+    """Return the last run with this logdir. An entry of release 0.1.0 is matched by its name."""
     logdir = kept_logdir.name_of(plan)
     for entry in run_index.entries(desk.project_key):
         is_alike = entry.name == plan.job.name if entry.logdir is None else entry.logdir == logdir
@@ -59,7 +59,7 @@ def _latest_run(desk: Desk, plan: Plan) -> run_index.Entry | None:
 def _ask(
     desk: Desk, request: Request, plan: Plan, keys: list[str], latest: run_index.Entry | None
 ) -> Answers[kept_logdir.Findings]:
-    """The whole inventory is asked only if the deploy's hosts and the last run's leave a doubt."""
+    """Ask the deploy's hosts and the last run's, and the rest only if those leave a doubt."""
     earlier = latest.hosts if latest else []
     known = {host.name: host for host in [*earlier, *request.left_out, *request.hosts]}
 
@@ -79,7 +79,7 @@ def _ask(
     return Answers(answers.results | more.results, answers.errors | more.errors)
 
 
-def _unheard(
+def _find_unheard(
     latest: run_index.Entry | None, answers: Answers[kept_logdir.Findings]
 ) -> kept_logdir.Unheard | None:
     if latest is None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from orchestrator.agent.rpc import resume as resume_rpc
 from orchestrator.agent.rpc.deploy import launch, prepare, probe
 from orchestrator.backends.base import Run
+from orchestrator.backends.deploy import all_or_nothing, plan_for_resume
 from orchestrator.backends.ssh import start
 from orchestrator.backends.ssh.layout import lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
@@ -43,17 +44,16 @@ def resume(
     hosts = [host for host in run.entry.hosts if host.name in records.hosts]
     connections = {connection.host.name: connection for connection in desk.fleet.reach(hosts)}
     unsupervised = [c for name, c in connections.items() if not records.hosts[name].is_supervised]
-    plan = replace(old, job=replace(old.job, args=old.job.args + args), resumes=old.resumes + 1)
-    with start.all_or_nothing(unsupervised, plan.run):
+    plan = plan_for_resume(old, args)
+    with all_or_nothing(unsupervised, plan.run):
         host_info = each(unsupervised, lambda c: c.call(probe.look, plan.job, True)).all()
         has_ended = state.has_ended and state is not State.LOST
         if has_ended and len(unsupervised) == len(plan.sites) and not plan.job.is_sweep:
             plan, needs, progress = _plan_fresh_start(plan, records, hosts, host_info)
         else:
             plan, needs, progress = _plan_continuation(plan, records, host_info, failed_too)
-        send_plan(unsupervised, plan)
-        reserving = {c.host.name: c.send(prepare.reserve, needs[c.host.name]) for c in unsupervised}
-        ports = gather(reserving).all()
+        pending = send_plan(unsupervised, plan)
+        ports = gather({name: host.reserve(needs[name]) for name, host in pending.items()}).all()
         # The old key, where the head still has it, also lets back in a host that is away now.
         link = connections[plan.head].call(resume_rpc.link_of, plan.run)
         port = ports.get(plan.head, link.port)

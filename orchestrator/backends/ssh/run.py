@@ -9,7 +9,7 @@ from orchestrator.agent.rpc import wait as wait_rpc
 from orchestrator.backends import unfinished_kills
 from orchestrator.backends.base import Killed, Run
 from orchestrator.backends.ssh.kill import kill_everywhere
-from orchestrator.backends.ssh.records import RunRecords, StateCollector
+from orchestrator.backends.ssh.records import AskedAhead, RunRecords, StateCollector
 from orchestrator.backends.ssh.status import observe
 from orchestrator.backends.status import build
 from orchestrator.client import run_index
@@ -29,14 +29,20 @@ _RESUME_RETRIES = 3
 class SshRun(Run):
     def __init__(self, desk: Desk, entry: run_index.Entry, plan: Plan | None = None) -> None:
         super().__init__(desk, entry, plan)
-        self.collector = StateCollector(self)
+        self._collector = StateCollector(self)
 
     def status(self, detail: bool = False) -> RunStatus:
         records = self._collect(detail)
         return build(records.plan, observe(records))
 
     def reconcile(self, detail: bool = False) -> RunStatus:
-        records = self._collect(detail)
+        return self._reconcile(self._collect(detail), detail)
+
+    def status_after_start(self, head_reply: AskedAhead) -> RunStatus:
+        """Do as `reconcile`, but use the head's reply if one came with the start."""
+        return self._reconcile(self._collect(False, head_reply), detail=False)
+
+    def _reconcile(self, records: RunRecords, detail: bool) -> RunStatus:
         if self._finish_kill(records):
             records = self._collect(detail)
         status = build(records.plan, observe(records))
@@ -78,11 +84,11 @@ class SshRun(Run):
             )
         unfinished_kills.forget_processes(self, names)
 
-    def resume(self, args: list[str], failed_too: bool) -> None:
+    def resume(self, args: list[str], failed_too: bool) -> RunStatus:
         for _ in range(_RESUME_RETRIES):
             with suppress(Unavailable):  # Another run took a port or card since the probe.
                 return self._resume_once(args, failed_too)
-        self._resume_once(args, failed_too)
+        return self._resume_once(args, failed_too)
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         status = self.status()
@@ -95,19 +101,21 @@ class SshRun(Run):
         connection = self.desk.fleet.one(host)
         return host, connection.call(attach_rpc.command, self.entry.run, process, not self.desk.dry)
 
-    def _collect(self, detail: bool) -> RunRecords:
+    def _collect(self, detail: bool, head_reply: AskedAhead = None) -> RunRecords:
         # A head that has given up on a host says that the run has ended, so each one is asked.
-        records = self.collector.collect(detail, everyone=self.entry.kill_is_owed)
+        self._collector.asked_ahead = head_reply
+        records = self._collector.collect(detail, self.entry.kill_is_owed)
         self.known_plan = records.plan
         return records
 
-    def _resume_once(self, args: list[str], failed_too: bool) -> None:
+    def _resume_once(self, args: list[str], failed_too: bool) -> RunStatus:
         # Resuming needs all that places and launches a run, which other verbs need not import.
         from orchestrator.backends.ssh.resume import resume
 
-        records = self.collector.collect(detail=False, everyone=True)
-        self.known_plan, self.collector.asked_ahead = resume(self, records, args, failed_too)
+        records = self._collector.collect(detail=False, everyone=True)
+        self.known_plan, head_reply = resume(self, records, args, failed_too)
         unfinished_kills.forget(self)
+        return self.status_after_start(head_reply)
 
     def _kill_run(self, stop_options: StopOptions, grace: float) -> Killed:
         entry = self.entry

@@ -1,7 +1,7 @@
-"""The last steps of a deploy or a resume: launch the supervisors, commit, and see the run start."""
+"""End a deploy or a resume on SSH hosts: commit the run, and see it start."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from orchestrator.agent.rpc import kill as kill_rpc
 from orchestrator.agent.rpc import status as status_rpc
@@ -19,37 +19,30 @@ _LINK_TIMEOUT_PER_HOST = 0.2
 _QUIET_WAIT = 5.0
 
 
-@contextmanager
-def all_or_nothing(connections: list[Connection], run: str) -> Iterator[None]:
-    """Hosts undo an uncommitted run by themselves; this waits until they have."""
-    try:
-        yield
-    except Exception:
-        each(connections, lambda connection: connection.call(launch.abandon, run))
-        raise
-
-
 def commit(
     desk: Desk,
     plan: Plan,
     connections: Mapping[str, Connection],
     launched: Mapping[str, Callable[[], None]],
 ) -> Callable[[], AskedAhead]:
-    """Takes the launches that are on their way. Returns what waits for the processes to start,
-    and then gives the head's overview if that could be had in the same round trip.
+    """Commit the run whose launches have been sent, and return a function that awaits its start.
 
+    That function returns the head's reply with its records, if it came in the same round trip.
     The commit need not wait for the launches: the head makes it only once every host has linked.
     """
     heads = [connection for name, connection in connections.items() if plan.head_of(name) == name]
     timeout = _LINK_TIMEOUT + _LINK_TIMEOUT_PER_HOST * len(connections)
-    if len(heads) > 1:  # with no link, only the desk can see that all are ready
+    if len(heads) > 1:  # With no link, only the desk can see that all are ready.
         gather(launched).all()
-    commits, starts = {}, {}
+    commits = {}
+    starts = {}
     for head in heads:
         hosts = [name for name in connections if plan.head_of(name) == head.host.name]
         commits[head.host.name] = head.send(launch.commit, plan.run, hosts, timeout)
         starts[head.host.name] = head.send(launch.await_start, plan.run, _QUIET_WAIT)
-    overview = heads[0].send(status_rpc.host_records, plan.run, False) if len(heads) == 1 else None
+    head_reply = (
+        heads[0].send(status_rpc.host_records, plan.run, False) if len(heads) == 1 else None
+    )
     launches = gather(launched)
     committed = gather(commits)
     for error in committed.errors.values():
@@ -57,7 +50,7 @@ def commit(
             hint = f"The run may have started, whole: see `orch status {plan.run}`."
             raise Unreachable(error.message, hint) from error
     if committed.errors:
-        begun = [connections[name] for name in committed.results]  # only without the link
+        begun = [connections[name] for name in committed.results]  # Only unlinked heads can.
         each(
             begun,
             lambda head: head.call(
@@ -74,13 +67,13 @@ def commit(
 
     def await_start() -> AskedAhead:
         for head in heads:
-            with suppress(Unreachable):  # it shows in the status
+            with suppress(Unreachable):  # The status will show this.
                 if not starts[head.host.name]():
                     desk.reporter.step("Waiting for processes to be ready")
                     while not head.call(launch.await_start, plan.run, _QUIET_WAIT):
                         pass
-                elif overview:
-                    return overview
+                elif head_reply:
+                    return head_reply
         return None
 
     return await_start

@@ -24,8 +24,8 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         raise BadInput(
             f"--attach needs tmux, but the mode is {mode.value}", "Use --follow instead."
         )
-    if options.on("attach") and request.hosts[0].slurm is not None:
-        raise BadInput("--attach needs tmux, and a Slurm job has none", "Use --follow instead.")
+    if options.on("attach"):
+        deploy.require_windows(request)
     if desk.dry:
         _show_plan(console, deploy.preview(desk, request, options.on("replace")))
         return 0
@@ -35,11 +35,13 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     with Follower(console, options.on("follow"), in_foreground) as follower:
         replace = options.on("replace")
         free_ports = options.on("free-ports")
-        started, status = deploy.deploy(desk, request, replace, free_ports, follower.set_run)
+        reserved = deploy.reserve(desk, request, replace, free_ports)
+        follower.set_run(reserved.run)
+        status = deploy.start(reserved)
         follower.show_start(status)
         if options.on("attach") and status.state is State.RUNNING:
-            attach.attach(Target(started))
-        return follower.finish(started, status, from_start=True)
+            attach.attach(Target(reserved.run))
+        return follower.finish(reserved.run, status, from_start=True)
 
 
 def _show_plan(console: Console, status: RunStatus) -> None:

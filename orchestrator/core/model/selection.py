@@ -14,6 +14,7 @@ class Selection:
     is_one: bool = False
     trial: Optional[int] = None  # if it is just a trial
     process: str = ""  # its name, if it is one process
+    is_of_job: bool = True  # TensorBoard and `install` have logs, but are no part of the job.
 
     def covers(self, process: str) -> bool:
         return re.fullmatch(self.pattern, process) is not None
@@ -25,7 +26,7 @@ EVERYTHING = Selection("", r".*-\d+")
 def select(word: str, roles: List[str], is_sweep: bool) -> Optional[Selection]:
     """None if the word cannot name any part of such a run."""
     if word in (TENSORBOARD, "install") and word not in roles:
-        return Selection(word, word, is_one=word == TENSORBOARD)
+        return Selection(word, word, is_one=word == TENSORBOARD, is_of_job=False)
     trial, rest = "", word
     if is_sweep and (match := re.fullmatch(r"(t(0|[1-9]\d*))(?:/(.+))?", word)):
         if match[3] is None:

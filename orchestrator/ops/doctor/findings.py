@@ -1,4 +1,4 @@
-"""What `doctor` makes of what one host has said."""
+"""Turn what one host has reported into the findings of `doctor`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ _SKEW_MATTERS = 5.0
 class Level(str, Enum):
     OK = "ok"
     WARNING = "warning"
-    PROBLEM = "problem"  # a deploy would fail
+    PROBLEM = "problem"  # A deploy would fail.
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Finding:
     level: Level
     message: str = ""
     remedy: str = ""
-    hosts: list[str] = field(default_factory=list)  # none: it is about the desk, or the job
+    hosts: list[str] = field(default_factory=list)  # With none, it is about the desk or the job.
 
 
-def of_any_host(basics: Basics, skew: float) -> Iterator[Finding]:
+def check_any_host(basics: Basics, skew: float) -> Iterator[Finding]:
     yield Finding("ssh", Level.OK)
     yield Finding("python", Level.OK, basics.python)
     if "bash" in basics.missing_tools:
@@ -56,8 +56,8 @@ def of_any_host(basics: Basics, skew: float) -> Iterator[Finding]:
         yield Finding("folders", Level.PROBLEM, f"{folder} does not exist", remedy)
 
 
-def of_worker_host(job: Job, basics: Basics, host_info: HostInfo) -> Iterator[Finding]:
-    """Of a host that runs processes itself, unlike a Slurm login node."""
+def check_worker_host(job: Job, basics: Basics, host_info: HostInfo) -> Iterator[Finding]:
+    """Check a host that runs processes itself, as a login node does not."""
     lacks = {"tmux": "`orch attach` will not work", "lsof": "held ports cannot be freed"}
     for tool, loss in lacks.items():
         level = Level.PROBLEM if tool == "tmux" and job.mode is Mode.TMUX else Level.WARNING
@@ -69,7 +69,8 @@ def of_worker_host(job: Job, basics: Basics, host_info: HostInfo) -> Iterator[Fi
         remedy = "Mend the driver (a reboot often does), or deploy with --gpus 0."
         yield Finding("gpus", Level.PROBLEM, host_info.room.gpu_error, remedy)
     else:
-        cards, wanted = host_info.room.cards, any(role.gpus != 0 for role in job.roles)
+        cards = host_info.room.cards
+        wanted = any(role.gpus != 0 for role in job.roles)
         free = f"{sum(not card.busy for card in cards)} of {len(cards)} free" if cards else "none"
         yield Finding("gpus", Level.OK, free if wanted else "the job needs none")
     for warning in host_info.warnings:
@@ -79,8 +80,8 @@ def of_worker_host(job: Job, basics: Basics, host_info: HostInfo) -> Iterator[Fi
         yield Finding("logind", Level.OK)
 
 
-def of_own_name(job: Job, basics: Basics) -> Finding:
-    """For a host with peers on other machines."""
+def check_own_name(job: Job, basics: Basics) -> Finding:
+    """Check that peers on other machines could reach the host by its own name."""
     if any(not address.startswith(("127.", "::1")) for address in basics.own_addresses):
         return Finding("name", Level.OK)
     message = f"its own name {'resolves to loopback' if basics.own_addresses else 'is unknown'}"
@@ -93,19 +94,19 @@ def of_own_name(job: Job, basics: Basics) -> Finding:
     return Finding("name", Level.WARNING, message, remedy)
 
 
-def of_trial(
-    job: Job, trial: SetupResult, programs: list[str], is_certain: bool
+def check_setup(
+    job: Job, result: SetupResult, programs: list[str], is_certain: bool
 ) -> Iterator[Finding]:
-    """Unless `is_certain`, the trial lacked something that a run would have."""
+    """Judge a try of `setup`. Unless `is_certain`, it lacked something that a run would have."""
     level = Level.PROBLEM if is_certain else Level.WARNING
-    if trial.failure:
+    if result.failure:
         remedy = "Mend `setup`, or what it needs there."
         caveat = "It was tried in the home folder, without the project's files or secrets."
-        yield Finding("setup", level, trial.failure, remedy if is_certain else caveat)
+        yield Finding("setup", level, result.failure, remedy if is_certain else caveat)
         return
     yield Finding("setup", Level.OK)
     for program in programs:
-        if program not in trial.missing:
+        if program not in result.missing:
             yield Finding("program", Level.OK, program)
         elif job.install:
             message = f"{program} is not found yet"
@@ -115,7 +116,7 @@ def of_trial(
             yield Finding("program", level, f"{program} is not found", remedy)
 
 
-def of_tensorboard(on_head: bool, on_desk: bool) -> Finding:
+def check_tensorboard(on_head: bool, on_desk: bool) -> Finding:
     if on_desk:
         return Finding("tensorboard", Level.OK, "" if on_head else "none; this machine will serve")
     remedy = "Install it on this machine: pip install tensorboard"

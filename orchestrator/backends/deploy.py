@@ -1,0 +1,55 @@
+"""The steps that every backend's deploy and resume share."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+
+from orchestrator.agent.rpc.deploy import launch
+from orchestrator.backends import planning, project_folder
+from orchestrator.backends.base import Deployment
+from orchestrator.backends.staging import DeployInputs
+from orchestrator.client import run_index
+from orchestrator.client.connection import Connection
+from orchestrator.client.desk import Desk
+from orchestrator.client.fleet import each
+from orchestrator.config.job.request import Request
+from orchestrator.core.model.plan import Plan
+
+
+class BaseDeployment(Deployment):
+    """A deploy that has read the project, named its run and begun to connect to the hosts."""
+
+    def __init__(self, desk: Desk, request: Request) -> None:
+        self.desk = desk
+        self.request = request
+        self.inputs = DeployInputs.gather(desk, request)
+        plan = planning.new_plan(desk, request.job, self.inputs.commit)
+        self.unplaced_plan = project_folder.with_own_folder(desk, plan, request.hosts)
+        self.connections = {each.host.name: each for each in desk.fleet.reach(request.hosts)}
+
+    def undo_on_error(self) -> AbstractContextManager[None]:
+        return all_or_nothing(list(self.connections.values()), self.unplaced_plan.run)
+
+    def new_entry(self, plan: Plan) -> run_index.Entry:
+        """Return the entry for the desk's index. It is not saved yet."""
+        hosts = [planned_host.host for planned_host in plan.sites]
+        return run_index.Entry.of(plan, self.desk.project_key, hosts)
+
+
+def plan_for_resume(plan: Plan, extra_args: list[str]) -> Plan:
+    """Return the plan with which a run goes on after one more resume."""
+    job = replace(plan.job, args=plan.job.args + extra_args)
+    return replace(plan, job=job, resumes=plan.resumes + 1)
+
+
+@contextmanager
+def all_or_nothing(connections: list[Connection], run: str) -> Iterator[None]:
+    """After an error, wait until the hosts have undone what they did for an uncommitted run.
+
+    They would undo it unasked once the desk has gone, but the user's next command may come sooner.
+    """
+    try:
+        yield
+    except Exception:
+        each(connections, lambda connection: connection.call(launch.abandon, run))
+        raise
