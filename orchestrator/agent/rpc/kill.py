@@ -13,11 +13,10 @@ from dataclasses import dataclass, field
 from typing import Callable, Dict, List, Optional
 
 from orchestrator.agent.session import Session, read_only
-from orchestrator.agent.state import attempts
+from orchestrator.agent.state import attempts, signals
 from orchestrator.agent.state.leftovers import remains
 from orchestrator.agent.state.run_files import process_names, supervisor_info
 from orchestrator.agent.system import control_socket, processes, store, tmux
-from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.names import is_of_job
 from orchestrator.core.wire import messages
@@ -115,26 +114,14 @@ def steer(session: Session, run: str, request: messages.Control) -> bool:
 
 
 def send_signal(session: Session, run: str, names: Optional[List[str]], name: str) -> List[str]:
-    """Signal the programs themselves: not a bash around them, nor their own helpers."""
+    """Signal the programs of these processes, or of all the job's. Return those reached."""
     folders = session.folders(run)
-    if name not in signal.Signals.__members__:
-        raise OrchestratorError(f"there is no signal {name} here", "See `kill -l`.")
-    table, reached = processes.everything(), []
-    for process in control_socket.connect_all(folders):
-        wanted = is_of_job(process) if names is None else _is_among(process, names)
-        report = attempts.latest(folders, process) if wanted else None
-        queue = [main] if report and (main := processes.born(report.pid, report.birth)) else []
-        reached += [process] if queue else []
-        for proc in queue:
-            if _runs_script(proc, folders.script(process)):
-                queue += [child for child in table if child.parent == proc.pid]
-            else:
-                processes.send([proc], signal.Signals[name])
-    return reached
-
-
-def _runs_script(proc: processes.Proc, script: str) -> bool:
-    return os.fsencode(script) in (store.read(f"/proc/{proc.pid}/cmdline") or b"")
+    live = control_socket.connect_all(folders)
+    if names is None:
+        chosen = [process for process in live if is_of_job(process)]
+    else:
+        chosen = [process for process in live if _is_among(process, names)]
+    return signals.send(folders, chosen, name)
 
 
 def _is_among(name: str, names: List[str]) -> bool:

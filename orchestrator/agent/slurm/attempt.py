@@ -22,7 +22,7 @@ from orchestrator.core.slurm.rules import TaskOrder
 from orchestrator.core.wire import messages
 
 # Slurm sends these to every process of a step, and they are meant for the user's.
-PASSING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
+USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
 _NOW = messages.StopOptions(grace=0, signal="SIGKILL")
 
 
@@ -30,7 +30,7 @@ class _StepWrapper(Wrapper):
     IDLE = 1.0
 
     def run(self) -> None:
-        for number in PASSING_SIGNALS:
+        for number in USER_SIGNALS:
             signal.signal(number, lambda *_: None)
         super().run()
 
@@ -50,16 +50,18 @@ class Attempt:
     def __init__(
         self, loop: Loop, plan: Plan, role: Role, process: Process, port: int, report: Report
     ) -> None:
-        self.folders, self.report = plan.folders(plan.head), report
+        self.folders = plan.folders(plan.head)
+        self.report = report
         self._peer: Optional[Peer] = None
-        folders, name = self.folders, report.process
+        folders = self.folders
+        name = report.process
         os.makedirs(process.logdir, exist_ok=True)
         store.write(folders.script(name), os.fsencode(script(process)), 0o700)
         attempts.claim(folders, report)
         env = environment.environment(
             folders, plan.planned_head, LoginEnvironment(dict(os.environ), b""), {}, name
         )
-        # No spare is kept, since nothing of ours is sure to be there to remove the last one.
+        # No spare copy of the project is kept, since nothing of ours may be left to remove it.
         copy = Copy(process.copy, name, keeps_spare=False) if process.copy else None
         spec = WrapperSpec(report, env, plan.job.grace, role, port, process.done_file, copy=copy)
         with ExitStack() as opened:
@@ -72,10 +74,17 @@ class Attempt:
         return self._peer is None
 
     def stop(self, order: TaskOrder) -> None:
-        state = State.STOPPED if order.restart else order.manner.state
-        how = (order.manner, order.stops and order.interrupts, order.seeks_culprit)
-        if self._peer:
-            self._peer.send(messages.Stop(self.report.process, self.report.attempt, state, *how))
+        if self._peer is None:
+            return
+        stop = messages.Stop(
+            self.report.process,
+            self.report.attempt,
+            State.STOPPED if order.restart else order.manner.state,
+            order.manner,
+            interrupted=order.stops and order.interrupts,
+            seeks_culprit=order.seeks_culprit,
+        )
+        self._peer.send(stop)
 
     def _on_message(self, peer: Peer, message: messages.Message) -> None:
         if isinstance(message, messages.Reported):
@@ -87,7 +96,7 @@ class Attempt:
         recorded = attempts.read(self.folders, self.report.process, self.report.attempt)
         if recorded and recorded.state.has_ended:
             self.report = recorded
-        elif not self.report.state.has_ended:  # the wrapper was killed, and its children fell to us
+        elif not self.report.state.has_ended:  # The wrapper was killed, so its children are ours.
             processes.send(processes.descendants([os.getpid()]), signal.SIGKILL)
             self.report = replace(self.report, state=State.LOST)
             attempts.record(self.folders, self.report)

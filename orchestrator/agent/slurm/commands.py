@@ -7,29 +7,36 @@ from orchestrator.agent.session import Session
 from orchestrator.agent.system import programs
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.slurm.queue import SQUEUE_FORMAT, Queued, parse_squeue
+from orchestrator.core.slurm.queue import SQUEUE_FORMAT, SlurmJob, parse_squeue
 
 _TIMEOUT = 60
 _TO_FIND_SLURM = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
-# These would filter what we ask for, or change what a job is.
-_MEDDLING = (
-    *("SQUEUE_", "SCANCEL_", "SINFO_", "CUDA_VISIBLE_"),
-    *("SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT"),
+# Variables that start like this would filter what we ask for, or change what a job is.
+_INTERFERING = (
+    "SQUEUE_",
+    "SCANCEL_",
+    "SINFO_",
+    "CUDA_VISIBLE_",
+    "SBATCH_ARRAY_INX",
+    "SBATCH_ERROR",
+    "SBATCH_WAIT",
 )
 
 
 class SlurmCommands:
     def __init__(self, env: Mapping[str, str], cluster: str = "") -> None:
         """If `env` is that of a job, its settings are left out: new jobs would inherit them."""
-        unwanted = (*_MEDDLING, "SLURM_", "SRUN_") if "SLURM_JOB_ID" in env else _MEDDLING
+        unwanted = (*_INTERFERING, "SLURM_", "SRUN_") if "SLURM_JOB_ID" in env else _INTERFERING
         self.env = {
             k: v for k, v in env.items() if k in _TO_FIND_SLURM or not k.startswith(unwanted)
         }
         self.cluster = cluster
 
     @classmethod
-    def recalled(cls, session: Session, variables: Dict[str, str], cluster: str) -> "SlurmCommands":
-        """With the `variables` of an earlier one, which saves starting a login shell."""
+    def from_variables(
+        cls, session: Session, variables: Dict[str, str], cluster: str
+    ) -> "SlurmCommands":
+        """Find Slurm by the `variables` saved at the deploy, or else by starting a login shell."""
         client = cls({**os.environ, **variables}, cluster)
         if programs.which("squeue", client.env.get("PATH")):
             return client
@@ -39,7 +46,8 @@ class SlurmCommands:
     def variables(self) -> Dict[str, str]:
         return {name: self.env[name] for name in _TO_FIND_SLURM if name in self.env}
 
-    def attempt(self, name: str, *arguments: str) -> programs.ProgramResult:
+    def try_run(self, name: str, *arguments: str) -> programs.ProgramResult:
+        """Run one of Slurm's commands, and return its result even if it failed."""
         program = programs.which(name, self.env.get("PATH"))
         if program is None:
             raise OrchestratorError(
@@ -54,25 +62,33 @@ class SlurmCommands:
         return programs.run(argv, _TIMEOUT, self.env)
 
     def run(self, name: str, *arguments: str) -> str:
-        outcome = self.attempt(name, *arguments)
-        if outcome.code != 0:
-            words = (outcome.err or outcome.out).strip() or f"{name} exited {outcome.code}"
+        result = self.try_run(name, *arguments)
+        if result.code != 0:
+            words = (result.err or result.out).strip() or f"{name} exited {result.code}"
             raise OrchestratorError(words, "See whether `squeue` works there, then try again.")
-        return outcome.out
+        return result.out
 
-    def jobs(self) -> List[Queued]:
-        """All of this user's. Asking by id would fail once Slurm has forgotten one."""
-        which = (f"--user={os.getuid()}", "--all", "--states=all", "--array")
-        return parse_squeue(self.run("squeue", "--noheader", *which, f"--format={SQUEUE_FORMAT}"))
+    def jobs(self) -> List[SlurmJob]:
+        """List all the user's jobs, since asking by id fails once Slurm has forgotten one."""
+        text = self.run(
+            "squeue",
+            "--noheader",
+            f"--user={os.getuid()}",
+            "--all",
+            "--states=all",
+            "--array",
+            f"--format={SQUEUE_FORMAT}",
+        )
+        return parse_squeue(text)
 
-    def cancel(self, chosen: List[Queued], live: List[Queued]) -> None:
-        """scancel fails for a job that has just ended, so callers look at the queue instead."""
+    def cancel(self, chosen: List[SlurmJob], live: List[SlurmJob]) -> None:
+        """Cancel jobs. scancel fails for one that has just ended, so check the queue after."""
         picked = {job.id for job in chosen}
         staying = {job.array for job in live if job.is_waiting and job.id not in picked}
         # With --state, scancel takes all that waits in an array, whichever element is named.
         arrays = {job.array for job in chosen if job.is_waiting and job.index is not None} - staying
         singles = [job.id for job in chosen if job.state != "PENDING" or job.array not in arrays]
         if arrays:
-            self.attempt("scancel", "--state=PENDING", *sorted(arrays))
+            self.try_run("scancel", "--state=PENDING", *sorted(arrays))
         if singles:
-            self.attempt("scancel", *singles)
+            self.try_run("scancel", *singles)

@@ -1,79 +1,89 @@
-"""What one process must wait for before it starts, as read from the others' seats."""
+"""Find what one process must wait for before it starts, from what the other tasks publish."""
 
-from typing import Dict, List, Optional, Set
+from typing import Dict, List, NamedTuple, Optional, Set
 
 from orchestrator.agent.slurm.shared_files import SharedFiles
 from orchestrator.agent.state import attempts
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.placement import Placement
-from orchestrator.core.model.report import State
+from orchestrator.core.scheduling import policy
 from orchestrator.core.slurm.batches import Element
 from orchestrator.core.slurm.group import TaskInfo, UnplacedGroup
 from orchestrator.core.slurm.rules import TaskOrder
 
 
+class Obstacle(NamedTuple):
+    description: str  # This completes "waiting for", as in "ps-0 to be ready".
+    is_permanent: bool = False  # The process that is waited for has ended.
+
+
 class Dependencies:
+    """A process needs those in its own job, those that it comes `after`, and those it dials."""
+
     def __init__(
-        self, shared_files: SharedFiles, element: Element, own: Placement, life: int
+        self, shared_files: SharedFiles, element: Element, own: Placement, requeues: int
     ) -> None:
-        self._shared_files, self._trial, self._life = shared_files, element.trial, life
-        unplaced_group = UnplacedGroup(shared_files.plan, element.trial)
+        self._shared_files = shared_files
+        self._trial = element.trial
+        self._requeues = requeues
+        group = UnplacedGroup(shared_files.plan, element.trial)
         after = shared_files.plan.job.role(own.role).after
-        self.fellows = set(element.processes)  # those in the same job
-        self._earlier = {
-            placement.name for placement in unplaced_group.slots if placement.role in after
-        }
-        self._dialled = unplaced_group.dialled_by(own)
-        self._names = [placement.name for placement in unplaced_group.slots]
-        self._seats: Dict[str, TaskInfo] = {}
-        self._cleared: Set[str] = set()
-        self._met: Optional[Set[str]] = None  # the restarts, when the way was last clear
-        self.has_lost_one = False
+        self._same_job = set(element.processes)
+        self._earlier = {placement.name for placement in group.slots if placement.role in after}
+        needed = self._same_job | self._earlier | group.dialled_by(own)
+        self._needed = [placement.name for placement in group.slots if placement.name in needed]
+        self._placed: Dict[str, TaskInfo] = {}
+        self._satisfied: Set[str] = set()  # These need no second look for this attempt.
+        self._restarts_at_last_start: Optional[Set[str]] = None
 
     @property
-    def seats(self) -> List[TaskInfo]:
-        return list(self._seats.values())
+    def placed(self) -> List[TaskInfo]:
+        """Return what the needed processes that have a node had published at the last look."""
+        return list(self._placed.values())
 
-    def forget(self) -> None:
-        self._cleared.clear()
+    def reset(self) -> None:
+        """Look at every needed process again, as a new attempt must."""
+        self._satisfied.clear()
 
-    def obstacle(self, restarts: Dict[str, TaskOrder], is_retry: bool) -> str:
-        """The first one, or nothing. `restarts` are the orders that we have obeyed."""
-        needed = (self.fellows | self._earlier | self._dialled) - self._cleared
-        for name in (name for name in self._names if name in needed):
-            task_info = self.seat(name)
-            if task_info is None or not task_info.slot.port:
-                self.has_lost_one = bool(task_info and task_info.is_over)
-                return f"{name} to get a node"
-            self._seats[name] = task_info
-            due = {k for k, order in restarts.items() if order.covers(qualified(self._trial, name))}
-            has_had_its_turn = task_info.is_over and self._met is not None and due <= self._met
-            is_awaited = name in self._earlier and not (is_retry or has_had_its_turn)
-            is_behind = not (task_info.is_over or due.issubset(task_info.restarts_seen))
-            if is_behind and (is_awaited or name in self.fellows):
-                return f"{name} to stop"
-            if is_awaited and not self._is_ready(name, task_info):
-                self.has_lost_one = task_info.is_over
-                return f"{name} to be ready"
-            self._cleared.add(name)
-        self._met = set(restarts)
-        return ""
+    def first_obstacle(self, restarts: Dict[str, TaskOrder], is_retry: bool) -> Optional[Obstacle]:
+        """`restarts` are all the orders to restart that this task has read, by their ids."""
+        for name in self._needed:
+            if name in self._satisfied:
+                continue
+            if obstacle := self._obstacle(name, restarts, is_retry):
+                return obstacle
+            self._satisfied.add(name)
+        self._restarts_at_last_start = set(restarts)
+        return None
 
-    def are_over(self) -> bool:
-        return all(task_info and task_info.is_over for task_info in map(self.seat, self.fellows))
+    def is_job_over(self) -> bool:
+        """Say whether every process in this task's job has ended for good."""
+        return all(info and info.is_over for info in map(self._task_info, self._same_job))
 
-    def seat(self, name: str) -> Optional[TaskInfo]:
-        task_info = self._shared_files.seat(qualified(self._trial, name))
-        return (
-            None
-            if task_info and name in self.fellows and task_info.life != self._life
-            else task_info
-        )
+    def _obstacle(
+        self, name: str, restarts: Dict[str, TaskOrder], is_retry: bool
+    ) -> Optional[Obstacle]:
+        info = self._task_info(name)
+        if info is None or not info.slot.port:
+            return Obstacle(f"{name} to get a node", is_permanent=bool(info and info.is_over))
+        self._placed[name] = info
+        process = qualified(self._trial, name)
+        its_restarts = {key for key, order in restarts.items() if order.covers(process)}
+        # A later attempt does not wait for a process that has come and gone.
+        before = self._restarts_at_last_start
+        has_come_and_gone = info.is_over and before is not None and its_restarts <= before
+        must_be_ready = name in self._earlier and not (is_retry or has_come_and_gone)
+        runs_old_attempt = not (info.is_over or its_restarts.issubset(info.restarts_seen))
+        if runs_old_attempt and (must_be_ready or name in self._same_job):
+            return Obstacle(f"{name} to stop")
+        if must_be_ready:
+            report = attempts.read(self._shared_files.folders, process, info.attempt)
+            if not policy.is_ready(report):
+                return Obstacle(f"{name} to be ready", is_permanent=info.is_over)
+        return None
 
-    def _is_ready(self, name: str, task_info: TaskInfo) -> bool:
-        report = attempts.read(
-            self._shared_files.folders, qualified(self._trial, name), task_info.attempt
-        )
-        if report is None:
-            return False
-        return report.state is State.SUCCEEDED or (report.state is State.RUNNING and report.ready)
+    def _task_info(self, name: str) -> Optional[TaskInfo]:
+        info = self._shared_files.task_info(qualified(self._trial, name))
+        if info and name in self._same_job and info.life != self._requeues:
+            return None  # It was published before Slurm requeued our job.
+        return info

@@ -1,4 +1,7 @@
-"""From inside a job, see to it that the run ends as it should, with no desk and no head."""
+"""From inside a job, stop what the ending of a process or of another job has left without use.
+
+This is how a Slurm run ends as it should with no desk and no head.
+"""
 
 import os
 import random
@@ -13,10 +16,10 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.slurm import rules as slurm_rules
 from orchestrator.core.slurm.batches import Batch
-from orchestrator.core.slurm.queue import Ending, last_words
+from orchestrator.core.slurm.queue import Ending, ending_in_output
 
 _LONGEST_INTERVAL = 60.0
-_INTERVAL_PER_JOB = 0.5  # so that all the jobs together stay light on the controller
+_INTERVAL_PER_JOB = 0.5  # This keeps the load of all the jobs together light on the controller.
 _MAY_REQUEUE = (Ending.PREEMPTED, Ending.REQUEUED, Ending.NODE_FAILURE)
 
 
@@ -27,53 +30,56 @@ class JobMonitor:
         batches: List[Batch],
         batch: Batch,
         index: int,
-        is_on_watch: bool,
+        polls_queue: bool,
     ) -> None:
-        """One task of each job is on watch, for other jobs that vanish without a word."""
-        self._shared_files, self._batches, self._batch, self._index = (
-            shared_files,
-            batches,
-            batch,
-            index,
-        )
+        """One task of each job polls the queue, to notice jobs that vanish and leave no file."""
+        self._shared_files = shared_files
+        self._batches = batches
+        self._batch = batch
+        self._index = index
         self._trial = batch.element(index).trial
-        self._jobs = sum(each.size for each in batches)
+        self._job_count = sum(each.size for each in batches)
         self._is_coupled = slurm_rules.is_coupled(shared_files.plan)
-        self._minds_others = self._is_coupled and self._trial is None and self._jobs > 1
+        self._depends_on_jobs = self._is_coupled and self._trial is None and self._job_count > 1
         self._began = time.monotonic()
-        self._look_at = self._next_look() if is_on_watch and self._minds_others else float("inf")
+        self._poll_at = float("inf")
+        if polls_queue and self._depends_on_jobs:
+            self._poll_at = self._next_poll()
 
     def tick(self) -> None:
-        if time.monotonic() >= self._look_at:
-            self._look(is_leaving=False)
-            self._look_at = self._next_look()
+        if time.monotonic() >= self._poll_at:
+            self._poll_queue(is_leaving=False)
+            self._poll_at = self._next_poll()
 
     def after_ending(self, report: Report) -> None:
-        has_services = any(
-            role.service and role.count for role in self._shared_files.plan.job.roles
-        )
+        """Stop whatever the end of this task's process calls for."""
+        roles = self._shared_files.plan.job.roles
+        has_services = any(role.service and role.count for role in roles)
         if self._is_coupled and (has_services or report.state is not State.SUCCEEDED):
-            self.settle()
+            self.order_stops()
 
-    def settle(self) -> None:
-        """By the files alone."""
-        Reconciler(self._shared_files, self._batches, None).settle(self._trial)
+    def order_stops(self) -> None:
+        """Order the stops that the shared files call for, without asking Slurm."""
+        Reconciler(self._shared_files, self._batches, None).order_stops(self._trial)
 
     def leave(self) -> None:
-        ending = last_words(self._shared_files.output(self._batch, self._index) or "")
+        """As the job ends, stop the other jobs that need it, unless Slurm may requeue it."""
+        ending = ending_in_output(self._shared_files.output(self._batch, self._index) or "")
         may_return = ending in _MAY_REQUEUE and "no-requeue" not in self._batch.options
-        if self._minds_others and not may_return:
-            self._look(is_leaving=True)
+        if self._depends_on_jobs and not may_return:
+            self._poll_queue(is_leaving=True)
 
-    def _look(self, is_leaving: bool) -> None:
+    def _poll_queue(self, is_leaving: bool) -> None:
         client = SlurmCommands(os.environ)
         own = (self._shared_files.job_name(self._batch), self._batch.array_index(self._index))
-        with suppress(OSError, OrchestratorError):  # the next look may fare better
-            jobs = [job for job in client.jobs() if not is_leaving or (job.name, job.index) != own]
+        with suppress(OSError, OrchestratorError):  # The next poll may fare better.
+            jobs = client.jobs()
+            if is_leaving:
+                jobs = [job for job in jobs if (job.name, job.index) != own]
             reconciler = Reconciler(self._shared_files, self._batches, jobs)
-            reconciler.dequeue(client, reconciler.settle(None))
+            reconciler.dequeue(client, reconciler.order_stops(None))
 
-    def _next_look(self) -> float:
+    def _next_poll(self) -> float:
         now = time.monotonic()
         interval = min(_LONGEST_INTERVAL, 2 + (now - self._began) / 4)
-        return now + (interval + _INTERVAL_PER_JOB * self._jobs) * random.uniform(0.5, 1.5)
+        return now + (interval + _INTERVAL_PER_JOB * self._job_count) * random.uniform(0.5, 1.5)

@@ -1,20 +1,24 @@
-"""What a batch script runs: `keep` for each task, and then `finish` once."""
+"""What a batch script runs: the step `task` for each process, and then the step `finish` once."""
 
 import os
 import signal
 import sys
 import time
 from contextlib import suppress
+from typing import List
 
+from orchestrator.agent.slurm import node_resources
 from orchestrator.agent.slurm.job_monitor import JobMonitor
-from orchestrator.agent.slurm.shared_files import SharedFiles
+from orchestrator.agent.slurm.shared_files import SharedFiles, Submission
 from orchestrator.agent.slurm.task import Task, Terminated
-from orchestrator.agent.state import attempts
+from orchestrator.agent.state import attempts, events
 from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.event import Event
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.report import State
-from orchestrator.core.slurm.batches import FINISH, Element
+from orchestrator.core.scheduling import decisions, policy
+from orchestrator.core.slurm.batches import FINISH_STEP, Element
 
 
 def main() -> None:
@@ -25,29 +29,53 @@ def main() -> None:
 
 
 def _run(archive: str, step: str, label: str) -> int:
+    # The archive is ROOT/runs/RUN/hosts/HOST/slurm/RESUMES/agent.zip.
     root, _, run, _, host, _, resumes, _ = archive.rsplit("/", 7)
-    shared_files = SharedFiles(SharedFiles.of(Folders(root, run, host)).plan, int(resumes))
+    shared_files = SharedFiles(SharedFiles.for_run(Folders(root, run, host)).plan, int(resumes))
+    batches = _await_submission(shared_files).batches
+    batch = next(batch for batch in batches if batch.label == label)
+    index = int(os.environ["SLURM_ARRAY_TASK_ID"]) if batch.size > 1 else 0
+    element = batch.element(index)
+    position = int(os.environ["SLURM_PROCID"])
+    monitor = JobMonitor(shared_files, batches, batch, index, polls_queue=position == 0)
+    if step == FINISH_STEP:
+        return _finish(shared_files, element, monitor)
+    if element.trial is not None and position == 0:
+        nodes = os.environ["SLURM_JOB_NODELIST"]
+        _record(shared_files, decisions.trial_placed(element.trial, [nodes]))
+    with suppress(Terminated):
+        Task(shared_files, element, position, monitor).run()
+    return 0  # srun would take any other code as a reason to kill the other tasks at once.
+
+
+def _await_submission(shared_files: SharedFiles) -> Submission:
     while shared_files.is_being_submitted(submission := shared_files.submission()):
         time.sleep(0.2)
     if not submission.is_complete:
         raise OrchestratorError("the deploy was cut short before it had submitted every job")
-    batch = next(batch for batch in submission.batches if batch.label == label)
-    index = int(os.environ["SLURM_ARRAY_TASK_ID"]) if batch.size > 1 else 0
-    task = int(os.environ["SLURM_PROCID"])
-    monitor = JobMonitor(shared_files, submission.batches, batch, index, is_on_watch=task == 0)
-    if step == FINISH:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        monitor.leave()
-        return int(not _went_well(shared_files, batch.element(index)))
-    with suppress(Terminated):
-        Task(shared_files, batch.element(index), task, monitor).run()
-    return 0  # srun would take anything else as a reason to kill the other tasks at once
+    return submission
 
 
-def _went_well(shared_files: SharedFiles, element: Element) -> bool:
-    for name in (qualified(element.trial, process) for process in element.processes):
-        task_info = shared_files.seat(name)
-        report = attempts.read(shared_files.folders, name, task_info.attempt) if task_info else None
-        if report is None or report.state not in (State.SUCCEEDED, State.STOPPED):
-            return False
-    return True
+def _finish(shared_files: SharedFiles, element: Element, monitor: JobMonitor) -> int:
+    """Tidy up after the job's tasks, and return the exit code that Slurm shows for the job."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    monitor.leave()
+    outcome = policy.outcome(_final_states(shared_files, element))
+    if element.trial is not None:
+        _record(shared_files, decisions.trial_finished(element.trial, outcome))
+    return 0 if outcome is State.SUCCEEDED else 1
+
+
+def _final_states(shared_files: SharedFiles, element: Element) -> List[State]:
+    """Return how each process ended. The tasks are gone, so one that recorded no end is lost."""
+    states = []
+    for process in element.processes:
+        name = qualified(element.trial, process)
+        info = shared_files.task_info(name)
+        report = attempts.read(shared_files.folders, name, info.attempt) if info else None
+        states.append(report.state if report and report.state.has_ended else State.LOST)
+    return states
+
+
+def _record(shared_files: SharedFiles, event: Event) -> None:
+    events.append(shared_files.folders, node_resources.node_name(), [event])

@@ -14,23 +14,27 @@ from orchestrator.core.model.job import Host
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import addresses
-from orchestrator.core.slurm.group import with_cards
+from orchestrator.core.slurm.group import deal_cards, unplaced
 
 
 def node_name() -> str:
     return os.environ["SLURMD_NODENAME"]
 
 
-def with_own_cards(plan: Plan, placements: List[Placement], position: int) -> Placement:
-    """`slots` are those of the job, in the order of srun's tasks."""
+def own_placement(plan: Plan, processes: List[str], position: int) -> Placement:
+    """Return this task's process with its node and cards, but as yet no port.
+
+    `processes` are those of the job, in the order of srun's tasks, and ours is at `position`.
+    """
+    by_name = {placement.name: placement for placement in unplaced(plan)}
     here = sorted(map(int, os.environ["SLURM_GTIDS"].split(",")))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    dealt = with_cards(plan.job, [placements[task] for task in here], visible)
+    dealt = deal_cards(plan.job, [by_name[processes[task]] for task in here], visible)
     return replace(dealt[here.index(position)], host=node_name())
 
 
 def check_cards(plan: Plan, placement: Placement) -> None:
-    """So that it never falls to the CPU without a word."""
+    """Refuse a process that got too few cards, or it might silently run on the CPU."""
     asked = plan.job.role(placement.role).gpus
     if len(placement.gpus) < (1 if asked is None else asked):
         raise Unavailable(f"Slurm named too few cards in CUDA_VISIBLE_DEVICES on {placement.host}")
@@ -55,8 +59,9 @@ def reserve_port(plan: Plan, placement: Placement, held: Reservations) -> int:
 
 
 def address(plan: Plan) -> Tuple[str, str]:
-    """With its interface: the one named, or else the one that the node's own name leads to."""
-    login, interfaces = plan.planned_head, linux.interfaces()
+    """Return the node's address and interface: the one set, or else that of the node's name."""
+    login = plan.planned_head
+    interfaces = linux.interfaces()
     own = [each for has in interfaces.values() for each in has if addresses.is_routable(each)]
     if not (own or login.host.interface):
         return addresses.LOOPBACK, "lo"

@@ -17,21 +17,24 @@ from orchestrator.core.slurm.group import TaskInfo
 from orchestrator.core.slurm.rules import TaskOrder
 from orchestrator.core.wire import codec
 
-_SUBMITTING_LASTS = 300  # seconds without news, after which whoever was submitting is gone
+# After this many seconds without news, whoever was submitting is taken to be gone.
+_SUBMISSION_TIMEOUT = 300
 _TAIL = 16_000
 _BY_HAND = "`squeue --me` lists the run's jobs, and `scancel` ends them."
 
 
 @dataclass(frozen=True)
 class Submission:
+    """What one deploy or resume has given to sbatch."""
+
     batches: List[Batch]
-    variables: Dict[str, str] = field(default_factory=dict)  # by which Slurm's commands are found
+    variables: Dict[str, str] = field(default_factory=dict)  # Slurm's commands are found by these.
     cluster: str = ""
-    is_complete: bool = False  # no process starts before
+    is_complete: bool = False  # No process starts until every job has been submitted.
 
 
 class SharedFiles:
-    """Of one submission of a run: the first, or that of a resume."""
+    """The files of one submission of a run: that of its deploy, or that of a resume."""
 
     def __init__(self, plan: Plan, resumes: Optional[int] = None) -> None:
         self.plan = plan if resumes is None else replace(plan, resumes=resumes)
@@ -41,7 +44,7 @@ class SharedFiles:
         self._orders: Dict[str, TaskOrder] = {}
 
     @classmethod
-    def of(cls, folders: Folders) -> "SharedFiles":
+    def for_run(cls, folders: Folders) -> "SharedFiles":
         plan = store.load(Plan, folders.plan)
         if plan is None:
             raise OrchestratorError(f"{folders.plan} cannot be read", _BY_HAND)
@@ -60,27 +63,27 @@ class SharedFiles:
     def is_being_submitted(self, submission: Submission) -> bool:
         if submission.is_complete:
             return False
-        return time.time() - os.path.getmtime(self._record) < _SUBMITTING_LASTS
+        return time.time() - os.path.getmtime(self._record) < _SUBMISSION_TIMEOUT
 
     def job_name(self, batch: Batch) -> str:
         return slurm_batches.job_name(self.plan.run, self.plan.resumes, batch)
 
     def output(self, batch: Batch, index: int) -> Optional[str]:
-        """The end of what Slurm and we wrote about a job. None if it never got a node."""
+        """Return the end of a job's output file, or None if the job never got a node."""
         _refresh(self.folder)
         text = tail(f"{self.folder}/{batch.label}.{index}.out")
         return None if text is None else text.decode(errors="replace")
 
-    def seat(self, name: str) -> Optional[TaskInfo]:
+    def task_info(self, name: str) -> Optional[TaskInfo]:
         _refresh(os.path.dirname(self.folders.process(name)), self.folders.process(name))
-        return store.load(TaskInfo, self._seat(name))
+        return store.load(TaskInfo, self._task_info_path(name))
 
     def publish(self, name: str, task_info: TaskInfo) -> None:
         os.makedirs(self.folders.process(name), exist_ok=True)
-        store.write(self._seat(name), codec.dumps(task_info))
+        store.write(self._task_info_path(name), codec.dumps(task_info))
 
     def orders(self, trial: Optional[int]) -> Dict[str, TaskOrder]:
-        """The run's, or just one trial's; the oldest first."""
+        """Return the orders to the run, or those to just one trial, by id and oldest first."""
         folder = self._orders_folder(trial)
         paths = [f"{folder}/{name}" for name in store.listing(folder) if name.endswith(".json")]
         for path in set(paths).difference(self._orders):
@@ -89,18 +92,21 @@ class SharedFiles:
         found = (path for path in sorted(paths) if path in self._orders)
         return {os.path.relpath(path, self.folder): self._orders[path] for path in found}
 
-    def post(self, order: TaskOrder, title: str = "") -> None:
-        """A file each, as appends from several nodes can overwrite each other."""
+    def post(self, order: TaskOrder, file_name: str = "") -> None:
+        """Write an order to a file of its own, since appends from two nodes can collide."""
         trials = {trial_of(name) for name in order.names or []}
         folder = self._orders_folder(trials.pop() if len(trials) == 1 else None)
         os.makedirs(folder, exist_ok=True)
-        title = title or f"{time.time_ns()}-{os.urandom(2).hex()}"
-        store.write(f"{folder}/{title}.json", codec.dumps(order))
+        file_name = file_name or f"{time.time_ns()}-{os.urandom(2).hex()}"
+        store.write(f"{folder}/{file_name}.json", codec.dumps(order))
 
     def _orders_folder(self, trial: Optional[int]) -> str:
-        return f"{self.folder}/orders" + ("" if trial is None else f"-{trial_name(trial)}")
+        if trial is None:
+            return f"{self.folder}/orders"
+        return f"{self.folder}/orders-{trial_name(trial)}"
 
-    def _seat(self, name: str) -> str:
+    def _task_info_path(self, name: str) -> str:
+        # "seat" is the stored format's word for a TaskInfo.
         return f"{self.folders.process(name)}/seat-{self.plan.resumes}.json"
 
 
@@ -112,7 +118,7 @@ def tail(path: str) -> Optional[bytes]:
 
 
 def _refresh(*folders: str) -> None:
-    """NFS remembers what a folder holds, or lacks, until the folder is opened again."""
+    """Open each folder, since until then NFS answers from its memory of what the folder holds."""
     for folder in folders:
         with suppress(OSError):
             os.close(os.open(folder, os.O_RDONLY))

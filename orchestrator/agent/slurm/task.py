@@ -1,245 +1,295 @@
-"""The task that srun starts for each process: it takes a seat, waits its turn, and obeys orders."""
+"""The program that srun starts for each process.
+
+It publishes where it is, waits for the processes that its own depends on, runs the attempts, and
+follows the orders in the run's folder.
+"""
 
 import os
 import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, List, Optional
 
-from orchestrator.agent.rpc import kill
-from orchestrator.agent.session import Session
 from orchestrator.agent.slurm import node_resources
-from orchestrator.agent.slurm.attempt import PASSING_SIGNALS, Attempt
+from orchestrator.agent.slurm.attempt import USER_SIGNALS, Attempt
 from orchestrator.agent.slurm.dependencies import Dependencies
 from orchestrator.agent.slurm.job_monitor import JobMonitor
+from orchestrator.agent.slurm.orders import Orders
 from orchestrator.agent.slurm.shared_files import SharedFiles
-from orchestrator.agent.state import attempts
+from orchestrator.agent.state import attempts, events, signals
 from orchestrator.agent.state.reservations import Reservations
 from orchestrator.agent.system import linux
 from orchestrator.agent.system.loop import Loop
-from orchestrator.core.diagnosis import followed_a_peer
 from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.event import Event
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.report import Report, State
-from orchestrator.core.scheduling.lifecycle import CULPRIT_WAIT, backoff
+from orchestrator.core.scheduling import decisions, policy
+from orchestrator.core.scheduling.policy import Reaction
 from orchestrator.core.slurm import group as slurm_group
 from orchestrator.core.slurm.batches import Element
-from orchestrator.core.slurm.rules import NEVER_STARTED, TaskOrder
+from orchestrator.core.slurm.group import TaskInfo
+from orchestrator.core.slurm.rules import TERMINATED, TaskOrder, whole_trial
 from orchestrator.core.wire.messages import StopOptions
 
 _POLL = 0.5
-_OWN_TERM_WAIT = 5.0  # Slurm signals one process after another, the command before us
-_REGROUP = "regroup"
+# Slurm signals one process after another, so the command may die of TERM before ours comes.
+_OWN_TERM_WAIT = 5.0
 
 
 class Terminated(Exception):
-    """Slurm is ending the job. The seat is not over, and Slurm's reason tells the rest."""
+    """Slurm is ending the job. The task records no end, so that Slurm's own reason is shown."""
 
 
 class Task:
     def __init__(
         self, shared_files: SharedFiles, element: Element, position: int, monitor: JobMonitor
     ) -> None:
-        self.shared_files, self.plan, self.trial = shared_files, shared_files.plan, element.trial
-        self.lookout, self.loop, self.held = monitor, Loop(), Reservations()
-        by_name = {placement.name: placement for placement in slurm_group.unplaced(self.plan)}
-        placements = [by_name[name] for name in element.processes]
-        placement = node_resources.with_own_cards(self.plan, placements, position)
-        self.name, self.role = (
-            qualified(self.trial, placement.name),
-            self.plan.job.role(placement.role),
-        )
-        life = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
-        last = attempts.latest(shared_files.folders, self.name)
-        self.seat = slurm_group.TaskInfo(placement, "", "", life, last.attempt + 1 if last else 0)
-        self.peers = Dependencies(shared_files, element, placement, life)
-        self.orders: Dict[str, TaskOrder] = {}  # those read so far
-        self.restarts: Dict[str, TaskOrder] = {}
-        self.stop: Optional[TaskOrder] = None
-        self.attempt: Optional[Attempt] = None
-        self.is_terminated, self.retries = False, 0
-        linux.adopt_orphans("orch:keeper")
-        handlers: Dict[int, Callable[[], None]] = dict.fromkeys(PASSING_SIGNALS, lambda: None)
-        self.loop.on_signals({**handlers, signal.SIGTERM: self._on_term})
+        """`position` is the task's number within its job."""
+        self._shared_files = shared_files
+        self._plan = shared_files.plan
+        self._trial = element.trial
+        self._monitor = monitor
+        self._loop = Loop()
+        self._reservations = Reservations()
+        placement = node_resources.own_placement(self._plan, element.processes, position)
+        self._name = qualified(self._trial, placement.name)
+        self._role = self._plan.job.role(placement.role)
+        self._node = placement.host
+        requeues = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
+        last = attempts.latest(shared_files.folders, self._name)
+        self._info = TaskInfo(placement, "", "", requeues, last.attempt + 1 if last else 0)
+        self._dependencies = Dependencies(shared_files, element, placement, requeues)
+        self._orders = Orders(shared_files, self._name)
+        self._attempt: Optional[Attempt] = None
+        self._retries = 0
+        self._got_term = False
+        linux.adopt_orphans("orch:task")
+        handlers: Dict[int, Callable[[], None]] = dict.fromkeys(USER_SIGNALS, lambda: None)
+        self._loop.on_signals({**handlers, signal.SIGTERM: self._on_term})
 
     def run(self) -> None:
-        self._read_orders()
-        earlier = self.shared_files.seat(self.name)
-        if earlier and earlier.is_over and self.stop:  # requeued as it was ending anyway
-            return self.shared_files.publish(self.name, replace(earlier, life=self.seat.life))
-        trouble, is_retry = self._sit(), False
+        self._follow_orders()
+        earlier = self._shared_files.task_info(self._name)
+        if earlier and earlier.is_over and self._orders.stop:
+            # The job was requeued as it was ending anyway, so the earlier result stands.
+            self._shared_files.publish(self._name, replace(earlier, life=self._info.life))
+            return
+        node_problem = self._reserve_resources()
+        is_retry = False
         while True:
-            report = self._try(trouble, is_retry)
-            if self._fails_the_sweep(report):
-                self.shared_files.post(TaskOrder(None, StopOptions(by_user=False)))
-                self._read_orders()
-            if report.state.is_failure and followed_a_peer(report):
-                self._pause(CULPRIT_WAIT)  # the culprit must be left to say why
-            elif report.state.is_failure and report.signal == "SIGTERM":
-                self._pause(_OWN_TERM_WAIT)
-            is_retry = self._may_retry(report)
-            if not (is_retry or self._is_recalled()):
-                self._publish(is_over=True, waiting_for="")
-                self.lookout.after_ending(report)
-                self._until(lambda: self._is_recalled() or self.peers.are_over())
-                if not self._is_recalled():
+            report = self._run_attempt(node_problem, is_retry)
+            self._record(decisions.process_ended(report, self._node, self._why_stopped()))
+            self._stop_sweep_if_unrunnable(report)
+            self._wait_for_true_cause(report)
+            is_retry = self._react(report) is Reaction.RETRY
+            if not (is_retry or self._must_restart()):
+                self._finish(report)
+                if not self._must_restart():
                     return
-            is_regroup = any(_REGROUP in title for title in self._unanswered())
-            self._renew(self.seat.attempt + 1)
-            if is_retry or is_regroup:
-                self._pause(backoff(self.retries if is_retry else self._regroups()))
+            self._prepare_next_attempt(is_retry)
 
-    def _fails_the_sweep(self, report: Report) -> bool:
-        """What the first trial lacks as it begins would use up the others too, one by one."""
-        is_first = self.trial == 0 and not (self.plan.resumes or report.attempt or self.role.after)
-        return is_first and report.unrunnable
-
-    def _sit(self) -> str:
-        """Returns what keeps the process from running here, if anything does."""
-        trouble, task_info = "", self.seat
+    def _reserve_resources(self) -> str:
+        """Take a port and publish our address. Return why the process cannot run here, if so."""
+        problem = ""
+        placement = self._info.slot
         try:
-            node_resources.check_cards(self.plan, task_info.slot)
-            address, interface = node_resources.address(self.plan)
-            port = node_resources.reserve_port(self.plan, task_info.slot, self.held)
-            placement = replace(task_info.slot, port=port)
-            self.seat = replace(task_info, slot=placement, address=address, interface=interface)
+            node_resources.check_cards(self._plan, placement)
+            address, interface = node_resources.address(self._plan)
+            port = node_resources.reserve_port(self._plan, placement, self._reservations)
+            placement = replace(placement, port=port)
+            self._info = replace(self._info, slot=placement, address=address, interface=interface)
         except OrchestratorError as error:
-            trouble = error.message
-        self._renew(task_info.attempt)
-        return trouble
+            problem = error.message
+        self._announce_attempt(self._info.attempt)
+        return problem
 
-    def _try(self, trouble: str, is_retry: bool) -> Report:
-        self._read_orders()
-        if not trouble:
-            self._until(lambda: bool(self.stop) or self._has_clear_way(is_retry))
-            self._catch_up()
-        report = Report(self.name, self.seat.attempt, State.PENDING)
-        if self.stop:
-            state, interrupted = self.stop.manner.state, self.stop.interrupts
-            return self._end(report, state=state, reason=NEVER_STARTED, interrupted=interrupted)
+    def _run_attempt(self, node_problem: str, is_retry: bool) -> Report:
+        self._follow_orders()
+        if not node_problem:
+            self._wait_until(lambda: bool(self._orders.stop) or self._check_dependencies(is_retry))
+            self._catch_up_with_ranks()
+        if stop := self._orders.stop:
+            return self._end_unstarted(
+                stop.manner.state, reason=policy.NEVER_STARTED, interrupted=stop.interrupts
+            )
+        if node_problem:
+            return self._fail_to_start(node_problem)
         try:
-            attempt = self.attempt = None if trouble else self._start(report)
-        except Exception as error:  # such as a pattern that this Python does not know
-            attempt, trouble = None, str(error)
-        if attempt is None:
-            reason = f"could not start: {trouble}"
-            return self._end(report, state=State.FAILED, reason=reason, failed_at=time.time())
-        self._until(lambda: attempt.has_ended)
-        self.attempt = None
-        self._turn(0)
+            attempt = self._start()
+        except Exception as error:  # One cause is a pattern that the node's Python does not know.
+            return self._fail_to_start(str(error))
+        self._attempt = attempt
+        self._wait_until(lambda: attempt.has_ended)
+        self._poll(0)
+        self._attempt = None
         return attempt.report
 
-    def _catch_up(self) -> None:
-        """A rank that was too late for an attempt of its group counts it all the same."""
-        if self.stop or not (self.role.collective and self.role.stops_on_failure):
+    def _check_dependencies(self, is_retry: bool) -> bool:
+        """Publish what the process still waits for, and return whether it can start."""
+        if self._new_restarts():
+            self._announce_attempt(self._info.attempt)
+        obstacle = self._dependencies.first_obstacle(self._orders.restarts, is_retry)
+        waiting_for = obstacle.description if obstacle else ""
+        if waiting_for != self._info.waiting_for:
+            self._publish(waiting_for=waiting_for)
+        if obstacle and obstacle.is_permanent:
+            self._monitor.order_stops()
+        return obstacle is None
+
+    def _catch_up_with_ranks(self) -> None:
+        """Take the attempt number of the other ranks, if we were too late for an earlier one."""
+        if self._orders.stop or not (self._role.collective and self._role.stops_on_failure):
             return
-        ranks = [
-            task_info
-            for task_info in self.peers.seats
-            if self.plan.job.role(task_info.slot.role).collective
-        ]
-        latest = max((task_info.attempt for task_info in ranks), default=0)
-        if latest > self.seat.attempt:
+        job = self._plan.job
+        ranks = [info for info in self._dependencies.placed if job.role(info.slot.role).collective]
+        latest = max((info.attempt for info in ranks), default=0)
+        if latest > self._info.attempt:
             self._publish(attempt=latest)
 
-    def _start(self, report: Report) -> Attempt:
-        group = slurm_group.placed_group(self.plan, self.trial, self.peers.seats)
-        process = slurm_group.process_of(group, self.seat.slot, report.attempt)
-        return Attempt(self.loop, self.plan, self.role, process, self.seat.slot.port, report)
+    def _start(self) -> Attempt:
+        placement = self._info.slot
+        number = self._info.attempt
+        group = slurm_group.placed_group(self._plan, self._trial, self._dependencies.placed)
+        process = slurm_group.process_of(group, placement, number)
+        report = Report(self._name, number, State.PENDING)
+        self._record(decisions.process_started(self._name, number, self._node, self._role))
+        return Attempt(self._loop, self._plan, self._role, process, placement.port, report)
 
-    def _has_clear_way(self, is_retry: bool) -> bool:
-        if self._unanswered():
-            self._renew(self.seat.attempt)
-        obstacle = self.peers.obstacle(self.restarts, is_retry)
-        if obstacle != self.seat.waiting_for:
-            self._publish(waiting_for=obstacle)
-        if self.peers.has_lost_one:
-            self.lookout.settle()
-        return not obstacle
+    def _fail_to_start(self, problem: str) -> Report:
+        reason = f"could not start: {problem}"
+        return self._end_unstarted(State.FAILED, reason=reason, failed_at=time.time())
 
-    def _may_retry(self, report: Report) -> bool:
-        """Under `on_failure: stop`, a retry is an order to all of the trial."""
-        if not report.state.is_failure or self.stop or self._unanswered():
-            return False
-        if not self.role.stops_on_failure:
-            self.retries += 1
-            return self.retries <= self.role.restarts
-        if self._regroups() < self.role.restarts:
-            everyone = None if self.trial is None else [qualified(self.trial, "")]
-            # Ranks that fail together write the same file.
-            title = f"{_REGROUP}-{self._regroups() + 1}"
-            self.shared_files.post(TaskOrder(everyone, StopOptions(), restart=True), title)
-            self._read_orders()
-        return False
-
-    def _regroups(self) -> int:
-        return sum(_REGROUP in title for title in self.seat.restarts_seen)
-
-    def _unanswered(self) -> Dict[str, TaskOrder]:
-        return {k: order for k, order in self.restarts.items() if k not in self.seat.restarts_seen}
-
-    def _is_recalled(self) -> bool:
-        return bool(self._unanswered()) and not self.stop
-
-    def _renew(self, attempt: int) -> None:
-        self.peers.forget()
-        self._publish(attempt=attempt, restarts_seen=list(self.restarts), is_over=False)
-
-    def _end(self, report: Report, **ending: Any) -> Report:
-        report = replace(report, **ending)
-        attempts.record(self.shared_files.folders, report)
+    def _end_unstarted(self, state: State, **details: Any) -> Report:
+        report = Report(self._name, self._info.attempt, state, **details)
+        attempts.record(self._shared_files.folders, report)
         return report
 
+    def _stop_sweep_if_unrunnable(self, report: Report) -> None:
+        """Stop a sweep whose first trial finds no program, or every other would fail in turn."""
+        is_very_first = self._trial == 0 and not (self._plan.resumes or report.attempt)
+        if is_very_first and report.unrunnable and not self._role.after:
+            cause = f"{self._name} could not be run"
+            self._give_order(TaskOrder(None, StopOptions(by_user=False), cause=cause))
+
+    def _wait_for_true_cause(self, report: Report) -> None:
+        """Wait before acting on a failure that may only be the effect of something else."""
+        if seconds := policy.culprit_wait(report):
+            self._pause(seconds)
+        elif report.state.is_failure and report.signal == "SIGTERM":
+            self._pause(_OWN_TERM_WAIT)
+
+    def _react(self, report: Report) -> Reaction:
+        """Apply the policy to an attempt that has ended. A regroup is an order to the trial."""
+        regroups = self._orders.regroups
+        has_orders = bool(self._orders.stop or self._new_restarts())
+        reaction = policy.react(self._role, report.state, self._retries, regroups, has_orders)
+        if reaction is Reaction.RETRY:
+            self._retries += 1
+            count = self._retries
+        elif reaction is Reaction.REGROUP:
+            count = regroups + 1
+            cause = decisions.why_trial_stops([report])
+            everyone = whole_trial(self._trial)
+            order = TaskOrder(everyone, StopOptions(), restart=True, regroup=count, cause=cause)
+            # Ranks that fail together write the same file, and so cause only one regroup.
+            self._give_order(order, f"regroup-{count}")
+        else:
+            return reaction
+        event = decisions.restart_after_failure(report, self._node, self._role, reaction, count)
+        self._record(event)
+        return reaction
+
+    def _finish(self, report: Report) -> None:
+        """Record the end, but stay while the job goes on, since a restart may yet need us."""
+        self._publish(is_over=True, waiting_for="")
+        self._monitor.after_ending(report)
+        self._wait_until(lambda: self._must_restart() or self._dependencies.is_job_over())
+
+    def _prepare_next_attempt(self, is_retry: bool) -> None:
+        restarts = self._new_restarts()
+        ended = self._info.attempt
+        if not all(order.regroup for order in restarts):
+            cause = decisions.RESTARTED_BY_USER
+            self._record(decisions.process_restarted(self._name, ended, self._node, cause))
+        self._announce_attempt(ended + 1)
+        if is_retry:
+            self._pause(policy.restart_pause(self._retries))
+        elif any(order.regroup for order in restarts):
+            self._pause(policy.restart_pause(self._orders.regroups))
+
+    def _why_stopped(self) -> str:
+        if self._orders.stop:
+            return self._orders.stop.cause or decisions.KILLED_BY_USER
+        if restarts := self._new_restarts():
+            return restarts[0].cause or decisions.RESTARTED_BY_USER
+        return TERMINATED
+
+    def _new_restarts(self) -> List[TaskOrder]:
+        """Return the orders to restart that have come since the current attempt was announced."""
+        obeyed = self._info.restarts_seen
+        return [order for key, order in self._orders.restarts.items() if key not in obeyed]
+
+    def _must_restart(self) -> bool:
+        return bool(self._new_restarts()) and not self._orders.stop
+
+    def _announce_attempt(self, number: int) -> None:
+        """Tell the others that this attempt is next, and that no older one still runs."""
+        self._dependencies.reset()
+        self._publish(attempt=number, restarts_seen=list(self._orders.restarts), is_over=False)
+
     def _publish(self, **changes: Any) -> None:
-        self.seat = replace(self.seat, **changes)
-        self.shared_files.publish(self.name, self.seat)
+        self._info = replace(self._info, **changes)
+        self._shared_files.publish(self._name, self._info)
+
+    def _record(self, event: Event) -> None:
+        events.append(self._shared_files.folders, self._node, [event])
+
+    def _give_order(self, order: TaskOrder, file_name: str = "") -> None:
+        self._shared_files.post(order, file_name)
+        self._follow_orders()
+
+    def _follow_orders(self) -> None:
+        for order in self._orders.read_new():
+            if self._attempt and order.only_signal:
+                signals.send(self._shared_files.folders, [self._name], order.manner.signal)
+            elif self._attempt:
+                self._attempt.stop(order)
 
     def _pause(self, seconds: float) -> None:
+        """Wait this long, or until an order to stop or restart comes."""
         end = time.monotonic() + seconds
-        self._until(lambda: bool(self.stop or self._unanswered()) or time.monotonic() >= end)
+        self._wait_until(lambda: bool(self._orders.stop or self._new_restarts()), end)
 
-    def _until(self, has_come: Callable[[], bool]) -> None:
-        while not has_come():
-            self._turn(_POLL)
+    def _wait_until(self, condition: Callable[[], bool], end: float = float("inf")) -> None:
+        while not condition() and time.monotonic() < end:
+            self._poll(_POLL)
 
-    def _turn(self, timeout: float) -> None:
-        self.loop.turn(timeout)
-        if self.is_terminated:
-            with suppress(OSError):  # a full disk must not cut the grace short
+    def _poll(self, timeout: float) -> None:
+        self._loop.turn(timeout)
+        if self._got_term:
+            with suppress(OSError):  # A full disk must not cut the grace short.
                 self._publish(was_terminated=True)
-            self._see_out()
+            self._await_end_after_term()
             raise Terminated
-        self.held.dismiss_askers()
-        self.lookout.tick()
-        self._read_orders()
+        self._reservations.dismiss_askers()
+        self._monitor.tick()
+        self._follow_orders()
 
-    def _see_out(self) -> None:
-        """The wrapper passes TERM on only if Slurm's own did not reach it."""
-        tell_at = time.monotonic() + 1
-        while self.attempt and not self.attempt.has_ended:
-            self.loop.turn(_POLL)
-            if time.monotonic() > tell_at:
-                self.attempt.stop(TaskOrder(None, StopOptions()))
-                tell_at = float("inf")
-
-    def _read_orders(self) -> None:
-        for scope in dict.fromkeys([None, self.trial]):
-            for title, order in self.shared_files.orders(scope).items():
-                if title not in self.orders and order.covers(self.name):
-                    self._obey(title, order)
-                self.orders[title] = order
-
-    def _obey(self, title: str, order: TaskOrder) -> None:
-        if order.restart:
-            self.restarts[title] = order
-        elif order.stops:
-            self.stop = self.stop or order
-        if self.attempt and order.only_signal:
-            session = Session(self.shared_files.folders.root, self.plan.head)
-            kill.send_signal(session, self.plan.run, [self.name], order.manner.signal)
-        elif self.attempt:
-            self.attempt.stop(order)
+    def _await_end_after_term(self) -> None:
+        """Wait for the attempt to end. Stop it after a second, in case Slurm's TERM missed it."""
+        attempt = self._attempt
+        if attempt is None:
+            return
+        stop_at = time.monotonic() + 1
+        while not attempt.has_ended:
+            self._loop.turn(_POLL)
+            if time.monotonic() > stop_at:
+                attempt.stop(TaskOrder(None, StopOptions()))
+                stop_at = float("inf")
+        stopped = replace(attempt.report, state=State.KILLED)
+        self._record(decisions.process_ended(stopped, self._node, TERMINATED))
 
     def _on_term(self) -> None:
-        self.is_terminated = True
+        self._got_term = True

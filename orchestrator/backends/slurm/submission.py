@@ -21,7 +21,7 @@ def describe(connection: Connection, job: Job) -> slurm_deploy_rpc.Cluster:
     if len(clusters) > 1:
         raise BadInput("the roles name different `clusters`", "Set `clusters` on the host.")
     cluster = connection.call(slurm_deploy_rpc.describe, clusters.pop().partition(",")[0])
-    options = [slurm_options.merged(defaults, role) for role in roles]
+    options = [slurm_options.merge(defaults, role) for role in roles]
     switches = {name for each in options for name, value in each.items() if not value}
     if switches:
         connection.call(slurm_deploy_rpc.check_switches, sorted(switches))

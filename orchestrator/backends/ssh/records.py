@@ -11,8 +11,8 @@ from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import recovery
-from orchestrator.core.scheduling.lifecycle import Trial
-from orchestrator.core.scheduling.progress import Progress, read_journal, without_finished
+from orchestrator.core.scheduling.progress import Progress, drop_finished, read_journal
+from orchestrator.core.scheduling.trial import Trial
 from orchestrator.core.wire import codec
 
 # This gives the head's records from a request that was sent earlier, which saves a round trip.
@@ -166,7 +166,7 @@ class StateCollector:
         for name, host in self._hosts.items():
             with suppress(*codec.MALFORMED):
                 progress[name] = codec.loads(Progress, host.progress or b"")
-                without_finished(progress[name], self._finished)
+                drop_finished(progress[name], self._finished)
         unreachable = {name: error.message for name, error in self._errors.items()}
         return RunRecords(plan, self._hosts, unreachable, progress, self._finished, self._attempts)
 

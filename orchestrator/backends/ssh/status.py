@@ -16,7 +16,7 @@ from orchestrator.core.model.names import qualified
 from orchestrator.core.model.report import Report, ResourceUsage, State
 from orchestrator.core.model.status import MIRROR_IS_CUT, Board
 from orchestrator.core.scheduling import policy
-from orchestrator.core.scheduling.lifecycle import Member, Trial, Verdict
+from orchestrator.core.scheduling.trial import Member, Trial
 
 
 def observe(records: RunRecords) -> RunObservation:
@@ -145,7 +145,7 @@ class _Observer:
         host = member.slot.host
         state = report.state if report else State.PENDING
         if state.has_ended:
-            goes_again = member.again or trial.verdict is Verdict.REGROUP
+            goes_again = member.has_next_attempt or trial.is_regrouping
             has_head = self.plan.head_of(host) in self.heard and not self.is_killed
             return State.PENDING if goes_again and has_head else state
         if member.ordered and host in self.records.unreachable:

@@ -114,7 +114,7 @@ class Group:
             "count": str(len(self.by_role[placement.role])),
             "host": placement.host,
             "address": planned_host.address,
-            "port": str(placement.port),
+            "port": self.port_text(placement),
             "gpus": ",".join(map(str, placement.gpus)),
             "args": " ".join(job.args),
         }
@@ -192,7 +192,12 @@ class Group:
         return ",".join(self.cluster[role])
 
     def whereabouts(self, placement: Placement, fact: str) -> str:
-        return self.sites[placement.host].address if fact == "address" else str(placement.port)
+        if fact == "address":
+            return self.sites[placement.host].address
+        return self.port_text(placement)
+
+    def port_text(self, placement: Placement) -> str:
+        return str(placement.port)
 
 
 def sidecar(plan: Plan, planned_host: PlannedHost, name: str, command: Command) -> Process:

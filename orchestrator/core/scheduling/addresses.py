@@ -12,7 +12,7 @@ _VIRTUAL = ("docker", "br-", "virbr", "veth", "cni", "flannel", "lxc", "lxd", "p
 
 
 def choose(hosts: Sequence[Host], host_info: Dict[str, HostInfo]) -> Dict[str, Tuple[str, str]]:
-    """Each host's address, and the name of the interface behind it (empty if that is unknown)."""
+    """Return each host's address, and the name of its interface (empty if that is unknown)."""
     known = [host_info[host.name] for host in hosts]
     one_machine = len({each.room.machine for each in known}) == 1
     arrivals = [each.arrived_on for each in known if is_routable(each.arrived_on)]
@@ -22,13 +22,13 @@ def choose(hosts: Sequence[Host], host_info: Dict[str, HostInfo]) -> Dict[str, T
         if host.address:
             address = host.address
         elif host.interface:
-            address = _of_interface(host, own)
+            address = _address_of_interface(host, own)
         elif one_machine or is_routable(own.arrived_on):
             address = own.arrived_on or LOOPBACK
         else:
-            address = _nearest(host, own, arrivals, sorted(desk))
+            address = _best_address(host, own, arrivals, sorted(desk))
         interface = host.interface or _interface_with(address, own)
-        if not interface and is_routable(own.arrived_on):  # a name, or a translated address
+        if not interface and is_routable(own.arrived_on):  # The address is a name, or behind NAT.
             interface = _interface_with(own.arrived_on, own)
         chosen[host.name] = (address, interface)
     return chosen
@@ -43,8 +43,10 @@ def is_routable(address: str) -> bool:
     return bool(address) and not address.startswith(("127.", "::1", "fe80:", "169.254."))
 
 
-def _of_interface(host: Host, host_info: HostInfo) -> str:
-    addresses = [a for a in host_info.interfaces.get(host.interface or "", []) if a[:5] != "fe80:"]
+def _address_of_interface(host: Host, host_info: HostInfo) -> str:
+    addresses = [
+        a for a in host_info.interfaces.get(host.interface or "", []) if not a.startswith("fe80:")
+    ]
     if not addresses:
         raise BadInput(
             f"{host.name} has no interface {host.interface!r} with an address",
@@ -53,8 +55,8 @@ def _of_interface(host: Host, host_info: HostInfo) -> str:
     return min(addresses, key=lambda address: ":" in address)
 
 
-def _nearest(host: Host, host_info: HostInfo, peers: List[str], desk: List[str]) -> str:
-    """For a host that SSH reached by loopback or not at all."""
+def _best_address(host: Host, host_info: HostInfo, peers: List[str], desk: List[str]) -> str:
+    """Pick among the addresses of a host that is local, or that SSH reached by loopback."""
     candidates = [
         (name, address)
         for name, addresses in host_info.interfaces.items()
@@ -71,14 +73,17 @@ def _nearest(host: Host, host_info: HostInfo, peers: List[str], desk: List[str])
         name, address = candidate
         shared = (_shared_bits(address, peer) for peer in peers)
         real = not name.startswith(_VIRTUAL)
-        seen = address in desk  # proof for the desk itself; elsewhere, maybe Docker's like address
+        # Other hosts saw the desk's SSH come from this address. If this host is the desk, that
+        # proves the address good. If not, it may be one that many machines have, such as Docker's.
+        seen = address in desk
         return seen and host.local, real, seen, max(shared, default=0), ":" not in address
 
     return max(candidates, key=merit)[1]
 
 
 def _shared_bits(first: str, second: str) -> int:
-    one, other = ipaddress.ip_address(first), ipaddress.ip_address(second)
+    one = ipaddress.ip_address(first)
+    other = ipaddress.ip_address(second)
     if one.version != other.version:
         return 0
     return one.max_prefixlen - (int(one) ^ int(other)).bit_length()

@@ -1,4 +1,4 @@
-"""Which hosts have the files that earlier runs left in a kept `logdir`."""
+"""Work out which hosts have the files that earlier runs left in a kept `logdir`."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -15,18 +15,18 @@ class Use:
     """Where the processes that share a logdir ran, as one of them last started."""
 
     at: float
-    hosts: Dict[str, str]  # by process, without its trial
+    hosts: Dict[str, str]  # The keys are process names without their trial.
 
 
 @dataclass(frozen=True)
 class Files:
     """What a logdir holds on one host."""
 
-    folder: str  # equal on hosts that share the folder, even while it is written to
-    contents: str  # equal for a copy that has kept the files' times
+    folder: str  # This is equal on hosts that share the folder, even while it is written to.
+    contents: str  # This is equal for a copy that has kept the files' times.
     changed_at: float
 
-    def are_also(self, other: "Files") -> bool:
+    def are_same_as(self, other: "Files") -> bool:
         return self.folder == other.folder or self.contents == other.contents
 
 
@@ -36,8 +36,8 @@ class Findings:
 
     files: Dict[str, Files] = field(default_factory=dict)
     uses: Dict[str, Use] = field(default_factory=dict)
-    neighbours: List[str] = field(default_factory=list)  # hosts that wrote to this very disk
-    of_others: List[str] = field(default_factory=list)  # project folders with the same logdir
+    neighbours: List[str] = field(default_factory=list)  # These hosts wrote to this very disk.
+    of_others: List[str] = field(default_factory=list)  # These other projects use the same logdir.
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def name_of(plan: Plan) -> str:
 
 
 def is_kept(job: Job) -> bool:
-    """Whether another deploy of the job gets the same logdir."""
+    """Say whether another deploy of the job gets the same logdir."""
     names = {reference.name for reference in placeholders.references(job.logdir or "")}
     return job.logdir is not None and "run" not in names
 
@@ -90,25 +90,27 @@ def holders(
         if max(signs, default=0) < unheard.since:
             return dict.fromkeys(firsts, unheard.hosts)
     found = {}
-    for process, host in use.hosts.items() if use else []:
-        if host in files:
-            found[qualified(trial_of(key), process)] = _with_the_same(files, host)
-        elif use and host not in findings:
-            hosts = _in_place_of(host, key, use, findings)
-            if files or not hosts:
-                found[qualified(trial_of(key), process)] = hosts or [host]
+    if use:
+        for process, host in use.hosts.items():
+            name = qualified(trial_of(key), process)
+            if host in files:
+                found[name] = _hosts_with_same_files(files, host)
+            elif host not in findings:
+                hosts = _sharing_disk_with(host, key, use, findings)
+                if files or not hosts:
+                    found[name] = hosts or [host]
     if found or not files:
         return found
     # Nothing says who wrote these, but by custom it is the first process that saves.
     newest = max(files, key=lambda host: files[host].changed_at)
-    return {name: _with_the_same(files, newest) for name in firsts}
+    return {name: _hosts_with_same_files(files, newest) for name in firsts}
 
 
-def _with_the_same(files: Dict[str, Files], host: str) -> List[str]:
-    return [name for name, own in files.items() if own.are_also(files[host])]
+def _hosts_with_same_files(files: Dict[str, Files], host: str) -> List[str]:
+    return [name for name, own in files.items() if own.are_same_as(files[host])]
 
 
-def _in_place_of(absent: str, key: str, use: Use, findings: Dict[str, Findings]) -> List[str]:
+def _sharing_disk_with(absent: str, key: str, use: Use, findings: Dict[str, Findings]) -> List[str]:
     """Return the hosts that can be shown to share a disk with one that does not answer."""
     found = []
     for host, own in findings.items():

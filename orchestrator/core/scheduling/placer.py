@@ -10,7 +10,7 @@ from orchestrator.core.model.job import PER_GPU, PER_HOST, Host, Job, Role
 from orchestrator.core.model.placement import Placement
 
 ResourcesByHost = Dict[str, FreeResources]
-FileHosts = Dict[str, List[str]]  # by process: the hosts that have its files
+FileHosts = Dict[str, List[str]]  # This maps each process to the hosts that have its files.
 _ROUNDING = 1e-6
 
 
@@ -27,17 +27,17 @@ def place(
     pinned: Sequence[Placement] = (),
     file_hosts: Optional[FileHosts] = None,
 ) -> List[Placement]:
-    """Place one copy of every role beside the slots that are `running`.
+    """Place one copy of every role beside the processes that are `running`.
 
     Only the hosts in `among` are used, if given. `pinned` processes keep their hosts, and
     those in `file_hosts` go to one of theirs.
     """
     placer = _Placer(job, hosts, resources_by_host, running, file_hosts or {})
-    task_infos = {}
-    for role in sorted(job.roles, key=placer.ease):
+    by_role = {}
+    for role in sorted(job.roles, key=placer.priority):
         kept = [placement.host for placement in pinned if placement.role == role.name]
-        task_infos[role.name] = placer.seat(role, hosts if among is None else among, kept)
-    placements = [placement for role in job.roles for placement in task_infos[role.name]]
+        by_role[role.name] = placer.place_role(role, hosts if among is None else among, kept)
+    placements = [placement for role in job.roles for placement in by_role[role.name]]
     for placement in placements:
         placer.claim_fixed_port(placement)
     return [
@@ -53,7 +53,7 @@ def place_trial(
     running: List[Placement],
     file_hosts: Optional[FileHosts] = None,
 ) -> List[Placement]:
-    """On the emptiest host that holds the whole trial; across hosts only if waiting is no use."""
+    """Place a trial on the emptiest host that holds it. Split it only if waiting cannot help."""
     if any(isinstance(role.count, str) for role in job.roles):
         return place(job, hosts, resources_by_host, running, file_hosts=file_hosts)
     load = Counter(placement.host for placement in running)
@@ -75,20 +75,23 @@ def place_trial(
         except Unavailable:
             continue
     if running and any(
-        _fits(job, hosts, emptied(resources_by_host), host, file_hosts) for host in hosts
+        _fits(job, hosts, as_if_idle(resources_by_host), host, file_hosts) for host in hosts
     ):
         raise Unavailable("every host is full")
     return place(job, hosts, resources_by_host, running, among=usable, file_hosts=file_hosts)
 
 
-def emptied(resources_by_host: ResourcesByHost) -> ResourcesByHost:
-    """The same hosts with nobody else on them."""
+def as_if_idle(resources_by_host: ResourcesByHost) -> ResourcesByHost:
+    """Return what the same hosts would have free with nobody else on them."""
     return {
         name: replace(
             resources, cards=[replace(c, busy="") for c in resources.cards], taken_ports=[]
         )
         for name, resources in resources_by_host.items()
     }
+
+
+emptied = as_if_idle
 
 
 def gpu_need(role: Role, hosts: Sequence[Host], resources_by_host: ResourcesByHost) -> float:
@@ -126,29 +129,31 @@ class _Placer:
         running: Iterable[Placement],
         file_hosts: FileHosts,
     ):
-        self.job, self.hosts, self.rooms = job, hosts, resources_by_host
+        self.job = job
+        self.hosts = hosts
+        self.resources = resources_by_host
         self.file_hosts = file_hosts
         self.processes: Dict[str, int] = Counter()
         self.card_load: Dict[str, float] = {}
-        self.named: Set[str] = set()  # cards that `cards` has given out, and may give out again
+        self.named: Set[str] = set()  # The key `cards` has given these out, and may do so again.
         self.ports: Set[Tuple[str, int]] = set()
         for placement in running:
             self._occupy(placement)
             self.ports.add((resources_by_host[placement.host].machine, placement.port))
 
     def need(self, role: Role) -> float:
-        return gpu_need(role, self.hosts, self.rooms)
+        return gpu_need(role, self.hosts, self.resources)
 
-    def ease(self, role: Role) -> Tuple[bool, bool, bool, bool, float]:
-        """The choosiest roles go first, lest others take the only places that suit them."""
+    def priority(self, role: Role) -> Tuple[bool, bool, bool, bool, float]:
+        """Sort the most constrained roles first, or others may take the only places for them."""
         is_free = role.process_name(0) not in self.file_hosts
         is_counted = isinstance(role.count, int)
         return not role.cards, is_counted, is_free, not role.hosts, -self.need(role)
 
-    def seat(self, role: Role, among: Sequence[Host], kept: List[str]) -> List[Placement]:
+    def place_role(self, role: Role, among: Sequence[Host], kept: List[str]) -> List[Placement]:
         hosts = {host.name: host for host in among if not role.hosts or host.name in role.hosts}
         need = self.need(role)
-        names = kept or self._beside_their_files(role, list(hosts.values()), need)
+        names = kept or self._hosts_near_files(role, list(hosts.values()), need)
         placements: List[Placement] = []
         for index, name in enumerate(names):
             named_host, _, card = role.cards[index].rpartition(":") if role.cards else ("", "", "")
@@ -161,7 +166,8 @@ class _Placer:
             if len(cards) < (1 if card else need) or self._free_slots(host) < 1:
                 raise self._shortage(role, [host], need, names.count(name))
             port = role.port + index if role.port else 0
-            gpus, uuids = [card.index for card in cards], [card.uuid for card in cards]
+            gpus = [card.index for card in cards]
+            uuids = [card.uuid for card in cards]
             share = min(need, 1) or 1
             placements.append(
                 Placement(
@@ -172,17 +178,15 @@ class _Placer:
         return placements
 
     def claim_fixed_port(self, placement: Placement) -> None:
-        resources = self.rooms[placement.host]
+        resources = self.resources[placement.host]
         if not placement.port:
             return
         if placement.port > 65535:
             raise BadInput(
                 f"{placement.name} would get port {placement.port}", "Lower the role's `port`."
             )
-        if (
-            resources.machine,
-            placement.port,
-        ) in self.ports or placement.port in resources.taken_ports:
+        is_ours = (resources.machine, placement.port) in self.ports
+        if is_ours or placement.port in resources.taken_ports:
             raise Unavailable(
                 f"port {placement.port} of {placement.host}, which {placement.name} needs, "
                 "is taken",
@@ -191,7 +195,7 @@ class _Placer:
         self.ports.add((resources.machine, placement.port))
 
     def free_port(self, placement: Placement) -> int:
-        resources = self.rooms[placement.host]
+        resources = self.resources[placement.host]
         for port in resources.free_ports:
             if (resources.machine, port) not in self.ports:
                 self.ports.add((resources.machine, port))
@@ -200,8 +204,8 @@ class _Placer:
             f"{placement.host} has no free port for {placement.name}", "Use more hosts."
         )
 
-    def _beside_their_files(self, role: Role, hosts: List[Host], need: float) -> List[str]:
-        """Return the host of each process: as usual, but for those whose files are elsewhere."""
+    def _hosts_near_files(self, role: Role, hosts: List[Host], need: float) -> List[str]:
+        """Return each process's usual host, or one that has its files if the usual has not."""
         usual = self._host_of_each(role, hosts, need)
         allowed = [self.file_hosts.get(role.process_name(index)) for index in range(len(usual))]
         if all(own is None or host in own for host, own in zip(usual, allowed)):
@@ -213,10 +217,10 @@ class _Placer:
             spare = Counter({host.name: self._capacity(host, each, role.count) for host in hosts})
         everywhere = [host.name for host in hosts]
         names = list(usual)
-        choosiest_first = sorted(
+        most_constrained_first = sorted(
             range(len(usual)), key=lambda i: (not allowed[i], len(allowed[i] or []))
         )
-        for index in choosiest_first:
+        for index in most_constrained_first:
             fitting = [name for name in allowed[index] or everywhere if spare[name] > 0]
             if not fitting:
                 raise self._away_from_files(role.process_name(index))
@@ -241,21 +245,21 @@ class _Placer:
             shares = [1] * len(hosts)
         elif count == PER_GPU:
             shares = [_processes_on([1.0] * cards, need or 1) for cards in self._card_counts(hosts)]
-            if not any(shares) or any(self.rooms[host.name].gpu_error for host in hosts):
+            if not any(shares) or any(self.resources[host.name].gpu_error for host in hosts):
                 raise self._shortage(role, hosts, need or 1, 1)
         else:
-            resources = [
+            capacities = [
                 self._capacity(host, 0 if role.cards else need, int(count)) for host in hosts
             ]
-            if sum(resources) < int(count):
+            if sum(capacities) < int(count):
                 raise self._shortage(role, hosts, need, int(count))
-            shares = _spread(int(count), resources)
+            shares = _spread(int(count), capacities)
         if count and not hosts:
             raise self._shortage(role, hosts, need, 1)
         return [host.name for host, share in zip(hosts, shares) for _ in range(share)]
 
     def _card_counts(self, hosts: List[Host]) -> Iterator[int]:
-        """A card counts once where hosts are one machine, and counts even if it has vanished."""
+        """Yield each host's number of cards, missing ones too. A shared card counts only once."""
         seen: Set[str] = set()
         for host in hosts:
             own = {card.uuid for card in self._allowed(host)} - seen
@@ -270,7 +274,7 @@ class _Placer:
         return (host.slots or 10**9) - self.processes[host.name]
 
     def _allowed(self, host: Host) -> List[Card]:
-        cards = self.rooms[host.name].cards
+        cards = self.resources[host.name].cards
         if host.gpus is None:
             return cards
         return [card for card in cards if {str(card.index), card.uuid} & set(host.gpus)]
@@ -318,7 +322,7 @@ class _Placer:
         lines = [f"no room for {count} x {role.name}{each}", *map(self._describe, hosts)]
         if not need or not any(map(self._free_slots, hosts)):
             hint = "Raise `slots`, add hosts, or lower the count."
-        elif any(self.rooms[host.name].gpu_error for host in hosts):
+        elif any(self.resources[host.name].gpu_error for host in hosts):
             hint = "Have the driver mended, leave that host out, or use no GPU: --gpus 0."
         elif any(card.busy for host in hosts for card in self._allowed(host)):
             hint = (
@@ -330,7 +334,7 @@ class _Placer:
         return Unavailable("\n".join(lines), hint)
 
     def _describe(self, host: Host) -> str:
-        resources = self.rooms[host.name]
+        resources = self.resources[host.name]
         lines = [
             f"{host.name}:{card.index}  "
             + (card.busy or ("needed by this run" if card.uuid in self.card_load else "free"))

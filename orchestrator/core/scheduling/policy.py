@@ -19,9 +19,6 @@ _UNFINISHED_BY_PRIORITY = (State.RUNNING, State.UNREACHABLE, State.PENDING)
 _ENDINGS_BY_PRIORITY = (State.FAILED, State.LOST, State.KILLED)
 
 
-# Start order
-
-
 def is_ready(report: Optional[Report]) -> bool:
     """Say whether the processes that come `after` this one may start."""
     if report is None:
@@ -32,9 +29,6 @@ def is_ready(report: Optional[Report]) -> bool:
 def will_never_be_ready(state: State) -> bool:
     """Say whether those that wait for a process wait in vain, if this is its last attempt."""
     return state.has_ended and state is not State.SUCCEEDED
-
-
-# Retries and stops
 
 
 class Reaction(Enum):
@@ -80,9 +74,6 @@ def restart_pause(count: int) -> float:
     return float(min(_LONGEST_PAUSE, 2 ** min(count - 1, 6)))
 
 
-# Blame
-
-
 def culprit_wait(report: Report) -> float:
     """Return the seconds to wait after this ending before the others are stopped.
 
@@ -114,9 +105,6 @@ def blame(report: Report, failed_at: float, is_on_other_clock: bool = False) -> 
     """
     trial = trial_of(report.process) or 0
     return Blame(trial, followed_a_peer(report), is_on_other_clock, failed_at)
-
-
-# The state of a whole
 
 
 def outcome(states: Iterable[State]) -> State:

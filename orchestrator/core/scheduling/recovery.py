@@ -12,8 +12,8 @@ from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.scheduling import policy
-from orchestrator.core.scheduling.lifecycle import Trial
 from orchestrator.core.scheduling.progress import Progress, QueuedTrial
+from orchestrator.core.scheduling.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def recover_trials(history: RunHistory) -> List[Trial]:
     reports = _latest_reports(history)
     recovered = []
     for number, own in placements.items():
-        trial = Trial.placed(number, own, 0)
+        trial = Trial.from_placements(number, own, 0)
         trial.members = {name: each for name, each in trial.members.items() if name not in known}
         for name, member in trial.members.items():
             # A process may have started, unless its host has the run's folder and no record of it.

@@ -5,118 +5,107 @@ from dataclasses import replace
 from typing import Dict, List, Optional, Set
 
 from orchestrator.core.errors import OrchestratorError, Unavailable
+from orchestrator.core.model.event import Event
 from orchestrator.core.model.host_info import FreeResources
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
-from orchestrator.core.scheduling import placer
-from orchestrator.core.scheduling.lifecycle import Order, Trial
+from orchestrator.core.scheduling import decisions, placer
+from orchestrator.core.scheduling.lifecycle import Lifecycle, Outgoing
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.progress import Progress, QueuedTrial
+from orchestrator.core.scheduling.trial import Trial
 from orchestrator.core.wire import messages
 
-SURVEY_INTERVAL = 3.0
-BINDING = (messages.Start, messages.Stop, messages.Release)  # stored before they are sent
+_QUERY_INTERVAL = 3.0
+# The head must store its progress before it sends one of these, so that a crash cannot undo it.
+BINDING = (messages.Start, messages.Stop, messages.Release)
 
 
 class Scheduler:
+    """Does no input or output. The caller stores and clears `finished` and `events`."""
+
     def __init__(self, plan: Plan, progress: Progress) -> None:
-        self.plan, self.job, self.progress = plan, plan.job, progress
-        self.rooms: Dict[str, FreeResources] = {}
+        self.plan = plan
+        self.job = plan.job
+        self.progress = progress
+        self.resources: Dict[str, FreeResources] = {}
         self.linked: Set[str] = set()
-        self.finished: List[Trial] = []  # for the caller to store and clear
+        self.finished: List[Trial] = []
+        self.events: List[Event] = []
         self._serials = itertools.count()
-        self._kept = plan.file_hosts_by_trial()
-        self._may_fit = True
-        self._next_survey = 0.0
-        for trial in progress.trials:  # clocks and reservations do not outlast a supervisor
-            trial.held, trial.stop_at, trial.serial = [], 0, next(self._serials)
+        self._kept_file_hosts = plan.file_hosts_by_trial()
+        self._may_fit = True  # Something has changed since a trial last failed to fit.
+        self._next_query_at = 0.0
+        for trial in progress.trials:  # Clocks and reservations do not outlast a supervisor.
+            trial.held = []
+            trial.stop_at = 0
+            trial.serial = next(self._serials)
             for member in trial.members.values():
                 member.not_before = 0
 
-    def link(self, host: str) -> List[Order]:
+    def link(self, host: str) -> List[Outgoing]:
+        """Tell a host that has connected, or connected again, all that it must do."""
         self.linked.add(host)
         self._may_fit = True
         trials = [trial for trial in self.progress.trials if host in trial.hosts]
-        orders: List[Order] = [(host, messages.Go([trial.number for trial in trials]))]
+        outgoing = [Outgoing(host, messages.Go([trial.number for trial in trials]))]
         for trial in trials:
             trial.held = [name for name in trial.held if name != host]
-            orders += [(host, self._assign(trial)), *trial.standing_orders(host)]
-        return orders if self.plan.slots else [*orders, (host, messages.QueryResources())]
+            outgoing.append(self._assign(trial, host))
+            outgoing += self._lifecycle(trial).repeat_for(host)
+        if not self.plan.slots:
+            outgoing.append(Outgoing(host, messages.QueryResources()))
+        return outgoing
 
     def unlink(self, host: str) -> None:
         self.linked.discard(host)
 
-    def receive(self, host: str, message: messages.Message, now: float) -> List[Order]:
+    def receive(self, host: str, message: messages.Message, now: float) -> List[Outgoing]:
         if isinstance(message, (messages.ResourcesReported, messages.ReserveFailed)):
-            self.rooms[host], self._may_fit = message.room, True
+            self.resources[host] = message.room
+            self._may_fit = True
         if isinstance(message, messages.Reported):
-            report = message.report
-            age = max(0, message.now - (report.failed_at or message.now))
-            if trial := self._trial(trial_of(report.process)):
-                trial.observe(self.job, report, now - age, now)
-        elif isinstance(message, messages.Held) and (trial := self._placement(message.serial)):
-            trial.held.append(host)
-            if self.plan.slots and set(trial.held).issuperset(trial.hosts):
-                self.progress.waiting_for = ""
-        elif isinstance(message, messages.ReserveFailed) and (
-            trial := self._placement(message.serial)
-        ):
-            self.progress.waiting_for = message.why
-            if not self.plan.slots and trial.is_idle:
-                return self._withdraw(trial)
+            self._on_report(message, now)
+        elif isinstance(message, messages.Held):
+            self._on_reserved(host, message)
+        elif isinstance(message, messages.ReserveFailed):
+            return self._on_reserve_failed(message)
         return []
 
-    def advance(self, now: float, wall: float) -> List[Order]:
+    def advance(self, now: float, wall: float) -> List[Outgoing]:
+        """Do whatever is due. `now` is the monotonic time, and `wall` the time of day."""
         progress = self.progress
         if progress.killed or progress.ended:
             return []
-        orders: List[Order] = []
+        outgoing: List[Outgoing] = []
         for trial in list(progress.trials):
-            orders += trial.advance(self.job, now)
+            outgoing += self._lifecycle(trial).advance(now)
             trial.began_at = trial.began_at or wall
             if trial.is_over:
-                trial.ended_at = wall
-                if self.job.is_sweep:
-                    self.finished.append(trial)
-                    orders += self._remove(trial)
-            elif self._is_stranded(trial):
-                orders += self._withdraw(trial)
-        orders += self._place_waiting()
-        if now >= self._next_survey:
-            self._next_survey = now + SURVEY_INTERVAL
-            orders += self._ask_again()
-        progress.ended = not self._next_turn() and all(t.is_over for t in progress.trials)
-        return orders
+                outgoing += self._finish(trial, wall)
+            elif self._should_move(trial):
+                outgoing += self._withdraw(trial, "one of its hosts went away before it began")
+        outgoing += self._place_queued()
+        if now >= self._next_query_at:
+            self._next_query_at = now + _QUERY_INTERVAL
+            outgoing += self._ask_again()
+        progress.ended = not self._has_queued() and all(t.is_over for t in progress.trials)
+        return outgoing
 
-    def steer(self, request: messages.Control) -> List[Order]:
-        """Kill or restart processes (`w-3`, `t7/w-0`), or cancel trials (`t7/`)."""
-        orders: List[Order] = []
-        names, has_acted = set(request.names), False
-        for trial in self.progress.trials:
-            whole = qualified(trial.number, "") in names
-            chosen = [name for name in trial.members if whole or name in names]
-            if chosen and not (request.restart and trial.verdict):
-                act = trial.restart if request.restart else trial.kill
-                orders, has_acted = orders + act(self.job, chosen, request.manner), True
-        if request.restart and not has_acted:
-            message = f"{min(names)} is already being stopped"
-            raise OrchestratorError(
-                message, f"Once the run has ended, use `orch resume {self.plan.run}`."
-            )
-        if not request.restart:
-            self.progress.bar(self.job, sorted(names))
-            self.progress.note_passed({})  # the next try to place them says who still waits
-            self._may_fit = True
-        return orders
+    def steer(self, request: messages.Control) -> List[Outgoing]:
+        """Kill or restart processes (`w-3`, `t7/w-0`) or whole trials (`t7/`)."""
+        if request.restart:
+            return self._restart(set(request.names), request.manner)
+        return self._kill(set(request.names), request.manner)
 
     def unstarted(self) -> List[str]:
-        """The processes that wait for their next attempt, and the trials that wait for a place."""
+        """Return the processes that wait for an attempt, and the trials that wait for a place."""
         progress = self.progress
         names = [name for trial in progress.trials for name in trial.waiting]
-        for turn in progress.waiting_turns(self.job):
-            if turn.number is not None:
-                names.append(trial_name(turn.number))
+        for queued in progress.queue(self.job):
+            if queued.number is not None:
+                names.append(trial_name(queued.number))
                 continue
             for role in self.job.roles:
                 if isinstance(role.count, int):
@@ -129,156 +118,210 @@ class Scheduler:
         self.progress.requeue_failed(finished)
         self._may_fit = True
 
-    def _kill_barred(self, trial: Trial) -> None:
-        barred = self.progress.barred
-        if names := set(barred).intersection(trial.members):
-            trial.kill(self.job, names, messages.StopOptions())
-            self.progress.barred = [name for name in barred if name not in names]
+    def _lifecycle(self, trial: Trial) -> Lifecycle:
+        return Lifecycle(self.job, trial, self.events)
 
-    def _trial(self, number: Optional[int]) -> Optional[Trial]:
+    def _on_report(self, message: messages.Reported, now: float) -> None:
+        report = message.report
+        # The host's clock may differ from ours, but the age of a failure is the same on both.
+        age = max(0, message.now - (report.failed_at or message.now))
+        if trial := self._trial_by_number(trial_of(report.process)):
+            self._lifecycle(trial).observe(report, now - age, now)
+
+    def _on_reserved(self, host: str, message: messages.Held) -> None:
+        if trial := self._trial_by_serial(message.serial):
+            trial.held.append(host)
+            if self.plan.slots and trial.is_reserved:
+                self.progress.waiting_for = ""
+
+    def _on_reserve_failed(self, message: messages.ReserveFailed) -> List[Outgoing]:
+        if trial := self._trial_by_serial(message.serial):
+            self.progress.waiting_for = message.why
+            if not self.plan.slots and trial.is_idle:
+                return self._withdraw(trial, message.why)
+        return []
+
+    def _kill(self, names: Set[str], stop_options: messages.StopOptions) -> List[Outgoing]:
+        outgoing: List[Outgoing] = []
+        for trial in self.progress.trials:
+            if chosen := _members_named(trial, names):
+                outgoing += self._lifecycle(trial).kill(chosen, stop_options)
+        self.progress.kill_queued(self.job, sorted(names))
+        self.progress.set_waiting_for_files({})  # The next try to place them says who still waits.
+        self._may_fit = True
+        return outgoing
+
+    def _restart(self, names: Set[str], stop_options: messages.StopOptions) -> List[Outgoing]:
+        trials = [t for t in self.progress.trials if _members_named(t, names) and not t.is_stopping]
+        if not trials:
+            raise OrchestratorError(
+                f"{min(names)} is already being stopped",
+                f"Once the run has ended, use `orch resume {self.plan.run}`.",
+            )
+        outgoing: List[Outgoing] = []
+        for trial in trials:
+            outgoing += self._lifecycle(trial).restart(_members_named(trial, names), stop_options)
+        return outgoing
+
+    def _apply_earlier_kills(self, trial: Trial) -> None:
+        """Kill the processes that the user killed while their trial was in the queue."""
+        killed = self.progress.barred
+        if names := set(killed).intersection(trial.members):
+            self._lifecycle(trial).kill(names, messages.StopOptions())
+            self.progress.barred = [name for name in killed if name not in names]
+
+    def _trial_by_number(self, number: Optional[int]) -> Optional[Trial]:
         return next((trial for trial in self.progress.trials if trial.number == number), None)
 
-    def _placement(self, serial: int) -> Optional[Trial]:
+    def _trial_by_serial(self, serial: int) -> Optional[Trial]:
         return next((trial for trial in self.progress.trials if trial.serial == serial), None)
 
-    def _assign(self, trial: Trial) -> messages.Assign:
-        is_known = self.plan.slots and not self.plan.resumes  # hosts have this very plan
-        placements = [] if is_known else trial.slots
-        return messages.Assign(trial.number, placements, trial.serial, trial.is_untouched)
+    def _assign(self, trial: Trial, host: str) -> Outgoing:
+        # Before any resume, a host finds fixed placements in its own copy of the plan.
+        are_in_plan = self.plan.slots and not self.plan.resumes
+        placements = [] if are_in_plan else trial.slots
+        assign = messages.Assign(trial.number, placements, trial.serial, trial.is_untouched)
+        return Outgoing(host, assign)
 
-    def _is_stranded(self, trial: Trial) -> bool:
-        """Nothing of it runs, and a host that it waits for is away: another may do."""
+    def _should_move(self, trial: Trial) -> bool:
+        """Say whether a trial has not begun, waits for an absent host, and may go elsewhere."""
         can_move = not self.plan.slots and trial.is_untouched
         return can_move and not self.linked.issuperset(trial.hosts)
 
-    def _withdraw(self, trial: Trial) -> List[Order]:
-        self.progress.turns.append(QueuedTrial(trial.number, trial.last_attempt, trial.file_hosts))
-        self.progress.turns.sort(key=lambda turn: turn.number or 0)
-        killed = [name for name, member in trial.members.items() if member.was_killed]
-        self.progress.bar(self.job, killed)
-        return self._remove(trial)
+    def _finish(self, trial: Trial, wall: float) -> List[Outgoing]:
+        trial.ended_at = wall
+        if not self.job.is_sweep:
+            return []
+        self.finished.append(trial)
+        self.events.append(decisions.trial_finished(trial.number, trial.outcome))
+        return self._release(trial)
 
-    def _remove(self, trial: Trial) -> List[Order]:
+    def _withdraw(self, trial: Trial, cause: str) -> List[Outgoing]:
+        """Take a trial's place away, and put it back in the queue."""
+        self.events.append(decisions.trial_withdrawn(trial.number, cause))
+        self.progress.turns.append(QueuedTrial(trial.number, trial.last_attempt, trial.file_hosts))
+        self.progress.turns.sort(key=lambda queued: queued.number or 0)
+        killed = [name for name, member in trial.members.items() if member.was_killed]
+        self.progress.kill_queued(self.job, killed)
+        return self._release(trial)
+
+    def _release(self, trial: Trial) -> List[Outgoing]:
         self.progress.trials.remove(trial)
         self._may_fit = True
-        return [(host, messages.Release(trial.number)) for host in trial.hosts]
+        return [Outgoing(host, messages.Release(trial.number)) for host in trial.hosts]
 
-    def _next_turn(self) -> Optional[QueuedTrial]:
+    def _has_queued(self) -> bool:
+        return next(self.progress.queue(self.job), None) is not None
+
+    def _is_below_parallel(self) -> bool:
+        return len(self.progress.trials) < (self.job.parallel or self.job.trial_count)
+
+    def _place_queued(self) -> List[Outgoing]:
+        """Place trials in order. Only one that waits for the host with its files is overtaken."""
         progress = self.progress
         while progress.next_trial in progress.cancelled:
             progress.next_trial += 1
-        if progress.turns:
-            return progress.turns[0]
-        more = self.job.is_sweep and progress.next_trial < self.job.trial_count
-        return QueuedTrial(progress.next_trial) if more else None
-
-    def _has_vacancy(self) -> bool:
-        return len(self.progress.trials) < (self.job.parallel or self.job.trial_count)
-
-    def _place_waiting(self) -> List[Order]:
-        """A trial that must wait for the host with its files lets the later ones pass."""
-        progress = self.progress
-        if not (self._may_fit and self._has_vacancy() and self._next_turn()):
+        if not (self._may_fit and self._is_below_parallel() and self._has_queued()):
             return []
-        if not self._knows_enough_hosts():
+        if unknown := self._unknown_hosts():
+            if away := sorted(unknown - self.linked):
+                advice = f"then `orch resume {self.plan.run}`"
+                progress.waiting_for = f"{', '.join(away)} to come back; {advice}"
             return []
-        orders: List[Order] = []
-        passed: Dict[Optional[int], FileHosts] = {}
+        outgoing: List[Outgoing] = []
+        overtaken: Dict[Optional[int], FileHosts] = {}
         refused: List[FileHosts] = []
-        for turn in progress.waiting_turns(self.job):
-            if not self._has_vacancy():
+        for queued in progress.queue(self.job):
+            if not self._is_below_parallel():
                 break
-            file_hosts = self._file_hosts(turn)
+            file_hosts = self._file_hosts(queued)
             if file_hosts not in refused:
                 try:
-                    orders += self._begin(turn, self._place(file_hosts))
+                    outgoing += self._begin(queued, self._place(file_hosts))
                     continue
                 except Unavailable as error:
                     progress.waiting_for = error.message
                     self._may_fit = False
+                    refused.append(file_hosts)
             if not file_hosts:
                 break
-            if file_hosts not in refused:
-                refused.append(file_hosts)
-            passed[turn.number] = file_hosts
-        progress.note_passed(passed)
-        return orders
+            overtaken[queued.number] = file_hosts
+        progress.set_waiting_for_files(overtaken)
+        return outgoing
 
-    def _knows_enough_hosts(self) -> bool:
-        """A trial must not shrink, or do without GPUs, because a host is away."""
-        sized_by_hosts = any(isinstance(r.count, str) or r.fills_gpus for r in self.job.roles)
-        awaited = (
-            {planned_host.host.name for planned_host in self.plan.sites}
-            if sized_by_hosts
-            else self.linked
-        )
-        absent = awaited.difference(self.rooms)
-        if away := sorted(absent - self.linked):
-            self.progress.waiting_for = (
-                f"{', '.join(away)} to come back; then `orch resume {self.plan.run}`"
-            )
-        return not absent
+    def _unknown_hosts(self) -> Set[str]:
+        """Return the hosts that must say what they have free before anything is placed.
 
-    def _file_hosts(self, turn: QueuedTrial) -> FileHosts:
+        A trial must not shrink, or do without GPUs, just because a host is away.
+        """
+        if any(isinstance(role.count, str) or role.fills_gpus for role in self.job.roles):
+            return {planned.host.name for planned in self.plan.sites}.difference(self.resources)
+        return self.linked.difference(self.resources)
+
+    def _file_hosts(self, queued: QueuedTrial) -> FileHosts:
         """Return the hosts on which each process of the trial would find its files."""
-        writers = {name: [host] for name, host in turn.file_hosts.items()}
+        writers = {name: [host] for name, host in queued.file_hosts.items()}
         found = {}
-        for name, hosts in (writers or self._kept.get(turn.number, {})).items():
-            sharers = [
-                h for h, resources in self.rooms.items() if set(hosts) & set(resources.neighbours)
+        for name, hosts in (writers or self._kept_file_hosts.get(queued.number, {})).items():
+            on_same_disk = [
+                host for host, free in self.resources.items() if set(hosts) & set(free.neighbours)
             ]
-            found[name] = list(dict.fromkeys([*hosts, *sharers]))
+            found[name] = list(dict.fromkeys(hosts + on_same_disk))
         return found
 
     def _place(self, file_hosts: FileHosts) -> List[Placement]:
-        hosts = [
-            planned_host.host
-            for planned_host in self.plan.sites
-            if planned_host.host.name in self.rooms
-        ]
-        resources_by_host = {
-            name: resources if name in self.linked else replace(resources, free_ports=[])
-            for name, resources in self.rooms.items()
+        hosts = [planned.host for planned in self.plan.sites if planned.host.name in self.resources]
+        # A host that is away still counts for the trial's size, but without ports it takes nothing.
+        resources = {
+            name: free if name in self.linked else replace(free, free_ports=[])
+            for name, free in self.resources.items()
         }
         running = [
-            s for trial in self.progress.trials for s in trial.slots if s.host in resources_by_host
+            placement
+            for trial in self.progress.trials
+            for placement in trial.slots
+            if placement.host in resources
         ]
         if self.job.is_sweep:
-            return placer.place_trial(self.job, hosts, resources_by_host, running, file_hosts)
-        return placer.place(self.job, hosts, resources_by_host, running, file_hosts=file_hosts)
+            return placer.place_trial(self.job, hosts, resources, running, file_hosts)
+        return placer.place(self.job, hosts, resources, running, file_hosts=file_hosts)
 
-    def _begin(self, turn: QueuedTrial, placements: List[Placement]) -> List[Order]:
-        trial = Trial.placed(turn.number, placements, turn.attempt)
+    def _begin(self, queued: QueuedTrial, placements: List[Placement]) -> List[Outgoing]:
+        trial = Trial.from_placements(queued.number, placements, queued.attempt)
         trial.serial = next(self._serials)
-        self._kill_barred(trial)
-        self._rest_ports(placements)
-        self.progress.take(turn)
+        self.events.append(decisions.trial_placed(trial.number, trial.hosts))
+        self._apply_earlier_kills(trial)
+        self._rotate_ports(placements)
+        self.progress.dequeue(queued)
         self.progress.trials.append(trial)
         self.progress.waiting_for = ""
-        return [(host, self._assign(trial)) for host in trial.hosts]
+        return [self._assign(trial, host) for host in trial.hosts]
 
-    def _rest_ports(self, placements: List[Placement]) -> None:
-        """Closed connections linger on a port, so one that was just used goes to the back."""
+    def _rotate_ports(self, placements: List[Placement]) -> None:
+        """Move the ports just used to the back, since closed connections linger on a port."""
         for placement in placements:
-            free = self.rooms[placement.host].free_ports
+            free = self.resources[placement.host].free_ports
             if placement.port in free:
-                free.append(free.pop(free.index(placement.port)))
+                free.remove(placement.port)
+                free.append(placement.port)
 
-    def _ask_again(self) -> List[Order]:
-        """Others may have left since: repeat refused reservations, and look for freed room."""
-        orders: List[Order] = [
-            (host, self._assign(trial))
+    def _ask_again(self) -> List[Outgoing]:
+        """Repeat refused reservations and ask what is free, since others may have left by now."""
+        outgoing = [
+            self._assign(trial, host)
             for trial in self.progress.trials
             for host in trial.hosts
             if host not in trial.held
         ]
         if not self._may_fit:
-            for host, resources in self.rooms.items():
-                hindered = (
-                    resources.gpu_error
-                    or resources.taken_ports
-                    or any(c.busy for c in resources.cards)
-                )
-                if hindered or not resources.free_ports or not self.progress.trials:
-                    orders.append((host, messages.QueryResources()))
-        return orders
+            for host, free in self.resources.items():
+                may_improve = free.gpu_error or free.taken_ports or any(c.busy for c in free.cards)
+                if may_improve or not free.free_ports or not self.progress.trials:
+                    outgoing.append(Outgoing(host, messages.QueryResources()))
+        return outgoing
+
+
+def _members_named(trial: Trial, names: Set[str]) -> List[str]:
+    if qualified(trial.number, "") in names:
+        return list(trial.members)
+    return [name for name in trial.members if name in names]

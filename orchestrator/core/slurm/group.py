@@ -1,7 +1,7 @@
 """A trial's processes under Slurm, where each one's place is known only once its job starts."""
 
 from dataclasses import dataclass, field, replace
-from typing import Dict, Iterable, List, Optional, Set, cast
+from typing import Dict, Iterable, List, Optional, Set
 
 from orchestrator.core.command.process import Group, Process
 from orchestrator.core.model.job import Framework, Job
@@ -11,21 +11,22 @@ from orchestrator.core.model.plan import Plan, PlannedHost
 
 @dataclass(frozen=True)
 class TaskInfo:
-    """What a process's keeper publishes in the run's folder."""
+    """What a task publishes about its process. The field names are part of the stored format."""
 
-    slot: Placement  # on its node; `uuids` are Slurm's own words for its cards
+    slot: Placement  # Its host is the node, and its `uuids` are Slurm's names for its cards.
     address: str
     interface: str
-    life: int  # how often Slurm had requeued the job
+    life: int  # This is how often Slurm had requeued the job.
     attempt: int
-    restarts_seen: List[str] = field(default_factory=list)  # orders; no older attempt runs
+    # These are the ids of the orders to restart that it has obeyed: no earlier attempt still runs.
+    restarts_seen: List[str] = field(default_factory=list)
     waiting_for: str = ""
-    is_over: bool = False  # the attempt has ended, and no other is due
-    was_terminated: bool = False  # the keeper got TERM
+    is_over: bool = False  # The attempt has ended, and no other is due.
+    was_terminated: bool = False  # The task itself was sent TERM.
 
 
 def unplaced(plan: Plan) -> List[Placement]:
-    """The processes of one trial, on the login node for want of a place."""
+    """Return the processes of one trial, with the login node standing in for their nodes."""
     return [
         Placement(role.process_name(index), role.name, index, plan.head, 0)
         for role in plan.job.roles
@@ -34,6 +35,7 @@ def unplaced(plan: Plan) -> List[Placement]:
 
 
 def placed_group(plan: Plan, trial: Optional[int], task_infos: Iterable[TaskInfo]) -> Group:
+    """Return a trial's processes, with the nodes and ports of those that have published them."""
     login = plan.planned_head
     planned_hosts: Dict[str, PlannedHost] = {plan.head: login}
     placements = {placement.name: placement for placement in unplaced(plan)}
@@ -49,7 +51,7 @@ def placed_group(plan: Plan, trial: Optional[int], task_infos: Iterable[TaskInfo
 
 
 def process_of(group: Group, placement: Placement, attempt: int) -> Process:
-    """Slurm may name cards by UUID, which no index can stand for."""
+    """Return the process with its cards named as Slurm named them, which may be by UUID."""
     process = group.process(placement, attempt)
     local = (each for each in group.slots if each.host == placement.host)
     names = {str(gpu): name for each in local for gpu, name in zip(each.gpus, each.uuids)}
@@ -57,13 +59,14 @@ def process_of(group: Group, placement: Placement, attempt: int) -> Process:
     return replace(process, fixed={**process.fixed, "CUDA_VISIBLE_DEVICES": ",".join(cards)})
 
 
-def with_cards(job: Job, placements: List[Placement], visible: str) -> List[Placement]:
+def deal_cards(job: Job, placements: List[Placement], visible: str) -> List[Placement]:
     """Deal the cards that Slurm gave a job on one node to its processes there."""
     names = list(filter(None, visible.replace("NoDevFiles", "").split(",")))
     asked = [job.role(placement.role).gpus for placement in placements]
     spare = len(names) - sum(int(each) for each in asked if each)
     share = max(1, spare // max(1, asked.count(None)))
-    dealt, first = [], 0
+    dealt = []
+    first = 0
     for placement, each in zip(placements, asked):
         count = min(len(names), share if each is None else int(each))
         own = [(first + step) % len(names) for step in range(count)]
@@ -74,17 +77,20 @@ def with_cards(job: Job, placements: List[Placement], visible: str) -> List[Plac
 
 
 class UnplacedGroup(Group):
-    """A trial before it has places: shows its commands, and learns whose address each needs."""
+    """A trial before it has nodes, in whose commands NODE and PORT stand for what is not known.
+
+    It serves to show those commands, and to learn whose address each process needs.
+    """
 
     def __init__(self, plan: Plan, trial: Optional[int]) -> None:
-        placements = [replace(placement, port=cast(int, "PORT")) for placement in unplaced(plan)]
-        super().__init__(
-            replace(plan, sites=[replace(plan.planned_head, address="NODE")]), trial, placements
-        )
+        # A Group leaves out the processes that have no port, so each gets one that is never shown.
+        placements = [replace(placement, port=1) for placement in unplaced(plan)]
+        node = replace(plan.planned_head, address="NODE")
+        super().__init__(replace(plan, sites=[node]), trial, placements)
         self._named: Set[str] = set()
 
     def dialled_by(self, placement: Placement) -> Set[str]:
-        """The processes whose address or port is in its command or its variables."""
+        """Return the processes whose address or port is in this one's command or variables."""
         self._named = set()
         process = self.process(self.by_role[placement.role][placement.index])
         if self.plan.job.framework is Framework.TENSORFLOW and "TF_CONFIG" in process.fixed:
@@ -94,7 +100,10 @@ class UnplacedGroup(Group):
 
     def endpoints(self, role: str) -> str:
         self._named.update(placement.name for placement in self.by_role[role])
-        return super().endpoints(role)
+        return ",".join("NODE:PORT" for _ in self.by_role[role])
+
+    def port_text(self, placement: Placement) -> str:
+        return "PORT"
 
     def whereabouts(self, placement: Placement, fact: str) -> str:
         self._named.add(placement.name)

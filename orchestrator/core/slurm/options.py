@@ -1,5 +1,6 @@
-"""From `gpus` and the `slurm` keys to the sbatch options of one allocation."""
+"""Turn `gpus` and the `slurm` keys into the sbatch options of one allocation."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Dict, List, Optional, Tuple
@@ -7,24 +8,26 @@ from typing import Dict, List, Optional, Tuple
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import PER_GPU, Role
 
-Options = Dict[str, str]  # by long name; one that takes no value has ""
+Options = Dict[str, str]  # The keys are long names. An option without a value has "".
 
-_OURS = (
-    *("array", "chdir", "error", "export", "export-file", "get-user-env", "help", "input"),
-    *("job-name", "ntasks", "open-mode", "output", "parsable", "quiet", "test-only", "usage"),
-    *("version", "wait", "wrap"),
-)
+# We set these options ourselves, or they would keep sbatch from submitting as we expect.
+_RESERVED = (
+    "array", "chdir", "error", "export", "export-file", "get-user-env", "help", "input",
+    "job-name", "ntasks", "open-mode", "output", "parsable", "quiet", "test-only", "usage",
+    "version", "wait", "wrap",
+)  # fmt: skip
 _FOR_GPUS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task")
 _FOR_SPREAD = ("nodes", "ntasks-per-node", "ntasks-per-gpu")
 _FOR_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _GPU_GRES = re.compile(r"(gres[:/])?(gpu|shard|mps)(:.*)?")
-_GPUS = re.compile(r"(?:(\D[^:]*|[^:]+(?=:)):?)?(\d+)?")  # as in a100:2, 2 or a100
+_GPUS = re.compile(r"(?:(\D[^:]*|[^:]+(?=:)):?)?(\d+)?")  # This matches a100:2, 2 and a100.
 _MEGABYTES = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
 
 
-def merged(defaults: Options, role: Role) -> Options:
-    """The role's options over the host's."""
-    base, own = _normal(defaults), _normal(role.slurm)
+def merge(defaults: Options, role: Role) -> Options:
+    """Return the host's options with the role's laid over them."""
+    base = _normalise(defaults)
+    own = _normalise(role.slurm)
     if set(own).intersection(_FOR_MEMORY):
         base = {name: value for name, value in base.items() if name not in _FOR_MEMORY}
     if asks_for_gpus(own) or role.gpus is not None:
@@ -38,13 +41,13 @@ def asks_for_gpus(options: Options) -> bool:
     return bool(_gpu_gres(options) or set(options).intersection(_FOR_GPUS))
 
 
-def settled(defaults: Options, role: Role, has_gpus: bool) -> Role:
-    """The role with a number for its count. Its `gpus` stay None if its options ask for them."""
-    options = merged(defaults, role)
+def resolve_role(defaults: Options, role: Role, has_gpus: bool) -> Role:
+    """Give the role a number for its count. Its `gpus` stay None if its options ask for GPUs."""
+    options = merge(defaults, role)
     gpus = role.gpus
     if gpus is None and not asks_for_gpus(options):
         gpus = int(has_gpus)
-    per_node = _gpus_per_node(options)[1] or _gpus_per_node(_normal(defaults))[1]
+    per_node = _gpus_per_node(options)[1] or _gpus_per_node(_normalise(defaults))[1]
     nodes = _least_nodes(options) if role.collective else 1
     count = role.count
     if count == PER_GPU or (role.fills_gpus and per_node and gpus != 0):
@@ -59,10 +62,14 @@ def settled(defaults: Options, role: Role, has_gpus: bool) -> Role:
     return replace(role, count=count, gpus=gpus, fills_gpus=False)
 
 
-def of_allocation(defaults: Options, roles: List[Role]) -> Options:
-    """For one job that holds all processes of these settled roles."""
-    own = [merged(defaults, role) for role in roles]
-    options = _agreed(roles, own)
+merged = merge
+settled = resolve_role
+
+
+def for_allocation(defaults: Options, roles: List[Role]) -> Options:
+    """Return the options of one job that holds all the processes of these resolved roles."""
+    own = [merge(defaults, role) for role in roles]
+    options = _combine(roles, own)
     tasks = sum(int(role.count) for role in roles)
     needs = [int(role.gpus or 0) for role in roles for _ in range(int(role.count))]
     are_ranks = all(role.collective for role in roles)
@@ -81,7 +88,7 @@ def of_allocation(defaults: Options, roles: List[Role]) -> Options:
         # Slurm goes by CPUs, and would put several ranks on each card.
         options["ntasks-per-node"] = str(min(tasks, max(1, cards // (needs[0] or 1))))
     nodes = _least_nodes(options)
-    per_node = -(-tasks // nodes)
+    per_node = math.ceil(tasks / nodes)
     if nodes > 1 and options["nodes"].isdecimal():
         options.setdefault("ntasks-per-node", str(per_node))
     if "ntasks-per-node" in options:
@@ -89,12 +96,12 @@ def of_allocation(defaults: Options, roles: List[Role]) -> Options:
     if "mem" in options and tasks > 1 and not are_ranks:
         each = [o.get("mem") for o, role in zip(own, roles) for _ in range(int(role.count))]
         sizes = [_megabytes(size or options["mem"]) for size in each]
-        options["mem"] = f"{_most(sizes, per_node) if all(sizes) else 0}M"
+        options["mem"] = f"{_most_on_a_node(sizes, per_node) if all(sizes) else 0}M"
     _check_enough_gpus(roles, own, options, per_node)
     if any(needs) and not asks_for_gpus(options):
-        kind = _gpus_per_node(_normal(defaults))[0]
+        kind = _gpus_per_node(_normalise(defaults))[0]
         if "nodes" in options and (nodes == 1 or len(set(needs)) > 1):
-            wanted = f"gpu:{kind}{_most(needs, per_node)}"
+            wanted = f"gpu:{kind}{_most_on_a_node(needs, per_node)}"
             options["gres"] = ",".join(filter(None, [options.get("gres"), wanted]))
         else:
             options["gpus-per-task"] = f"{kind}{needs[0]}"
@@ -104,12 +111,12 @@ def of_allocation(defaults: Options, roles: List[Role]) -> Options:
 def _check_enough_gpus(
     roles: List[Role], own: List[Options], options: Options, per_node: int
 ) -> None:
-    """An option that names GPUs holds for the whole job, and so for the other roles' `gpus`."""
+    """Refuse a GPU option that is too small, since it must cover every role of the job."""
     others = [role for role, each in zip(roles, own) if role.gpus and not asks_for_gpus(each)]
     each_process = (role for role in roles for _ in range(int(role.count)))
     needs = [1 if role.gpus is None else int(role.gpus) for role in each_process]
     _, cards = _type_and_number(options["gpus"]) if "gpus" in options else _gpus_per_node(options)
-    if others and cards and _most(needs, per_node) > cards:
+    if others and cards and _most_on_a_node(needs, per_node) > cards:
         raise BadInput(
             f"{others[0].name} shares a job whose Slurm options ask for {cards} GPU(s), "
             "which is too few for all its processes",
@@ -117,11 +124,11 @@ def _check_enough_gpus(
         )
 
 
-def _normal(options: Options) -> Options:
+def _normalise(options: Options) -> Options:
     found = {}
     for name, value in options.items():
         # sbatch takes any unambiguous start of a name.
-        if ours := next((each for each in _OURS if each.startswith(name)), None):
+        if ours := next((each for each in _RESERVED if each.startswith(name)), None):
             raise BadInput(
                 f"the Slurm option {name} cannot be given: --{ours} is orchestrator's to decide",
                 "Remove it. `count` and `matrix` set the number of tasks and the arrays.",
@@ -130,7 +137,8 @@ def _normal(options: Options) -> Options:
     return found
 
 
-def _agreed(roles: List[Role], own: List[Options]) -> Options:
+def _combine(roles: List[Role], own: List[Options]) -> Options:
+    """Join the options of roles that share a job. Of two sizes the larger wins."""
     options: Options = {}
     sizes = {"cpus-per-task": lambda v: _number(v, "cpus"), "mem": _megabytes, "time": _seconds}
     for role, each in zip(roles, own):
@@ -163,15 +171,15 @@ def _gpus_per_node(options: Options) -> Tuple[str, Optional[int]]:
 
 
 def _type_and_number(text: Optional[str]) -> Tuple[str, Optional[int]]:
-    """Of GPUs. The type is as `a100:`, or empty."""
+    """Parse a request for GPUs. The type comes back as `a100:`, or empty if none is named."""
     match = None if text is None else _GPUS.fullmatch(text)
     if match is None:
         return "", None
     return f"{match[1]}:" if match[1] else "", int(match[2] or 1)
 
 
-def _most(needs: List[int], processes: int) -> int:
-    """Enough for a node, whichever of the processes Slurm puts on it."""
+def _most_on_a_node(needs: List[int], processes: int) -> int:
+    """Return enough for one node, whichever of the processes Slurm puts on it."""
     return sum(sorted(needs, reverse=True)[:processes])
 
 
@@ -189,7 +197,7 @@ def _megabytes(text: str) -> int:
     match = re.fullmatch(r"([0-9]+)(?:([KMGT])B?)?", text.upper())
     if match is None:
         raise BadInput(f"the Slurm option mem is {text!r}", "Give a size such as 500M or 16G.")
-    return -int(-int(match[1]) * _MEGABYTES[match[2] or ""] // 1)
+    return math.ceil(int(match[1]) * _MEGABYTES[match[2] or ""])
 
 
 def _seconds(text: str) -> float:

@@ -9,6 +9,8 @@ SQUEUE_FORMAT = "%F|%K|%T|%j|%r"
 
 
 class Ending(str, Enum):
+    """Why Slurm ended a job. The values are shown to the user."""
+
     TIMEOUT = "time limit reached"
     OUT_OF_MEMORY = "out of memory"
     PREEMPTED = "preempted"
@@ -32,10 +34,14 @@ _FINAL_STATES = {
     "TIMEOUT": Ending.TIMEOUT,
 }
 _QUEUED_STATES = (
-    *("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD"),
-    *("RESV_DEL_HOLD", "SPECIAL_EXIT"),
+    "PENDING",
+    "REQUEUED",
+    "REQUEUE_FED",
+    "REQUEUE_HOLD",
+    "RESV_DEL_HOLD",
+    "SPECIAL_EXIT",
 )
-_LAST_WORDS = [
+_ENDING_PATTERNS = [
     ("DUE TO TIME LIMIT", Ending.TIMEOUT),
     ("DUE TO PREEMPTION", Ending.PREEMPTED),
     ("DUE TO NODE FAILURE", Ending.NODE_FAILURE),
@@ -46,10 +52,10 @@ _LAST_WORDS = [
 
 
 @dataclass(frozen=True)
-class Queued:
+class SlurmJob:
     """A job, or one element of an array, that Slurm still knows."""
 
-    array: str  # the id of its array, or its own
+    array: str  # This is the id of its array, or its own id if it is in none.
     index: Optional[int]
     state: str
     name: str
@@ -61,7 +67,7 @@ class Queued:
 
     @property
     def ending(self) -> Optional[Ending]:
-        """None while it waits or holds nodes; so too in a state that we have not heard of."""
+        """Return None while it waits or holds nodes, and in a state that we do not know."""
         return _FINAL_STATES.get(self.state)
 
     @property
@@ -69,40 +75,42 @@ class Queued:
         return self.state in _QUEUED_STATES
 
 
-def parse_squeue(text: str) -> List[Queued]:
-    """Of `squeue --array` in SQUEUE_FORMAT. Other lines, such as `CLUSTER: a`, are skipped."""
+def parse_squeue(text: str) -> List[SlurmJob]:
+    """Parse `squeue --array` in SQUEUE_FORMAT, and skip other lines, such as `CLUSTER: a`."""
     found = []
     for line in text.splitlines():
         if match := re.fullmatch(r"(\d+)\|(\d+|N/A)\|(\w+)\|([^|]*)\|(.*)", line):
             job, index, state, name, reason = match.groups()
-            found.append(Queued(job, None if index == "N/A" else int(index), state, name, reason))
+            found.append(SlurmJob(job, None if index == "N/A" else int(index), state, name, reason))
     # A revoked job is a copy of one that another cluster of the federation has started.
     return [job for job in found if job.state != "REVOKED"]
 
 
 def parse_sbatch(text: str) -> Optional[Tuple[str, str]]:
-    """The job's id, and its cluster if that is named. A site's wrapper may print more."""
+    """Return the job's id, and its cluster if one is named. A site's wrapper may print more."""
     found = re.findall(r"^(\d+)(?:;(\S+))?\s*$", text, re.MULTILINE)
     return found[-1] if found else None
 
 
 def parse_config(text: str) -> Dict[str, str]:
-    """Of `scontrol show config`."""
+    """Parse the output of `scontrol show config`."""
     return dict(re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE))
 
 
 def largest_array(config: Dict[str, str]) -> int:
-    """1 where arrays are turned off."""
+    """Return the most jobs that an array may have. It is 1 where arrays are turned off."""
     tasks = re.findall(r"max_array_tasks=(\d+)", config.get("SchedulerParameters", ""))
     return max(1, min(int(each) for each in [config.get("MaxArraySize", "1001"), *tasks]))
 
 
 def partitions_with_gpus(text: str) -> List[str]:
-    """Of `sinfo --format=%P|%G`. The default one is also listed as the empty name."""
+    """Parse `sinfo --format=%P|%G`. The default partition is also listed as the empty name."""
     names = re.findall(r"^([^|]+)\|(?:.*,)?gpu\b", text, re.MULTILINE)
     return sorted({name.rstrip("*") for name in names} | {"" for n in names if n.endswith("*")})
 
 
-def last_words(output: str) -> Optional[Ending]:
-    """These outlast Slurm's memory of a job, and need no accounting."""
-    return next((ending for pattern, ending in _LAST_WORDS if re.search(pattern, output)), None)
+def ending_in_output(output: str) -> Optional[Ending]:
+    """Find why a job ended in its output, which outlasts Slurm's memory of the job."""
+    return next(
+        (ending for pattern, ending in _ENDING_PATTERNS if re.search(pattern, output)), None
+    )

@@ -1,25 +1,25 @@
-"""Judge processes by their records and their jobs, and say which must stop.
+"""Apply the policy under Slurm: judge each process by its files and job, and say which must stop.
 
-A Slurm run has no head. Any job, and any desk, applies these rules to the same files.
+A Slurm run has no head. Any task, and any desk, comes to the same result from the same files.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import List, Optional
+from typing import Dict, List, Optional
 
-from orchestrator.core.diagnosis import followed_a_peer
 from orchestrator.core.model.names import qualified
+from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import Report, State
+from orchestrator.core.scheduling import decisions, policy
 from orchestrator.core.slurm.group import TaskInfo, UnplacedGroup, unplaced
-from orchestrator.core.slurm.queue import Ending, Queued, last_words
+from orchestrator.core.slurm.queue import Ending, SlurmJob, ending_in_output
 from orchestrator.core.wire.messages import StopOptions
 
-NEVER_STARTED = "never started"
 TERMINATED = "sent TERM by Slurm"
 VANISHED = "left Slurm's queue before it started"
 
-_AS_IT_ENDS = StopOptions(by_user=False)
-_CUT_SHORT = {
+_NOT_BY_USER = StopOptions(by_user=False)
+_STATE_IF_INTERRUPTED = {
     Ending.TIMEOUT: State.FAILED,
     Ending.PREEMPTED: State.FAILED,
     Ending.DEADLINE: State.FAILED,
@@ -31,14 +31,20 @@ _CUT_SHORT = {
 
 @dataclass(frozen=True)
 class TaskOrder:
-    """Left in the run's folder, for keepers to find."""
+    """A file in the run's folder that tells tasks to stop, restart or signal their processes.
 
-    names: Optional[List[str]]  # processes, or trials as `t7/`; None: all
+    The names of the fields are part of the stored format.
+    """
+
+    names: Optional[List[str]]  # These are processes, or trials as `t7/`. None means all.
     manner: StopOptions
-    spared: List[str] = field(default_factory=list)  # had ended, and left no record of it
+    # These had ended with no record of it, and the order must not pass for the cause.
+    spared: List[str] = field(default_factory=list)
     restart: bool = False
     only_signal: bool = False
-    seeks_culprit: bool = False  # every failure so far only followed a peer
+    seeks_culprit: bool = False  # See `policy.seeks_culprit`.
+    regroup: int = 0  # If a failure caused this restart, it is the trial's nth regroup.
+    cause: str = ""  # This goes into the run's events. It is empty if the user gave the order.
 
     @property
     def stops(self) -> bool:
@@ -46,7 +52,7 @@ class TaskOrder:
 
     @property
     def interrupts(self) -> bool:
-        """So that `resume` goes on with what it ended."""
+        """Say whether it ends the whole run, so that `resume` starts again what it ended."""
         return self.names is None
 
     def covers(self, name: str) -> bool:
@@ -60,42 +66,93 @@ class Evidence:
     """All that is known of one process."""
 
     name: str
-    seat: Optional[TaskInfo]
-    report: Optional[Report]  # of the seat's attempt
+    task_info: Optional[TaskInfo]  # This is None until its task runs on a node.
+    report: Optional[Report]  # This is about the attempt that `task_info` names.
     stop: Optional[TaskOrder]
-    job: Optional[Queued]
-    is_gone: bool  # its job has ended, or Slurm no longer lists it
-    output: Optional[str] = None  # the end of Slurm's own file for a job that is gone
+    job: Optional[SlurmJob]
+    is_gone: bool  # Its job has ended, or Slurm no longer lists it.
+    output: Optional[str] = None  # This is the end of Slurm's output file, once the job is gone.
 
     @property
     def is_waiting(self) -> bool:
-        """For its job to start, or for other processes."""
-        return self.seat is None or bool(self.seat.waiting_for)
+        """Say whether it waits for its job to start, or for other processes."""
+        return self.task_info is None or bool(self.task_info.waiting_for)
+
+    @property
+    def has_recorded_its_end(self) -> bool:
+        return self.task_info is not None and self.task_info.is_over
 
 
-def verdict(known: Evidence) -> Report:
-    task_info, stop = known.seat, known.stop
-    report = known.report or Report(
-        known.name, task_info.attempt if task_info else 0, State.PENDING
-    )
-    ending = _ending(known)
-    if task_info and task_info.is_over:
-        if report.state is State.FAILED and ending is Ending.OUT_OF_MEMORY:
-            return replace(report, reason=ending.value)
+def judge(known: Evidence) -> Report:
+    """Return a process's report, corrected by what its orders and Slurm say."""
+    attempt = known.task_info.attempt if known.task_info else 0
+    report = known.report or Report(known.name, attempt, State.PENDING)
+    if known.has_recorded_its_end:
+        if report.state is State.FAILED and _job_ending(known) is Ending.OUT_OF_MEMORY:
+            return replace(report, reason=Ending.OUT_OF_MEMORY.value)
         return report
-    if stop and (known.is_gone or not task_info):
-        reason = "" if report.pid else NEVER_STARTED
+    stop = known.stop
+    if stop and (known.is_gone or not known.task_info):
+        reason = "" if report.pid else policy.NEVER_STARTED
         return replace(report, state=stop.manner.state, reason=reason, interrupted=stop.interrupts)
-    if not known.is_gone:
-        goes_on = report.state is State.RUNNING or (known.job and known.job.state == "COMPLETING")
-        return replace(report, state=State.RUNNING if goes_on and report.pid else State.PENDING)
-    if ending in _CUT_SHORT:
-        return replace(report, state=_CUT_SHORT[ending], reason=ending.value, interrupted=True)
+    if known.is_gone:
+        return _judge_by_slurm(known, report)
+    goes_on = report.state is State.RUNNING or (known.job and known.job.state == "COMPLETING")
+    return replace(report, state=State.RUNNING if goes_on and report.pid else State.PENDING)
+
+
+def next_order(plan: Plan, trial: Optional[int], known: List[Evidence]) -> Optional[TaskOrder]:
+    """Return the order that one trial's processes call for, beyond those already given."""
+    placements = {qualified(trial, placement.name): placement for placement in unplaced(plan)}
+    roles = {name: plan.job.role(placement.role) for name, placement in placements.items()}
+    reports = {each.name: judge(each) for each in known}
+    states = {name: report.state for name, report in reports.items()}
+    if all(each.stop or states[each.name].has_ended for each in known):
+        return None
+    has_failed = any(policy.ends_trial(roles[name], state) for name, state in states.items())
+    if has_failed or policy.is_work_done((roles[n], s.has_ended) for n, s in states.items()):
+        return TaskOrder(
+            whole_trial(trial),
+            _NOT_BY_USER,
+            spared=ended_without_record(known),
+            seeks_culprit=policy.seeks_culprit(reports.values()),
+            cause=decisions.why_trial_stops(reports.values()),
+        )
+    if names := _waiting_in_vain(UnplacedGroup(plan, trial), known, placements, states):
+        return TaskOrder(names, _NOT_BY_USER, cause=decisions.WAITED_IN_VAIN)
+    return None
+
+
+def whole_trial(trial: Optional[int]) -> Optional[List[str]]:
+    """Return the `names` of an order to all of a trial, or to all of a run that is no sweep."""
+    return None if trial is None else [qualified(trial, "")]
+
+
+def ended_without_record(known: List[Evidence]) -> List[str]:
+    """Return the processes whose ending only Slurm can tell of."""
+    return [each.name for each in known if each.is_gone and not each.has_recorded_its_end]
+
+
+def is_coupled(plan: Plan) -> bool:
+    """Say whether one process's ending can matter to another."""
+    roles = [role for role in plan.job.roles if role.count]
+    if any(role.service or role.stops_on_failure or role.after for role in roles):
+        return True
+    group = UnplacedGroup(plan, plan.job.trials()[0])
+    return any(group.dialled_by(group.by_role[role.name][-1]) for role in roles)
+
+
+def _judge_by_slurm(known: Evidence, report: Report) -> Report:
+    """Judge a process whose job is gone, though its task recorded no end and nobody stopped it."""
+    ending = _job_ending(known)
+    if ending in _STATE_IF_INTERRUPTED:
+        state = _STATE_IF_INTERRUPTED[ending]
+        return replace(report, state=state, reason=ending.value, interrupted=True)
     if ending is Ending.OUT_OF_MEMORY:
         return replace(report, state=State.FAILED, reason=ending.value, interrupted=False)
-    if task_info and task_info.was_terminated:
+    if known.task_info and known.task_info.was_terminated:
         return replace(report, state=State.KILLED, reason=TERMINATED, interrupted=True)
-    if task_info:
+    if known.task_info:
         return replace(report, state=State.LOST, interrupted=True)
     if ending is None and known.output is None:
         return replace(report, state=State.KILLED, reason=VANISHED, interrupted=True)
@@ -104,62 +161,32 @@ def verdict(known: Evidence) -> Report:
     return replace(report, state=State.FAILED, reason=f"could not start{why}", excerpt=excerpt)
 
 
-def next_order(plan: Plan, trial: Optional[int], known: List[Evidence]) -> Optional[TaskOrder]:
-    """What the state of one trial's processes calls for, beyond the orders already given."""
-    placements = {qualified(trial, placement.name): placement for placement in unplaced(plan)}
-    roles = {name: plan.job.role(placement.role) for name, placement in placements.items()}
-    states = {each.name: verdict(each).state for each in known}
-    ended = [each for each in known if states[each.name].has_ended]
-    going = [each for each in known if not states[each.name].has_ended]
-    unordered = [each for each in going if not each.stop]
-    if not unordered:
-        return None
-    unsuccessful = [each.name for each in ended if states[each.name] is not State.SUCCEEDED]
-    is_broken = any(
-        roles[name].stops_on_failure and states[name] is not State.STOPPED for name in unsuccessful
-    )
-    if is_broken or all(roles[each.name].service for each in going):
-        everyone = None if trial is None else [qualified(trial, "")]
-        failures = [report for report in map(verdict, ended) if report.state.is_failure]
-        seeks_culprit = bool(failures) and all(map(followed_a_peer, failures))
-        return TaskOrder(everyone, _AS_IT_ENDS, unrecorded(ended), seeks_culprit=seeks_culprit)
-    never_ready = {roles[name].name for name in unsuccessful}
-    nowhere = {
-        placements[each.name].name for each in ended if not (each.seat and each.seat.slot.port)
+def _waiting_in_vain(
+    group: UnplacedGroup,
+    known: List[Evidence],
+    placements: Dict[str, Placement],
+    states: Dict[str, State],
+) -> List[str]:
+    """Return the processes that wait for one that will never be ready, or never have an address."""
+    never_ready = {placements[n].role for n, s in states.items() if policy.will_never_be_ready(s)}
+    without_address = {
+        placements[each.name].name
+        for each in known
+        if states[each.name].has_ended and not (each.task_info and each.task_info.slot.port)
     }
-    unplaced_group = UnplacedGroup(plan, trial)
-    doomed = [
-        each.name
-        for each in unordered
-        if each.is_waiting
-        and (
-            never_ready.intersection(roles[each.name].after)
-            or (nowhere and nowhere.intersection(unplaced_group.dialled_by(placements[each.name])))
-        )
-    ]
-    return TaskOrder(doomed, _AS_IT_ENDS) if doomed else None
+    names = []
+    for each in known:
+        if each.stop or states[each.name].has_ended or not each.is_waiting:
+            continue
+        placement = placements[each.name]
+        lacks_role = never_ready.intersection(group.plan.job.role(placement.role).after)
+        if lacks_role or (without_address and without_address & group.dialled_by(placement)):
+            names.append(each.name)
+    return names
 
 
-def unrecorded(known: List[Evidence]) -> List[str]:
-    """Those whose ending only Slurm tells of. A later order must not pass for its cause."""
-    return [each.name for each in known if each.is_gone and not (each.seat and each.seat.is_over)]
-
-
-def is_coupled(plan: Plan) -> bool:
-    """Whether one process's ending can matter to another."""
-    roles = [role for role in plan.job.roles if role.count]
-    if any(role.service or role.stops_on_failure or role.after for role in roles):
-        return True
-    unplaced_group = UnplacedGroup(plan, 0 if plan.job.is_sweep else None)
-    return any(
-        unplaced_group.dialled_by(placements[-1])
-        for placements in unplaced_group.by_role.values()
-        if placements
-    )
-
-
-def _ending(known: Evidence) -> Optional[Ending]:
-    """The output comes first: Slurm also lists a job that it ended for memory as cancelled."""
+def _job_ending(known: Evidence) -> Optional[Ending]:
     if not known.is_gone:
         return None
-    return last_words(known.output or "") or (known.job.ending if known.job else None)
+    # The output comes first, since Slurm lists a job that it ended for memory as cancelled.
+    return ending_in_output(known.output or "") or (known.job.ending if known.job else None)

@@ -85,7 +85,7 @@ def test_a_rank_that_is_too_late_for_an_attempt_counts_it_like_the_others(cluste
     desk.inventory(job({"first": ps, "worker": ranks}, command=command, framework="torch"))
     desk.orch("deploy")
     until(lambda: "w-0, w-1: for first-0 to be ready" in desk.status()["waiting_for"], 90)
-    keepers = [p.outer_pid for p in desk.nodes[0].processes() if p.name == "orch:keeper"]
+    keepers = [p.outer_pid for p in desk.nodes[0].processes() if p.name == "orch:task"]
     late = [
         pid for pid in keepers if b"SLURM_PROCID=1" in Path(f"/proc/{pid}/environ").read_bytes()
     ]

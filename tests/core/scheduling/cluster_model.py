@@ -9,7 +9,7 @@ from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.plan import Plan, PlannedHost
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.scheduling import placer, scheduler
-from orchestrator.core.scheduling.progress import Progress, begin, without_finished
+from orchestrator.core.scheduling.progress import Progress, begin, drop_finished
 from orchestrator.core.wire import codec, messages
 
 HOSTS = ("a", "b")
@@ -50,7 +50,7 @@ class Cluster:
 
     def revive_head(self):
         progress = codec.loads(Progress, self.stored)
-        without_finished(progress, self.finished)
+        drop_finished(progress, self.finished)
         self.head = scheduler.Scheduler(self.plan, progress)
         self.inbox = {name: deque() for name in HOSTS}
         self.outbox = {name: deque() for name in HOSTS}

@@ -55,7 +55,7 @@ def shake(cluster, seed, troubles):
         elif action == "clash":
             cluster.clashing.add(host)
         elif action == "bar":
-            for turn in list(cluster.head.progress.waiting_turns(cluster.job))[-1:]:
+            for turn in list(cluster.head.progress.queue(cluster.job))[-1:]:
                 cluster.kill_unplaced(qualified(turn.number, "w-0"))
         elif key is None:
             continue

@@ -19,7 +19,7 @@ def request_of(folder, job, **host):
 def plan_of(folder, job, slurm=None, has_gpus=False):
     request = request_of(folder, job, slurm=slurm or {})
     (host,) = request.hosts
-    roles = [slurm_options.settled(host.slurm, role, has_gpus) for role in request.job.roles]
+    roles = [slurm_options.resolve_role(host.slurm, role, has_gpus) for role in request.job.roles]
     return Plan(
         "run", replace(request.job, roles=roles), [PlannedHost(host, "", "/h", "/h/root")], []
     )

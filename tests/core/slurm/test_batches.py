@@ -11,10 +11,10 @@ from orchestrator.core.slurm import batches as slurm_batches
 from orchestrator.core.slurm.group import (
     TaskInfo,
     UnplacedGroup,
+    deal_cards,
     placed_group,
     process_of,
     unplaced,
-    with_cards,
 )
 from tests.core.slurm.plans import plan_of, request_of
 
@@ -57,7 +57,7 @@ def test_the_script_of_an_array_that_waits_for_another_role(tmp_path):
         "#SBATCH --gres=gpu:1",
         "trap : TERM USR1 USR2  # the last line runs however the job ends",
         "srun --ntasks=1 --export=ALL --kill-on-bad-exit=1 --wait=0 --cpus-per-task=4 "
-        f"{agent} keep worker",
+        f"{agent} task worker",
         f"exec {agent} finish worker",
     ]
 
@@ -193,7 +193,7 @@ def test_only_jobs_whose_address_is_given_away_may_not_be_requeued(tmp_path):
 
 def test_cards_keep_the_names_that_slurm_gave_them(tmp_path):
     plan = plan_of(tmp_path, {"roles": {"db": {"gpus": 0}, "worker": {"count": 2, "gpus": 1}}})
-    slots = with_cards(plan.job, unplaced(plan), "MIG-a,MIG-b")
+    slots = deal_cards(plan.job, unplaced(plan), "MIG-a,MIG-b")
     group = placed_group(plan, None, [TaskInfo(slot, "127.0.0.1", "lo", 0, 0) for slot in slots])
 
     cards = [process_of(group, slot, 0).fixed["CUDA_VISIBLE_DEVICES"] for slot in slots]

@@ -8,12 +8,12 @@ from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.slurm import queue as slurm_queue
 from orchestrator.core.slurm.group import TaskInfo
-from orchestrator.core.slurm.queue import Queued
-from orchestrator.core.slurm.rules import Evidence, TaskOrder, next_order, verdict
+from orchestrator.core.slurm.queue import SlurmJob
+from orchestrator.core.slurm.rules import Evidence, TaskOrder, judge, next_order
 from orchestrator.core.wire.messages import StopOptions
 from tests.core.slurm.plans import plan_of
 
-SEAT = TaskInfo(Placement("w-0", "worker", 0, "n1", 12222), "127.0.0.1", "lo", 0, 0)
+TASK = TaskInfo(Placement("w-0", "worker", 0, "n1", 12222), "127.0.0.1", "lo", 0, 0)
 ENDED = "slurmstepd-n1: error: *** JOB 3 ON n1 CANCELLED AT 2026-01-01T00:00:00 {}***\n"
 
 
@@ -79,10 +79,10 @@ def test_which_partitions_have_gpus():
     ],
 )
 def test_what_became_of_a_process_that_was_running(state, output, expected):
-    job = state and Queued("3", None, state, "worker:run:0", "None")
+    job = state and SlurmJob("3", None, state, "worker:run:0", "None")
     running = Report("w-0", 0, State.RUNNING, pid=5)
 
-    report = verdict(Evidence("w-0", SEAT, running, None, job, True, output))
+    report = judge(Evidence("w-0", TASK, running, None, job, True, output))
 
     assert (report.state, report.reason) == expected
 
@@ -92,16 +92,18 @@ def queued(name):
 
 
 def ended(name, state):
-    return Evidence(name, replace(SEAT, is_over=True), Report(name, 0, state), None, None, True, "")
+    return Evidence(name, replace(TASK, is_over=True), Report(name, 0, state), None, None, True, "")
 
 
 def test_a_stop_does_not_hide_the_ending_that_caused_it(tmp_path):
     plan = plan_of(tmp_path, {"roles": {"ps": {}, "worker": {}}})
-    timed_out = Evidence("ps-0", SEAT, None, None, None, True, ENDED.format("DUE TO TIME LIMIT "))
+    timed_out = Evidence("ps-0", TASK, None, None, None, True, ENDED.format("DUE TO TIME LIMIT "))
 
     order = next_order(plan, None, [timed_out, queued("w-0")])
 
-    assert order == TaskOrder(None, StopOptions(by_user=False), spared=["ps-0"])
+    assert order == TaskOrder(
+        None, StopOptions(by_user=False), spared=["ps-0"], cause="ps-0 failed"
+    )
     assert order.covers("w-0") and not order.covers("ps-0")
 
 

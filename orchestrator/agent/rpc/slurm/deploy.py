@@ -97,7 +97,7 @@ def check_switches(session: Session, names: List[str]) -> None:
     """An option that needs a value and has none would take the next option for it."""
     client = SlurmCommands(session.part(LoginShell).login().env)
     for name in names:  # only sbatch knows a site's own options; with no script, it submits nothing
-        if "requires an argument" in client.attempt("sbatch", "--test-only", f"--{name}").err:
+        if "requires an argument" in client.try_run("sbatch", "--test-only", f"--{name}").err:
             raise BadInput(
                 f"the Slurm option {name} needs a value, other than `true`",
                 "Give it one, or `false` to remove the host's.",
@@ -151,7 +151,7 @@ def submit(
 
 
 def _sbatch(client: SlurmCommands, batch: Batch, *arguments: str) -> List[str]:
-    outcome = client.attempt("sbatch", *arguments)
+    outcome = client.try_run("sbatch", *arguments)
     if outcome.code != 0:
         raise OrchestratorError(
             f"Slurm refused {batch.label}:\n{(outcome.err or outcome.out).strip()}",

@@ -11,7 +11,7 @@ from orchestrator.agent.slurm.reconcile import Reconciler
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.report import State
 from orchestrator.core.slurm import rules as slurm_rules
-from orchestrator.core.slurm.queue import Queued
+from orchestrator.core.slurm.queue import SlurmJob
 from orchestrator.core.slurm.rules import Evidence, TaskOrder
 from orchestrator.core.wire.messages import StopOptions
 
@@ -50,7 +50,7 @@ def kill(
     cancel_at = time.monotonic() + grace + _SECONDS_TO_OBEY
     try:
         if running or unstarted:
-            shared_files.post(replace(order, spared=slurm_rules.unrecorded(chosen)))
+            shared_files.post(replace(order, spared=slurm_rules.ended_without_record(chosen)))
     except OSError:  # The disk is full, so Slurm's own TERM and KILL must do.
         if names is not None:
             raise
@@ -59,7 +59,8 @@ def kill(
     pause = 0.3
     while True:
         # Killing some processes of a run can leave others without a purpose.
-        evidence = reconciler.settle(None) if names and not job.is_sweep else reconciler.evidence()
+        is_partial = names and not job.is_sweep
+        evidence = reconciler.order_stops(None) if is_partial else reconciler.evidence()
         reconciler.dequeue(commands, evidence)
         jobs, survivors = _find_survivors(order, evidence)
         if not survivors or time.monotonic() > give_up_at:
@@ -84,7 +85,7 @@ def tidy_queue(session: Session, run: str) -> None:
     evidence = reconciler.evidence()
     if not shared_files.plan.job.is_sweep:
         with suppress(OSError):  # A full disk must not keep `status` from showing the run.
-            evidence = reconciler.settle(None)
+            evidence = reconciler.order_stops(None)
     if reconciler.dequeue(commands, evidence):
         cache.clear()
 
@@ -106,7 +107,7 @@ def post_order(session: Session, run: str, order: TaskOrder) -> List[str]:
     return [each.name for each in chosen if _state(each) is State.RUNNING]
 
 
-def _find_survivors(order: TaskOrder, evidence: List[Evidence]) -> Tuple[List[Queued], List[str]]:
+def _find_survivors(order: TaskOrder, evidence: List[Evidence]) -> Tuple[List[SlurmJob], List[str]]:
     """Return the jobs that may be cancelled, and the names of all that has yet to end.
 
     A job that also has other processes must stay, so only its chosen processes are waited for.
@@ -123,4 +124,4 @@ def _find_survivors(order: TaskOrder, evidence: List[Evidence]) -> Tuple[List[Qu
 
 
 def _state(evidence: Evidence) -> State:
-    return slurm_rules.verdict(evidence).state
+    return slurm_rules.judge(evidence).state

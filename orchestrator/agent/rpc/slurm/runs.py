@@ -35,7 +35,9 @@ def among(session: Session, runs: List[str]) -> List[str]:
 
 def _runs_in_queue(session: Session, submission: Submission) -> Optional[Set[str]]:
     try:
-        jobs = SlurmCommands.recalled(session, submission.variables, submission.cluster).jobs()
+        jobs = SlurmCommands.from_variables(
+            session, submission.variables, submission.cluster
+        ).jobs()
     except OrchestratorError:
         return None
     return {run_of(job.name) for job in jobs if job.ending is None}

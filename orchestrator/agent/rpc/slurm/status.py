@@ -19,7 +19,7 @@ from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.report import Report, ResourceUsage
 from orchestrator.core.slurm import rules as slurm_rules
 from orchestrator.core.slurm.group import TaskInfo
-from orchestrator.core.slurm.queue import Queued
+from orchestrator.core.slurm.queue import SlurmJob
 from orchestrator.core.slurm.rules import Evidence
 
 _QUEUE_CACHE_SECONDS = 10.0
@@ -30,7 +30,7 @@ _LOG_TAIL_BYTES = 16_000
 class ProcessView:
     report: Report
     task: Optional[TaskInfo]  # This is None until the process has a node.
-    job: Optional[Queued]
+    job: Optional[SlurmJob]
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,17 @@ class QueueCache(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._jobs: Optional[List[Queued]] = None
+        self._jobs: Optional[List[SlurmJob]] = None
         self._folder = ""
         self._tasks: List[Optional[TaskInfo]] = []
         self._listed_at = 0.0
 
     def list_jobs(
         self, shared_files: SharedFiles, submission: Submission, commands: SlurmCommands
-    ) -> List[Queued]:
+    ) -> List[SlurmJob]:
         """Ask Slurm again if the last answer is old, a task has changed, or the run is ending."""
         evidence = Reconciler(shared_files, submission.batches, None).evidence()
-        tasks = [each.seat for each in evidence]
+        tasks = [each.task_info for each in evidence]
         is_ending = any(tasks) and all(task is None or task.is_over for task in tasks)
         is_stale = time.monotonic() - self._listed_at > _QUEUE_CACHE_SECONDS
         has_changed = shared_files.folder != self._folder or tasks != self._tasks
@@ -92,7 +92,9 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
     reconciler = Reconciler(shared_files, submission.batches, jobs)
     evidence = reconciler.evidence()
     latest = {each.name: each for each in _read_earlier_submissions(shared_files) + evidence}
-    views = [ProcessView(_judge(folders, each), each.seat, each.job) for each in latest.values()]
+    views = [
+        ProcessView(_judge(folders, each), each.task_info, each.job) for each in latest.values()
+    ]
     reports = [view.report for view in views]
     usage = resource_usage.measure(folders, reports, {}, False)
     if detail:
@@ -108,9 +110,9 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
 
 
 def open_run(session: Session, run: str) -> Tuple[SharedFiles, Submission, SlurmCommands]:
-    shared_files = SharedFiles.of(session.folders(run))
+    shared_files = SharedFiles.for_run(session.folders(run))
     submission = shared_files.submission()
-    commands = SlurmCommands.recalled(session, submission.variables, submission.cluster)
+    commands = SlurmCommands.from_variables(session, submission.variables, submission.cluster)
     return shared_files, submission, commands
 
 
@@ -131,7 +133,7 @@ def _judge(folders: Folders, evidence: Evidence) -> Report:
 
     When Slurm ends a process, its wrapper takes that for a kill and records no excerpt.
     """
-    report = slurm_rules.verdict(evidence)
+    report = slurm_rules.judge(evidence)
     if report.state.is_failure and report.pid and not report.excerpt:
         with suppress(OSError):
             last_lines = LogFile(folders.log(evidence.name)).tail(_LOG_TAIL_BYTES)
