@@ -1,5 +1,7 @@
 """A kill that missed a host is finished at the next contact."""
 
+import sys
+
 import pytest
 
 from orchestrator.backends import unfinished_kills
@@ -118,3 +120,24 @@ def test_a_command_that_began_before_the_kill_does_not_drop_its_note(tmp_path, m
         watching.note(has_ended=True)
 
     assert [(e.has_ended, e.owed_hosts) for e in run_index.owing_a_kill()] == [(True, ["gpu2"])]
+
+
+READ_ONLY = """
+from pathlib import Path
+from orchestrator.client import run_index
+from orchestrator.client.desk import Desk
+from orchestrator.lookup.discovery import open_run
+
+(entry,) = run_index.owing_a_kill()
+with Desk(Path.cwd()) as desk:
+    run = open_run(desk, entry)
+    assert run.plan.run == entry.run
+    assert [process.state for process in run.status().processes] == ["killed", "running"]
+assert run_index.owing_a_kill() == [entry]
+"""
+
+
+def test_reading_the_status_or_the_plan_neither_finishes_it_nor_writes_the_index(desk):
+    kill_without_gpu2(desk)
+    desk.run(sys.executable, "-c", READ_ONLY)
+    assert sleepers(desk.hosts["gpu2"])

@@ -57,6 +57,24 @@ def test_a_sweep_is_rebuilt_from_the_hosts_when_the_head_cannot_read_its_notes(d
     assert [path.read_bytes() for path in folder.glob("progress.json.unreadable*")] == [cut_short]
 
 
+def test_one_resume_runs_the_failed_trials_when_the_head_has_lost_all_its_notes(local_desk):
+    desk = local_desk
+    began = desk.folder / "began"
+    go = desk.folder / "go"
+    sweep(desk, f"echo {{n}} >> {began}; [ {{n}} != 1 ] || test -e {go}", trials=3)
+    desk.orch("deploy", check=None)
+    assert trial_states(desk.json("wait", check=1)) == ["succeeded", "failed", "succeeded"]
+    (folder,) = desk.hosts["gpu1"].home.glob(".orchestrator/runs/*/hosts/gpu1")
+    (folder / "progress.json").unlink()
+    (folder / "trials.jsonl").unlink()
+    go.touch()
+
+    desk.orch("resume", "--failed")
+
+    assert trial_states(desk.json("wait")) == ["succeeded"] * 3
+    assert Counter(lines(began)) == {"0": 1, "1": 2, "2": 1}
+
+
 def test_a_sweep_goes_on_after_a_reboot_of_each_host(lab):
     desk = lab(2)
     hold = "until [ -e ~/go ]; do sleep 0.02; done"
