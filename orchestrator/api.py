@@ -1,18 +1,15 @@
 """Deploy and manage runs from Python, with the same operations as the verbs."""
 
 import os
-import shlex
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from orchestrator.backends import base as backend
 from orchestrator.client.desk import Desk, Reporter
-from orchestrator.config import limits
-from orchestrator.config.job.flags import JobFlags
+from orchestrator.config.job.flags import JobArguments, JobFlags, convert_arguments, split_words
 from orchestrator.config.job.request import load_request
 from orchestrator.core.errors import BadInput, OrchestratorError, Unavailable, Unreachable
 from orchestrator.core.model.job import Mode
@@ -26,6 +23,9 @@ from orchestrator.ops import deploy as deploying
 from orchestrator.ops import kill, logs, wait
 from orchestrator.ops import status as ops_status
 from orchestrator.ops.pull import transfer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = [
     "BadInput",
@@ -41,16 +41,18 @@ __all__ = [
 ]
 
 Location = str | os.PathLike[str]
-Value = str | int | float
 
 
-class _Warner(Reporter):
+class _WarningReporter(Reporter):
     def warning(self, text: str) -> None:
         warnings.warn(text, RuntimeWarning, stacklevel=1)
 
 
 class Run:
-    """A run on the hosts. Closing it drops the connections, which ends it only in child mode."""
+    """This is a handle to a run on the hosts.
+
+    Closing it drops the connections, which ends the run only in child mode.
+    """
 
     def __init__(self, run: backend.Run, may_end: bool = True) -> None:
         self._run = run
@@ -78,11 +80,11 @@ class Run:
         return self._run.entry.name
 
     def status(self, what: str | None = None, *, detail: bool = False) -> RunStatus:
-        """With `detail`, CPU, memory and GPU use are measured too."""
+        """Return the status. With `detail`, CPU, memory and GPU use are measured too."""
         return ops_status.read(self._target(what), detail)
 
     def logs(self, what: str, *, lines: int | None = None, grep: str | None = None) -> str:
-        """What one process has printed."""
+        """Return what one process has printed."""
         target = self._target(what)
         if not target.selection.is_one:
             raise BadInput(f"{what!r} is not one process", "Name one, such as w-0 or t3/w-0.")
@@ -92,7 +94,7 @@ class Run:
     def follow(
         self, what: str | None = None, *, grep: str | None = None
     ) -> Iterator[tuple[str, str]]:
-        """Each process's name with each line that it prints, from the first, until they end."""
+        """Yield each line with the name of its process, from the first until the processes end."""
         open_lines: dict[str, bytes] = {}
         for piece in filter(None, logs.follow(self._target(what), 10**9, grep)):
             text = open_lines.get(piece.process, b"") + piece.data
@@ -101,7 +103,7 @@ class Run:
         yield from ((p, line.decode(errors="replace")) for p, line in open_lines.items() if line)
 
     def wait(self, timeout: float | None = None) -> RunStatus:
-        """Returns whether the run succeeded or failed. Raises TimeoutError if it goes on."""
+        """Return the final status, of a failed run too. Raise TimeoutError if the run goes on."""
         status = wait.wait(self._target(None).run, timeout, may_stop=self._may_end)
         if status.stalled:
             raise OrchestratorError(f"{self.id} cannot end by itself", "Resume it, or kill it.")
@@ -112,7 +114,7 @@ class Run:
     def kill(
         self, what: str | None = None, *, grace: float | None = None, signal: str = "TERM"
     ) -> list[str]:
-        """Returns what was running or waiting to. Raises unless it is sure that all is gone."""
+        """End processes, and return those that ran or were queued. Raise if any may be left."""
         if not self._may_end:
             raise find.not_ours(self._run.entry)
         killed = kill.kill(self._target(what), StopOptions(grace, kill.signal_named(signal)))
@@ -123,7 +125,7 @@ class Run:
         return [*killed.processes, *killed.cancelled]
 
     def pull(self, path: str | None = None, *, to: Location | None = None) -> Path:
-        """Returns the folder that has a folder for each host."""
+        """Download the outputs, and return the local folder that has a folder for each host."""
         pulled = transfer.pull(self._target(None).run, path, None if to is None else Path(to))
         if not pulled.is_complete:
             files = (
@@ -143,61 +145,21 @@ def deploy(
     command: Sequence[str] | str | None = None,
     *,
     hosts: Sequence[str] | str | None = None,
-    name: str | None = None,
-    workers: int | Literal["per-host", "per-gpu"] | None = None,
-    ps: int | None = None,
-    count: Mapping[str, int] | None = None,
-    gpus: float | None = None,
-    cards: Sequence[int | str] | None = None,
-    setup: str | None = None,
-    framework: Literal["torch", "tensorflow", "jax", "none"] | None = None,
-    mode: Literal["tmux", "nohup", "child"] | None = None,
-    logdir: str | None = None,
-    vars: Mapping[str, Value] | None = None,
-    env: Mapping[str, Value] | None = None,
-    secrets: Sequence[str] = (),
-    each: Mapping[str, Iterable[Value]] | None = None,
-    matrix: Mapping[str, Iterable[Value]] | None = None,
-    parallel: int | None = None,
-    args: Sequence[str] = (),
     replace: bool = False,
     free_ports: bool = False,
-    share_gpus: bool = False,
-    queue: bool = False,
-    anywhere: bool = False,
-    profile: bool = False,
     job: Location | None = None,
     inventory: Location | None = None,
     folder: Location = ".",
+    **arguments: "Unpack[JobArguments]",
 ) -> Run:
-    """As `orch deploy` in `folder`. A `command` of plain words may be one string."""
-    flags = JobFlags(
-        job=_text(job),
-        command=_words(command or []),
-        workers=_text(workers),
-        ps=_text(ps),
-        count=_pairs(count),
-        gpus=_text(gpus),
-        name=name,
-        setup=setup,
-        framework=framework,
-        mode=mode,
-        logdir=logdir,
-        parallel=_text(parallel),
-        cards=None if cards is None else _values(cards),
-        set=_pairs(vars),
-        env=_pairs(env),
-        secret=_words(secrets),
-        each=_axes(each),
-        matrix=_axes(matrix),
-        args=shlex.join(_words(args)) or None,
-        share_gpus=share_gpus,
-        queue=queue,
-        anywhere=anywhere,
-        profile=profile,
-    )
+    """Start a job as `orch deploy` does in `folder`, and return once its processes are ready.
+
+    A `command` of plain words may be one string. The other arguments are the flags of `deploy`,
+    such as `workers=4` or `env={"A": 1}`, and `JobArguments` gives their types.
+    """
+    flags = JobFlags(_text(job), split_words(command or []), convert_arguments(arguments))
     named = hosts if hosts is None or isinstance(hosts, str) else ",".join(hosts)
-    desk = _desk(folder, inventory)
+    desk = _open_desk(folder, inventory)
     try:
         request = load_request(desk.inventory_path, named, flags, desk.start, None)
         finish_owed_kills(desk)
@@ -210,18 +172,18 @@ def deploy(
         raise
     if request.job.mode is Mode.CHILD:
         return Run(started)
-    desk.fleet.close()  # these connections keep `clean` away from the run
-    return Run(open_run(_desk(folder, inventory), started.entry))
+    desk.fleet.close()  # These connections would keep `clean` away from the run.
+    return Run(open_run(_open_desk(folder, inventory), started.entry))
 
 
 def find_run(
     run: str | None = None, *, inventory: Location | None = None, folder: Location = "."
 ) -> Run:
-    """By name or id; by default, the latest of the project in `folder`.
+    """Open a run by name or id. The default is the latest run of the project in `folder`.
 
     A run from another desk or folder can be killed only if it was opened by its id.
     """
-    desk = _desk(folder, inventory)
+    desk = _open_desk(folder, inventory)
     try:
         finish_owed_kills(desk)
         found = find.find(desk, None, run).run
@@ -231,32 +193,9 @@ def find_run(
         raise
 
 
-def _desk(folder: Location, inventory: Location | None) -> Desk:
-    return Desk(Path(folder).expanduser().resolve(), _text(inventory), _Warner())
+def _open_desk(folder: Location, inventory: Location | None) -> Desk:
+    return Desk(Path(folder).expanduser().resolve(), _text(inventory), _WarningReporter())
 
 
 def _text(value: object) -> str | None:
     return None if value is None else str(value)
-
-
-def _words(words: Sequence[str] | str) -> list[str]:
-    if not isinstance(words, str):
-        return list(map(str, words))
-    if set(words).intersection(";&|<>$`*\n"):
-        raise BadInput(f"{words!r} needs a shell", "Give a list of words, or use a job file.")
-    return shlex.split(words)
-
-
-def _pairs(values: Mapping[str, object] | None) -> dict[str, str]:
-    return {str(key): str(value) for key, value in (values or {}).items()}
-
-
-def _axes(axes: Mapping[str, Iterable[Value]] | None) -> dict[str, list[str]]:
-    return {str(key): _values(values) for key, values in (axes or {}).items()}
-
-
-def _values(values: Iterable[Value] | Value) -> list[str]:
-    if isinstance(values, Value):
-        return [str(values)]
-    # One more than any limit allows is enough to have an endless series refused.
-    return list(map(str, islice(values, max(limits.TRIALS, limits.PROCESSES) + 1)))

@@ -1,4 +1,4 @@
-"""Every verb as an Invoke task. In your tasks.py: `from orchestrator.tasks import *`."""
+"""Export every verb as an Invoke task, for `from orchestrator.tasks import *`."""
 
 from orchestrator.cli.invoke_tasks import VerbTask
 from orchestrator.cli.verbs import VERBS

@@ -1,13 +1,18 @@
-"""Tab completion for `orch`. It reads the inventory and the desk's index, and asks no host."""
+"""Complete a command line of `orch`, from the inventory and the desk's index. No host is asked.
 
-from contextlib import suppress
+Click finds what is being completed. The two shell scripts are ours, because Click's own do not
+complete `--flag=value` or `@tag`, and its bash script does not quote a name with a space.
+"""
+
 from pathlib import Path
 
-from orchestrator.cli.verbs import VERBS, Flag
+import click
+
+from orchestrator.cli.verbs import Flag, Verb
 from orchestrator.core.errors import BadInput, OrchestratorError
 
 # With no candidates, each shell falls back to file names.
-_SCRIPTS = {
+SCRIPTS = {
     "bash": """\
 _orch() {
   local line=${COMP_LINE:0:COMP_POINT} words word
@@ -29,63 +34,74 @@ _orch() {
 (( $+functions[compdef] )) || { autoload -Uz compinit && compinit }
 compdef _orch orch""",
 }
-_CHOICES = {
-    "framework": ("torch", "tensorflow", "jax", "none"),
-    "mode": ("tmux", "nohup", "child"),
-    "format": ("sh", "bat"),
-    "signal": ("TERM", "INT", "QUIT", "KILL", "HUP", "USR1", "USR2", "STOP", "CONT"),
-}
 
 
-def answer(argv: list[str]) -> str:
-    """To `completion SHELL`, or to the script's own `--complete WORD...`."""
-    if argv[0] == "--complete":
-        *before, last = argv[1:] or [""]
-        with suppress(OrchestratorError):
-            return "\n".join(word for word in _candidates(before, last) if word.startswith(last))
-        return ""
-    if len(argv) != 2 or argv[1] not in _SCRIPTS:
+def get_script(arguments: list[str]) -> str:
+    """Return the script that `orch completion SHELL` prints."""
+    if len(arguments) != 1 or arguments[0] not in SCRIPTS:
         hint = 'In ~/.bashrc: eval "$(orch completion bash)". In ~/.zshrc, the same with zsh.'
         raise BadInput("completion is for bash or zsh", hint)
-    return _SCRIPTS[argv[1]]
+    return SCRIPTS[arguments[0]]
 
 
-def _candidates(before: list[str], last: str) -> list[str]:
-    if not before or before == ["help"]:
-        return [*VERBS, "completion"]
-    if before == ["completion"]:
-        return list(_SCRIPTS)
-    verb = VERBS.get(before[0])
-    if verb is None or "--" in before:
+def complete_line(program: click.Group, words: list[str]) -> list[str]:
+    """Return the words that could replace the last one."""
+    from click.shell_completion import ShellComplete
+
+    *before, last = words or [""]
+    if "--" in before:
         return []
-    flags = {f"--{flag.name}": flag for flag in verb.flags}
-    name, equals, value = last.partition("=")
-    if equals and name in flags:
-        return [f"{name}={each}" for each in _values(flags[name], value)]
-    if before[-1] in flags and flags[before[-1]].value:
-        return _values(flags[before[-1]], last)
-    if last.startswith("-") or not verb.word:
-        return [name for name, flag in flags.items() if flag.repeats or name not in before]
-    return _known(verb.word == "WHAT") if verb.word.startswith(("WHAT", "RUN")) else []
+    if before == ["help"]:
+        before = []
+    try:
+        items = ShellComplete(program, {}, "orch", "").get_completions(before, last)
+    except OrchestratorError:
+        return []
+    prefix = ""
+    if last.startswith("-") and "=" in last:
+        prefix = last[: last.index("=") + 1]
+    candidates = [prefix + item.value for item in items]
+    return [word for word in candidates if word.startswith(last)]
 
 
-def _values(flag: Flag, typed: str) -> list[str]:
+def complete_value(flag: Flag, _: click.Context, __: click.Parameter, typed: str) -> list[str]:
     if flag.name == "hosts":
-        from orchestrator.config.inventory import load_inventory
-
-        hosts, listed = load_inventory(None, Path.cwd()).hosts, typed[: typed.rfind(",") + 1]
-        names = [*(host.name for host in hosts), *(f"@{t}" for host in hosts for t in host.tags)]
-        return [listed + name for name in dict.fromkeys(names) if name not in listed.split(",")]
-    return _known(with_parts=False) if flag.name == "run" else list(_CHOICES.get(flag.name, ()))
+        return _list_hosts(typed)
+    if flag.name == "run":
+        return _list_runs(with_processes=False)
+    return list(flag.choices)
 
 
-def _known(with_parts: bool) -> list[str]:
-    """This project's runs, and the roles and processes of the latest."""
+def complete_argument(verb: Verb, _: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    if not verb.word:
+        return [f"--{flag.name}" for flag in verb.flags]
+    if verb.word.startswith(("WHAT", "RUN")):
+        return _list_runs(with_processes=verb.word == "WHAT")
+    return []
+
+
+def _list_hosts(typed: str) -> list[str]:
+    """Return the typed list of hosts, once with each host or tag that it lacks."""
+    from orchestrator.config.inventory import load_inventory
+
+    hosts = load_inventory(None, Path.cwd()).hosts
+    names = [host.name for host in hosts]
+    tags = [f"@{tag}" for host in hosts for tag in host.tags]
+    listed = typed[: typed.rfind(",") + 1]
+    return [listed + name for name in dict.fromkeys(names + tags) if name not in listed.split(",")]
+
+
+def _list_runs(with_processes: bool) -> list[str]:
+    """Return this project's runs and, if asked, the processes and roles of the latest."""
     from orchestrator.client import run_index
     from orchestrator.client.desk import Desk
 
     with Desk(Path.cwd()) as desk:
         entries = list(run_index.entries(desk.project_key))
-    parts = [word for entry in entries[:1] for word in (*entry.places, *entry.roles)]
-    runs = [word for entry in entries for word in (entry.name, entry.run) if word.isprintable()]
-    return list(dict.fromkeys(parts * with_parts + runs))
+    words: list[str] = []
+    if with_processes and entries:
+        words.extend(entries[0].places)
+        words.extend(entries[0].roles)
+    for entry in entries:
+        words.extend([entry.name, entry.run])
+    return [word for word in dict.fromkeys(words) if word.isprintable()]

@@ -1,4 +1,4 @@
-"""The `orch` program, and the one place where a verb's outcome becomes an exit code."""
+"""Run the `orch` program. This is the one place where a verb's outcome becomes an exit code."""
 
 import gc
 import os
@@ -8,10 +8,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from orchestrator.cli import help
-from orchestrator.cli.parse import Options, nearest, parse
+import click
+
+from orchestrator.cli import completion
+from orchestrator.cli.parse import Options, VerbCommand, format_help, parse
 from orchestrator.cli.ui.console import Console
 from orchestrator.cli.verbs import VERBS, Verb
+from orchestrator.config.problems import nearest
 from orchestrator.core.errors import BadInput, OrchestratorError
 
 if TYPE_CHECKING:
@@ -23,49 +26,85 @@ _FINISH_NO_KILL_FIRST = ("init", "export", "kill")
 
 
 def main() -> NoReturn:
-    sys.exit(guarded(Console("orch"), lambda: _dispatch(sys.argv[1:])))
+    sys.exit(run_guarded(Console("orch"), lambda: _dispatch(sys.argv[1:])))
 
 
 def _dispatch(argv: list[str]) -> int:
-    if argv[:1] == ["--version"]:
-        from importlib.metadata import version
+    match argv:
+        case ["--version", *_]:
+            from importlib.metadata import version
 
-        print(f"orchestrator {version('orchestrator')}")
-        return 0
-    if argv[:1] in (["completion"], ["--complete"]):
-        from orchestrator.cli import completion
+            print(f"orchestrator {version('orchestrator')}")
+        case ["completion", *arguments]:
+            print(completion.get_script(arguments))
+        case ["--complete", *words]:
+            print("\n".join(completion.complete_line(_build_group(), words)))
+        case ["help", name, *_] if name not in ("-h", "--help"):
+            return _dispatch([name, "--help"])
+        case [] | ["help" | "-h" | "--help" | "-l" | "--list", *_]:
+            print(click.Context(_build_group(), info_name="orch").get_help())
+        case _:
+            position = _find_verb(argv)
+            verb = VERBS[argv[position]]
+            return execute("orch", verb, parse(verb, argv[:position] + argv[position + 1 :]))
+    return 0
 
-        print(completion.answer(argv))
-        return 0
-    if argv[:1] == ["help"] and argv[1:]:
-        argv = [argv[1], "--help"]
-    if not argv or argv[0] in ("-h", "--help", "-l", "--list", "help"):
-        print(help.overview("orch"))
-        return 0
-    at = next((at for at, word in enumerate(argv) if word in VERBS), 0) if argv[0][:1] == "-" else 0
-    if argv[at] not in VERBS:
-        hint = f"{nearest(argv[at], list(VERBS))}`orch --help` lists them."
-        raise BadInput(f"there is no verb {argv[at]!r}", hint)
-    verb = VERBS[argv.pop(at)]
-    return execute("orch", verb, parse(verb, argv))
+
+def _find_verb(argv: list[str]) -> int:
+    """Return the verb's position. As with `inv`, flags may stand before it."""
+    for position, word in enumerate(argv):
+        if word in VERBS and (position == 0 or argv[0].startswith("-")):
+            return position
+    hint = "`orch --help` lists them."
+    if close := nearest(argv[0], VERBS):
+        hint = f"Did you mean {close}? {hint}"
+    raise BadInput(f"there is no verb {argv[0]!r}", hint)
+
+
+class _VerbGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """Keep the order of the table, which has the most used verbs first."""
+        return list(self.commands)
+
+
+def _build_group() -> click.Group:
+    """Build the commands of all verbs, which only the overview and completion need."""
+    group = _VerbGroup(
+        "orch",
+        subcommand_metavar="VERB [OPTIONS]",
+        options_metavar="",
+        add_help_option=False,
+        epilog="`orch VERB --help` has each verb's flags, and an example.",
+    )
+    for verb in VERBS.values():
+        command = VerbCommand(verb)
+        command.short_help = verb.summary
+        group.add_command(command)
+    shell = click.Argument(["shell"], type=click.Choice(list(completion.SCRIPTS)))
+    about = 'For Tab in bash or zsh: eval "$(orch completion bash)"'
+    group.add_command(click.Command("completion", params=[shell], short_help=about))
+    return group
 
 
 def execute(program: str, verb: Verb, options: Options) -> int:
-    if options.on("help"):
-        print(help.of_verb(program, verb))
-        return 0
+    """Run a verb for `orch` or `inv`, and return its exit code."""
     console = Console(program, options.on("quiet"), options.on("verbose"), options.on("json"))
 
     def run() -> int:
-        gc.freeze()  # imports make many objects and no garbage, and the exit would walk them all
+        if options.on("help"):
+            print(format_help(program, verb))
+            return 0
+        # Imports make many objects and no garbage, and the exit would walk them all.
+        gc.freeze()
         gc.set_threshold(50_000)
         from orchestrator.cli.ui.progress import ProgressReporter
         from orchestrator.cli.ui.prompts import terminal_prompts
         from orchestrator.client.desk import Desk
 
         command = import_module(f"orchestrator.cli.commands.{verb.name.replace('-', '_')}")
-        inventory, dry = options.text("inventory"), options.on("dry-run")
-        line = [program, verb.name, *_own_words(options)]
+        inventory = options.text("inventory")
+        dry = options.on("dry-run")
+        line = [program, verb.name, *_spell_options(options)]
         with (
             terminal_prompts(console) as prompts,
             Desk(Path.cwd(), inventory, ProgressReporter(console), prompts, dry, line) as desk,
@@ -73,15 +112,16 @@ def execute(program: str, verb: Verb, options: Options) -> int:
             if verb.name not in _FINISH_NO_KILL_FIRST:
                 _finish_owed_kills(desk)
             code = int(command.run(desk, console, options))
-            if verb.name == "kill":  # afterwards, so that its own --grace and --signal count
+            # `kill` finishes earlier kills last, so that its own --grace and --signal count.
+            if verb.name == "kill":
                 _finish_owed_kills(desk)
         gc.freeze()
         return code
 
-    return guarded(console, run)
+    return run_guarded(console, run)
 
 
-def _own_words(options: Options) -> list[str]:
+def _spell_options(options: Options) -> list[str]:
     """Spell out the verb's options, since `sys.argv` may hold other tasks and their secrets."""
     words = list(options.words)
     for name, given in options.flags.items():
@@ -103,7 +143,8 @@ def _finish_owed_kills(desk: "Desk") -> None:
     finish_owed_kills(desk)
 
 
-def guarded(console: Console, run: Callable[[], int]) -> int:
+def run_guarded(console: Console, run: Callable[[], int]) -> int:
+    """Call `run`, and turn whatever it raises into a message and an exit code."""
     try:
         try:
             return run()

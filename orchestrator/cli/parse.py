@@ -1,22 +1,30 @@
-"""Read a verb's words from the command line."""
+"""Build a Click command from each verb of the table, and read a command line with it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from orchestrator.cli.verbs import Flag, Verb
+import click
+
+from orchestrator.cli import completion
+from orchestrator.cli.verbs import INVOKE_DRY, Flag, Verb
 from orchestrator.core.errors import BadInput
 
-INVOKE_DRY = ("--dry", "-R")
-_UNSET = "If it comes from a shell variable, check that this is set."
-_MAY_BE_EMPTY = ("args", "setup", "grep")
+_UNSET_HINT = "If it comes from a shell variable, check that this is set."
+_WHAT = "WHAT is a process (w-3), a role (worker), a trial (t7, t7/w-0), or a run's name or id."
+_LARGEST_NUMBER = 10**12
 
 
 class Options:
+    """Options hold what a verb was given: flags by name, arguments, and the command after --."""
+
     def __init__(
         self, flags: Mapping[str, Any], words: Sequence[str] = (), command: Sequence[str] = ()
     ) -> None:
-        self.flags, self.words, self.command = dict(flags), list(words), list(command)
-        self.next_task = ""  # under `inv`, the verb that follows on the line
+        self.flags = dict(flags)
+        self.words = list(words)
+        self.command = list(command)
+        self.next_task = ""  # Under `inv`, this is the verb that follows on the line.
 
     @property
     def word(self) -> str | None:
@@ -41,78 +49,117 @@ class Options:
         except BadInput as error:
             raise BadInput(f"--{name}: {error.message}", error.hint) from error
 
-    def number(self, name: str, least: int = 0, most: int = 10**12) -> int | None:
+    def number(self, name: str, least: int = 0, most: int = _LARGEST_NUMBER) -> int | None:
         text = self.text(name)
-        if text is not None and not (
-            text.isdecimal() and len(text) < 20 and least <= int(text) <= most
-        ):
-            span = f"from {least}" + (f" to {most}" if most < 10**12 else " up")
-            raise BadInput(f"--{name} is {text!r}", f"Give a whole number {span}.")
-        return None if text is None else int(text)
+        if text is None:
+            return None
+        if text.isdecimal() and len(text) < 20 and least <= int(text) <= most:
+            return int(text)
+        end = f"to {most}" if most < _LARGEST_NUMBER else "up"
+        raise BadInput(f"--{name} is {text!r}", f"Give a whole number from {least} {end}.")
+
+
+class VerbCommand(click.Command):
+    """Click splits the verb's flags with this command, and writes its help and completions."""
+
+    def __init__(self, verb: Verb) -> None:
+        params: list[click.Parameter] = [_build_option(flag) for flag in verb.flags]
+        params.append(click.Option([*INVOKE_DRY, "invoke_dry"], is_flag=True, hidden=True))
+        params.append(click.Option(["-h", "--help"], is_flag=True, help="Show this help"))
+        complete = partial(completion.complete_argument, verb)
+        params.append(click.Argument(["words"], nargs=-1, shell_complete=complete))
+        about = f"{verb.summary}. {_WHAT}" if verb.word == "WHAT" else f"{verb.summary}."
+        super().__init__(verb.name, params=params, help=about, add_help_option=False)
+        self.verb = verb
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        pieces = ["[OPTIONS]"]
+        if self.verb.word:
+            pieces.insert(0, f"[{self.verb.word}]")
+        if self.verb.takes_command:
+            pieces.append("[-- COMMAND...]")
+        return pieces
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        program = ctx.find_root().info_name
+        with formatter.section("Examples"):
+            for example in self.verb.examples:
+                formatter.write(f"  {program} {example}\n")
+
+
+def format_help(program: str, verb: Verb) -> str:
+    root = click.Context(click.Group(), info_name=program)
+    return click.Context(VerbCommand(verb), root, info_name=verb.name).get_help()
 
 
 def parse(verb: Verb, argv: Sequence[str]) -> Options:
-    options, rest = Options({}), iter(argv)
-    for token in rest:
-        if token == "--":
-            options.command = list(rest)
-            if verb.takes_command and not options.command:
-                raise BadInput("no command follows --", "Add one, or leave out the --.")
-        elif token in ("-h", "--help"):
-            return Options({"help": True})
-        elif token in INVOKE_DRY:
-            options.flags["dry-run"] = True
-        elif token.startswith("--"):
-            name, equals, value = token[2:].partition("=")
-            _take(options, _flag(verb, f"--{name}"), value if equals else None, rest)
-        elif token.startswith("-") and len(token) > 1:
-            for position, letter in enumerate(token[1:], 2):
-                flag = _flag(verb, f"-{letter}")
-                _take(options, flag, (token[position:] or None) if flag.value else None, rest)
-                if flag.value:
-                    break
-        elif not token:
-            raise BadInput(f"{verb.name} got an empty word", _UNSET)
-        elif verb.word.endswith("...") or (verb.word and not options.words):
-            options.words.append(token)
-        else:
-            where = (
-                f"Put a command after --: {verb.name} -- {token} ..." if verb.takes_command else ""
-            )
-            raise BadInput(f"{verb.name} does not expect {token!r}", where or _see_help(verb))
+    """Read the words that follow the verb. Raise BadInput, with a hint, if they are wrong."""
+    # Click would mix the words after -- with the verb's own arguments.
+    end = argv.index("--") if "--" in argv else len(argv)
+    try:
+        params = VerbCommand(verb).make_context(verb.name, list(argv[:end])).params
+    except click.UsageError as error:
+        raise BadInput(error.format_message(), _see_help(verb)) from None
+    if params["help"]:
+        return Options({"help": True})
+    options = Options({}, params["words"], argv[end + 1 :])
+    for flag in verb.flags:
+        given = params[flag.name.replace("-", "_")]
+        if given and flag.metavar:
+            _check_values(flag, given, argv[:end])
+            options.flags[flag.name] = list(given) if flag.repeats else given[0]
+        elif given:
+            options.flags[flag.name] = True
+    if params["invoke_dry"]:
+        options.flags["dry-run"] = True
+    _check_arguments(verb, options.words)
     if options.command and not verb.takes_command:
         raise BadInput(f"{verb.name} takes no command after --", _see_help(verb))
+    if verb.takes_command and "--" in argv and not options.command:
+        raise BadInput("no command follows --", "Add one, or leave out the --.")
     return options
 
 
-def nearest(word: str, known: Sequence[str]) -> str:
-    from difflib import get_close_matches
+def _build_option(flag: Flag) -> click.Option:
+    names = [f"--{flag.name}"]
+    if flag.short:
+        names.append(f"-{flag.short}")
+    if not flag.metavar:
+        return click.Option(names, is_flag=True, help=flag.help)
+    return click.Option(
+        names,
+        multiple=True,  # Otherwise Click silently keeps the last value of a flag given twice.
+        metavar=flag.metavar,
+        help=f"{flag.help}; repeatable" if flag.repeats else flag.help,
+        shell_complete=partial(completion.complete_value, flag),
+    )
 
-    return "".join(f"Did you mean {each}? " for each in get_close_matches(word, known, 1))
 
-
-def _flag(verb: Verb, spelled: str) -> Flag:
-    for flag in verb.flags:
-        if spelled in (f"--{flag.name}", f"-{flag.short}"):
-            return flag
-    guess = nearest(spelled, [f"--{flag.name}" for flag in verb.flags])
-    raise BadInput(f"{verb.name} has no flag {spelled}", guess + _see_help(verb))
-
-
-def _take(options: Options, flag: Flag, value: str | None, rest: Iterator[str]) -> None:
-    if not flag.value:
-        if value is not None:
-            raise BadInput(f"--{flag.name} takes no value", f"Write just --{flag.name}.")
-        options.flags[flag.name] = True
-        return
-    given = next(rest, None) if value is None else value
-    if given is None or (value is None and given.startswith("--") and flag.value != "WORDS"):
-        raise BadInput(f"--{flag.name} needs a value", f"Write --{flag.name}={flag.value}.")
-    if not given and flag.name not in _MAY_BE_EMPTY:  # `kill --run "$RUN"` must not mean any run
-        raise BadInput(f"--{flag.name} is empty", _UNSET)
-    if flag.name in options.flags and not flag.repeats:
+def _check_values(flag: Flag, values: Sequence[str], argv: Sequence[str]) -> None:
+    """Refuse the slips that Click lets through."""
+    for value in values:
+        # With RUN unset, `kill --run $RUN --dry-run` must not take --dry-run for a run's name.
+        is_next_flag = value.startswith("--") and f"--{flag.name}={value}" not in argv
+        if is_next_flag and flag.metavar != "WORDS":
+            raise BadInput(f"--{flag.name} needs a value", f"Write --{flag.name}={flag.metavar}.")
+        # Nor must `kill --run "$RUN"` mean any run.
+        if not value and flag.name not in ("args", "setup", "grep"):
+            raise BadInput(f"--{flag.name} is empty", _UNSET_HINT)
+    if len(values) > 1 and not flag.repeats:
         raise BadInput(f"--{flag.name} is given twice", "Give it once.")
-    options.flags[flag.name] = [*options.texts(flag.name), given] if flag.repeats else given
+
+
+def _check_arguments(verb: Verb, words: list[str]) -> None:
+    if "" in words:
+        raise BadInput(f"{verb.name} got an empty word", _UNSET_HINT)
+    allowed = 1 if verb.word else 0
+    if len(words) <= allowed or verb.word.endswith("..."):
+        return
+    extra = words[allowed]
+    hint = _see_help(verb)
+    if verb.takes_command:
+        hint = f"Put a command after --: {verb.name} -- {extra} ..."
+    raise BadInput(f"{verb.name} does not expect {extra!r}", hint)
 
 
 def _see_help(verb: Verb) -> str:

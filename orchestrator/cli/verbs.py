@@ -1,14 +1,22 @@
-"""Every verb with its flags: the one source for `inv`, `orch`, help and completion."""
+"""List every verb with its flags. `inv`, `orch`, help and completion are all built from this.
+
+The flags that describe a job are declared in config/job/flags.py, since the API shares them.
+"""
 
 from typing import NamedTuple
+
+from orchestrator.config.job.flags import JOB_FLAGS
+
+INVOKE_DRY = ("--dry", "-R")  # These are Invoke's names for a dry run, and every verb takes them.
 
 
 class Flag(NamedTuple):
     name: str
-    value: str  # what help calls its value; empty for a switch
+    metavar: str  # Help calls the value by this name. It is empty for a switch.
     help: str
     short: str = ""
     repeats: bool = False
+    choices: tuple[str, ...] = ()  # Completion offers these.
 
 
 class Verb(NamedTuple):
@@ -16,12 +24,20 @@ class Verb(NamedTuple):
     summary: str
     examples: tuple[str, ...]
     own_flags: tuple[Flag, ...] = ()
-    word: str = ""  # what help calls its positional argument, with "..." if it takes several
-    takes_command: bool = False  # after --
+    word: str = ""  # Help calls the argument by this name. It ends in "..." if several are taken.
+    takes_command: bool = False  # A command may follow --.
 
     @property
     def flags(self) -> tuple[Flag, ...]:
         return (*self.own_flags, *COMMON)
+
+
+def _list_job_flags(deploy_only: bool) -> list[Flag]:
+    return [
+        Flag(flag.name, flag.metavar, flag.help, repeats=flag.repeats, choices=flag.choices)
+        for flag in JOB_FLAGS.values()
+        if flag.deploy_only == deploy_only
+    ]
 
 
 COMMON = (
@@ -40,24 +56,7 @@ FOLLOW = Flag("follow", "", "Then stream the logs, and exit as `wait` does", "f"
 JOB = (
     HOSTS,
     Flag("job", "FILE", "A file holding what `job:` holds"),
-    Flag("name", "NAME", "The run's name; default: the project folder's"),
-    Flag("workers", "N", "How many workers: a number, per-host or per-gpu"),
-    Flag("ps", "N", "How many parameter servers"),
-    Flag("count", "ROLE=N", "How many of a role", repeats=True),
-    Flag("gpus", "N", "GPUs for each worker; 0.25 packs four on a card"),
-    Flag("cards", "LIST", "Each worker's card, such as 0,1 or gpu2:1"),
-    Flag("setup", "BASH", "Run before each command, such as 'conda activate x'"),
-    Flag("framework", "NAME", "torch, tensorflow, jax or none"),
-    Flag("mode", "MODE", "tmux, nohup or child"),
-    Flag("logdir", "PATH", "Keep outputs here, across deploys"),
-    Flag("set", "K=V", "A value for the placeholder {K}", repeats=True),
-    Flag("env", "K=V", "A variable for every process", repeats=True),
-    Flag("secret", "NAME", "Pass on this variable of yours, never stored", repeats=True),
-    Flag("each", "K=A,B", "A worker for each value", repeats=True),
-    Flag("matrix", "K=A,B", "A sweep: a trial for each combination", repeats=True),
-    Flag("parallel", "N", "The most trials at once"),
-    Flag("args", "WORDS", "Put where commands say {args}, or else at their end"),
-    Flag("profile", "", "Run Python under cProfile, with a file for each process"),
+    *_list_job_flags(deploy_only=False),
 )
 
 _VERBS = (
@@ -73,9 +72,7 @@ _VERBS = (
             DRY,
             Flag("replace", "", "End your live run of the same name, once this one is ready to go"),
             Flag("free-ports", "", "Kill your own listeners on ports that the job fixes"),
-            Flag("share-gpus", "", "Allow cards that something else uses"),
-            Flag("queue", "", "Wait on the hosts until enough GPUs are free"),
-            Flag("anywhere", "", "Also use hosts that lack the files of a kept logdir"),
+            *_list_job_flags(deploy_only=True),
             FOLLOW,
             Flag("foreground", "", "As --follow, but Ctrl-C kills the run"),
             Flag("attach", "", "Then attach to the first worker's window"),
@@ -122,7 +119,12 @@ _VERBS = (
         (
             LIVE_RUN,
             GRACE,
-            Flag("signal", "NAME", "INT, QUIT or KILL go in place of TERM; any other is only sent"),
+            Flag(
+                "signal",
+                "NAME",
+                "INT, QUIT or KILL go in place of TERM; any other is only sent",
+                choices=("TERM", "INT", "QUIT", "KILL", "HUP", "USR1", "USR2", "STOP", "CONT"),
+            ),
             Flag("all", "", "Every live run of this desk and folder"),
             DRY,
         ),
@@ -220,7 +222,7 @@ _VERBS = (
         ("export --hosts gpu1,gpu2 --format sh --to scripts",),
         (
             *JOB,
-            Flag("format", "FORMAT", "sh (the default) or bat"),
+            Flag("format", "FORMAT", "sh (the default) or bat", choices=("sh", "bat")),
             Flag("to", "DIR", "Where to write them"),
             DRY,
         ),

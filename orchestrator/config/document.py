@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from orchestrator.config import limits
-from orchestrator.config.problems import Place, quoted
+from orchestrator.config.problems import Place, quote
 from orchestrator.core.errors import BadInput
 
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
@@ -106,7 +106,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: str, data: bytes) -> BadI
         cause += f" {error.context} from line {error.context_mark.line + 1}"
     return BadInput(
         f"{place}: not valid YAML: {cause}",
-        f"Check the indent and brackets at {quoted(line.strip())}. A value needs quotes if it "
+        f"Check the indent and brackets at {quote(line.strip())}. A value needs quotes if it "
         "holds ': ', starts with one of { [ * & @ %, or has brackets or braces inside [...].",
     )
 
@@ -159,7 +159,7 @@ class _Builder:
             is_list = isinstance(event, yaml.SequenceStartEvent)
             node = Items(place, children) if is_list else _pairs(place, children, starts)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            node = Fault(place, f"YAML reads {quoted(event.tag)} as a tag", f"{_QUOTE}.")
+            node = Fault(place, f"YAML reads {quote(event.tag)} as a tag", f"{_QUOTE}.")
         if event.anchor:
             self._anchors[event.anchor] = (node, self._nodes - nodes, self._characters - characters)
         return node
@@ -168,7 +168,7 @@ class _Builder:
         if name not in self._anchors:
             self._count(place, 1, 0)
             hint = f"Define it above, with &. If the * is text: {_QUOTE.lower()}."
-            return Fault(place, f"no anchor is named {quoted(name)}", hint)
+            return Fault(place, f"no anchor is named {quote(name)}", hint)
         node, nodes, characters = self._anchors[name]
         self._count(place, nodes, characters)
         return node
@@ -193,14 +193,14 @@ def _pairs(place: Place, children: list[Node], events: list[Any]) -> Pairs:
         if not isinstance(key, Scalar):
             pairs.faults.append(Fault(key.place, "a key must be text", f"{_QUOTE}."))
         elif at and _is_cut_by_comma(*events[at - 1 : at + 2]):
-            message = f"a comma ends the value before {quoted(key.text)}"
+            message = f"a comma ends the value before {quote(key.text)}"
             pairs.faults.append(Fault(key.place, message, f"{_QUOTE}, or give this key a value."))
         elif key.text.startswith("x-") and _is_anchored_mapping(events[at + 1]):
             pass  # among hosts or roles it would count as one
         elif key.plain and key.text == "<<":
             _merge(pairs, value)
         elif key.text in own:
-            message = f"{quoted(key.text)} is given twice, first on line {own[key.text].line}"
+            message = f"{quote(key.text)} is given twice, first on line {own[key.text].line}"
             pairs.faults.append(Fault(key.place, message, "Keep one of them."))
         else:
             pairs.values[key.text] = value

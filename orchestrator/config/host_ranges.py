@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 
 from orchestrator.config import limits
-from orchestrator.config.problems import quoted
+from orchestrator.config.problems import quote
 from orchestrator.config.values import Numbers
 from orchestrator.core.errors import BadInput
 
@@ -66,7 +66,7 @@ def _numbers(text: str) -> list[Numbers | list[str]]:
     for part in text.split(","):
         match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part.strip())
         if not match:
-            raise BadInput(f"{quoted(f'[{text}]')} is not a range", "Write it as in gpu[1-8,11].")
+            raise BadInput(f"{quote(f'[{text}]')} is not a range", "Write it as in gpu[1-8,11].")
         parts.append(Numbers(match[1], match[2] or match[1]))
     return parts
 
@@ -78,7 +78,7 @@ def _ends(parts: list[Numbers | list[str]]) -> Iterable[str]:
 def _check_name(name: str, pattern: str) -> None:
     if len(name.encode(errors="replace")) > _LONGEST_NAME or not _NAME.fullmatch(name):
         raise BadInput(
-            f"{quoted(pattern)} cannot be a host's name",
+            f"{quote(pattern)} cannot be a host's name",
             f"Use up to {_LONGEST_NAME} letters, digits and . _ - @ : % +, not starting with . - "
             "or @. An entry in hosts.yaml can give any name another destination, with `ssh:`.",
         )

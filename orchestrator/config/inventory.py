@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.config import host_ranges, limits
 from orchestrator.config.document import Items, Node, Pairs, Scalar, is_null, read_document
 from orchestrator.config.host_ranges import fold
-from orchestrator.config.problems import Place, Problems, quoted, suggest
+from orchestrator.config.problems import Place, Problems, quote, suggest
 from orchestrator.config.project import find_inventory, project_folder
 from orchestrator.config.schema.keys import HOST, INVENTORY
 from orchestrator.config.schema.shapes import Section
@@ -62,11 +62,11 @@ class Inventory:
             return [_named(self.defaults, name) for name in names]
         unknown = [name for name in names if name not in known]
         if len(unknown) > _UNKNOWN_NAMED_SINGLY:
-            hint = f"{self.path} lists {quoted(fold(known))}."
-            problems.add(place, f"unknown hosts {quoted(fold(unknown))}", hint)
+            hint = f"{self.path} lists {quote(fold(known))}."
+            problems.add(place, f"unknown hosts {quote(fold(unknown))}", hint)
         else:
             for name in unknown:
-                problems.add(place, f"unknown host {quoted(name)}", suggest(name, known))
+                problems.add(place, f"unknown host {quote(name)}", suggest(name, known))
         return [known[name] for name in names if name in known]
 
     def _names(self, words: list[str], place: Place, problems: Problems) -> list[str]:
@@ -83,7 +83,7 @@ class Inventory:
                 names += self._tagged[word]
             else:
                 hint = suggest(word, self._tagged) or "Give hosts `tags:` in hosts.yaml."
-                problems.add(place, f"no host has the tag {quoted(word)}", hint)
+                problems.add(place, f"no host has the tag {quote(word)}", hint)
         return names
 
     @cached_property
@@ -175,9 +175,7 @@ def _with_defaults(own: Section, defaults: Section, problems: Problems) -> Secti
 
 
 def _host(section: Section) -> Host:
-    given = section.only(*HOST.keys)
-    mappings = {key: given[key].values for key in _MERGED if key in given}
-    return Host("", **given | mappings)
+    return Host("", **HOST.plain_values(section))
 
 
 def _named(host: Host, name: str) -> Host:

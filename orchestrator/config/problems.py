@@ -32,7 +32,7 @@ class Problems:
         if len(self) >= limits.PROBLEMS:
             raise _Overflow(self._listing(f"The first {len(self)} problems:"))
 
-    def note(self, place: Place, error: BadInput) -> None:
+    def add_error(self, place: Place, error: BadInput) -> None:
         if isinstance(error, _Overflow):
             raise error
         self.add(place, error.message, error.hint)
@@ -43,7 +43,7 @@ class Problems:
         try:
             yield
         except BadInput as error:
-            self.note(place, error)
+            self.add_error(place, error)
 
     def raise_any(self) -> None:
         if len(self) > 1:
@@ -57,7 +57,7 @@ class Problems:
         return "\n".join([title, *lines])
 
 
-def quoted(text: str) -> str:
+def quote(text: str) -> str:
     """The user's text, short and without control characters."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
@@ -73,6 +73,6 @@ def nearest(word: str, valid: Iterable[str]) -> str | None:
 def suggest(word: str, valid: Iterable[str]) -> str:
     choices = list(valid)
     if close := nearest(word, choices):
-        return f"Did you mean {quoted(close)}?"
+        return f"Did you mean {quote(close)}?"
     more = ", ..." if len(choices) > 24 else "."
     return f"Choose from: {', '.join(choices[:24])}{more}" if choices else ""

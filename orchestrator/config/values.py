@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.config.problems import quoted
+from orchestrator.config.problems import quote
 from orchestrator.core.errors import BadInput
 
 LAST_PORT = 65535
@@ -24,7 +24,7 @@ def parse_ports(text: str) -> list[int]:
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
         if not 1 <= first <= last <= LAST_PORT:
             raise BadInput(
-                f"{quoted(part)} is not a port or a rising range of ports",
+                f"{quote(part)} is not a port or a rising range of ports",
                 f"Ports go from 1 to {LAST_PORT}; write them as in 12222-12230,12345.",
             )
         listed += last - first + 1
@@ -39,7 +39,7 @@ def parse_duration(text: str) -> float:
     text = text.strip()
     if not re.fullmatch(DURATION, text):
         raise BadInput(
-            f"{quoted(text)} is not a duration",
+            f"{quote(text)} is not a duration",
             "Give seconds, or a number with s, m, h, d or w, as in 90, 5m or 30d.",
         )
     spans = re.findall(_SPAN, text) or [(text, "s")]
@@ -50,7 +50,7 @@ def parse_size(text: str) -> int:
     """Read `256 MB` or `2GiB` as bytes."""
     match = re.fullmatch(SIZE, text.strip())
     if not match:
-        raise BadInput(f"{quoted(text)} is not a size", "Write it as in 500 MB or 2 GiB.")
+        raise BadInput(f"{quote(text)} is not a size", "Write it as in 500 MB or 2 GiB.")
     power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
     return round(float(match[1]) * float((1024 if match[3] else 1000) ** power))
 
@@ -97,7 +97,5 @@ def parse_series_part(text: str) -> Numbers | list[str]:
     if not match:
         return [text]
     if max(len(match[1]), len(match[2])) > 18:
-        raise BadInput(
-            f"the ends of {quoted(text)} pass the limit of 18 digits", "List the values."
-        )
+        raise BadInput(f"the ends of {quote(text)} pass the limit of 18 digits", "List the values.")
     return Numbers(match[1], match[2])

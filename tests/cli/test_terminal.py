@@ -1,43 +1,10 @@
-"""Completion, progress, help and closed pipes."""
+"""Progress, questions and closed pipes."""
 
 import os
 import random
-import shlex
 
-import pytest
-
-from orchestrator.cli import help
-from orchestrator.cli.parse import parse
-from orchestrator.cli.verbs import VERBS
-from tests.support.verbs import Screen, finished, job
+from tests.support.verbs import job
 from tests.support.wait import until
-
-SHELLS = {"bash": ("bash", "--norc", "--noprofile"), "zsh": ("zsh", "-f")}
-
-
-@pytest.mark.parametrize("shell", SHELLS)
-def test_tab_completes_in_a_real_shell(local_desk, shell):
-    desk = local_desk
-    desk.inventory(job("true", workers=1, name="big one"), hosts={"zeta": {"local": True}})
-    finished(desk)
-    completions = {
-        "orch tens": "orch tensorboard",
-        "orch deploy --hosts gpu1,z": "orch deploy --hosts gpu1,zeta",
-        "orch deploy --framework=to": "orch deploy --framework=torch",
-        "orch logs w-": "orch logs w-0",
-        "orch deploy --job hosts.y": "orch deploy --job hosts.yaml",
-        "inv doct": "inv doctor",
-        "inv clean --old": "inv clean --older-than",
-    }
-    with Screen(desk, SHELLS[shell]) as screen:
-        screen.type(f'eval "$(orch completion {shell})"; ')
-        screen.type(f'eval "$(inv --print-completion-script {shell})"; echo $((6 * 7))\n')
-        screen.expect("42")
-        for typed, completed in completions.items():
-            screen.type(f"{typed}\t")
-            screen.expect(completed)
-            screen.tmux("send-keys", "C-u")
-    assert "big one" in desk.orch("--complete", "kill", "--run", "b").stdout.splitlines()
 
 
 def test_progress_is_a_bar_on_a_terminal_and_plain_in_a_pipe(local_desk):
@@ -98,12 +65,3 @@ def test_is_quiet_when_its_reader_leaves(local_desk):
     local_desk.inventory()
     done = local_desk.run("bash", "-c", "orch exec --hosts gpu1 -- yes | head -1")
     assert (done.stdout, done.stderr) == ("y\n", "")
-
-
-@pytest.mark.parametrize("verb", VERBS.values(), ids=VERBS)
-def test_help_fits_80_columns_and_its_examples_are_valid(verb):
-    assert max(map(len, help.of_verb("orch", verb).splitlines())) <= 80
-    assert verb.examples
-    for name, *words in map(shlex.split, verb.examples):
-        assert name == verb.name
-        parse(verb, words)

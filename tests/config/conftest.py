@@ -15,10 +15,11 @@ class Project:
         data = content if isinstance(content, bytes) else dedent(content).lstrip("\n").encode()
         (self.folder / name).write_bytes(data)
 
-    def load(self, content=None, hosts=None, ask=None, **flags):
+    def load(self, content=None, hosts=None, ask=None, job=None, command=(), **flags):
         if content is not None:
             self.write(content)
-        return load_request(None, hosts, JobFlags(**flags), self.folder, ask)
+        given = {name.replace("_", "-"): value for name, value in flags.items()}
+        return load_request(None, hosts, JobFlags(job, command, given), self.folder, ask)
 
     def job(self, content="", hosts=None, **flags):
         """The job in a job file, on the hosts a, b and c."""

@@ -2,7 +2,7 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from orchestrator.config.problems import Place, Problems, quoted, suggest
+from orchestrator.config.problems import Place, Problems, quote, suggest
 from orchestrator.config.schema.shapes import Section
 from orchestrator.config.values import LAST_PORT
 from orchestrator.core.model.job import PER_GPU, Host, Job, Role
@@ -77,7 +77,7 @@ def _check_order(job: Job, roles: Section, problems: Problems) -> None:
         for name in role.after:
             if name not in roles:
                 place = roles.section(role.name).at("after")
-                problems.add(place, f"unknown role {quoted(name)}", suggest(name, roles.places))
+                problems.add(place, f"unknown role {quote(name)}", suggest(name, roles.places))
     try:
         TopologicalSorter({role.name: role.after for role in job.roles}).prepare()
     except CycleError as error:

@@ -5,7 +5,7 @@ from functools import cache
 
 from orchestrator.config.job.overlay import SET
 from orchestrator.config.job.roles import HostSelection
-from orchestrator.config.problems import Place, Problems, nearest, quoted
+from orchestrator.config.problems import Place, Problems, nearest, quote
 from orchestrator.config.schema.shapes import Section
 from orchestrator.core.command.placeholders import BUILT_IN, ROLE_FACTS, Reference, references
 from orchestrator.core.errors import BadInput
@@ -43,7 +43,7 @@ def check_used(section: Section, used: set[str], problems: Problems) -> None:
     for key, place in ({key: matrix.at(key) for key in matrix.values} | settings).items():
         if key not in used:
             close = nearest(key, used - set(BUILT_IN))
-            hint = f"Did you mean {quoted(close)}?" if close else _WHERE_USED
+            hint = f"Did you mean {quote(close)}?" if close else _WHERE_USED
             problems.add(place, f"nothing uses {{{key}}}", hint)
 
 
@@ -173,7 +173,7 @@ class _Scope:
             is_number = value.isascii() and value.isdigit() and len(value) < 10
             if not is_number or (limit is not None and int(value) >= limit):
                 raise BadInput(
-                    f"{shown} asks for index {quoted(value)}, which {target.name} does not have",
+                    f"{shown} asks for index {quote(value)}, which {target.name} does not have",
                     f"Its indices go from 0 {'up' if limit is None else f'to {limit - 1}'}.",
                 )
 
@@ -186,7 +186,7 @@ class _Scope:
             return [str(role.count - 1)] if isinstance(role.count, int) else []
         if key not in self._given:
             close = nearest(key, ["index", *self._given])
-            hint = f"Did you mean {quoted(close)}?" if close else ""
+            hint = f"Did you mean {quote(close)}?" if close else ""
             raise BadInput(
                 f"the index in {shown} must be a number, index or a name of your own", hint
             )

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from orchestrator.config import limits
 from orchestrator.config.inventory import Inventory, fold
 from orchestrator.config.job.counts import rows_of, stated_count
-from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.problems import Problems, quote, suggest
+from orchestrator.config.schema.keys import ROLE
 from orchestrator.config.schema.shapes import Section
 from orchestrator.core.model.job import PER_HOST, Framework, Host, Role
 
@@ -78,7 +79,7 @@ def build_roles(
     return roles, framework
 
 
-def without(values: dict[str, str], *sections: Section) -> dict[str, str]:
+def omit_keys(values: dict[str, str], *sections: Section) -> dict[str, str]:
     return {key: text for key, text in values.items() if not any(key in s for s in sections)}
 
 
@@ -115,15 +116,14 @@ def _role(name: str, section: Section, job: Section) -> Role:
         command=section.get("command", job.get("command", "")),
         setup=section.get("setup", job.get("setup", "")),
         env=job.section("env").values | section.section("env").values,
-        vars=without(variables, *axes),
+        vars=omit_keys(variables, *axes),
         gpus=section.get("gpus", 0 if name == "ps" and "cards" not in section else None),
         after=list(dict.fromkeys(section.get("after", []))),
         ready_port=section.get("ready") == "port",
         ready_log=section.section("ready").get("log"),
         done_log=section.section("done").get("log"),
         done_file=section.section("done").get("file"),
-        slurm=section.section("slurm").values,
-        **section.only("port", "ready_timeout", "restarts"),
+        **ROLE.plain_values(section),
     )
 
 
@@ -152,5 +152,5 @@ def _check_card_hosts(
     for card in dict.fromkeys(role.cards):
         host = card.rpartition(":")[0]
         if host and usable and host not in usable:
-            message = f"card {quoted(card)} is not on a host that {role.name} runs on"
+            message = f"card {quote(card)} is not on a host that {role.name} runs on"
             problems.add(section.at("cards"), message, suggest(host, usable))

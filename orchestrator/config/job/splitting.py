@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.config.problems import quoted
+from orchestrator.config.problems import quote
 from orchestrator.core.errors import BadInput
 
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
@@ -34,13 +34,13 @@ def split_values(text: str) -> list[str]:
     return [*parts, text[start:].strip()]
 
 
-def unquoted(value: str) -> str | None:
+def strip_quotes(value: str) -> str | None:
     """Return what is inside the quotes, if one pair of them encloses the whole value."""
     return value[1:-1] if re.fullmatch(_QUOTED, value, re.DOTALL) else None
 
 
 def _unmatched(token: str, text: str) -> BadInput:
     return BadInput(
-        f"{quoted(text)} has an unmatched {token}, so it is unclear which commas separate values",
+        f"{quote(text)} has an unmatched {token}, so it is unclear which commas separate values",
         """Match it, or put its value in quotes of its own, as in 'k="[0,1)","[1,2)"'.""",
     )

@@ -1,4 +1,10 @@
-"""Every key of hosts.yaml. The checks and the JSON Schema both come from these declarations."""
+"""Declare every key of hosts.yaml. The checks and the JSON Schema both come from here.
+
+A key's value goes by itself to the field of the same name in Host, Job or Role. A key that is
+declared with `plain=False` is instead read by name, in job/request.py or job/roles.py.
+"""
+
+from dataclasses import replace
 
 from orchestrator.config import limits
 from orchestrator.config.schema import scalars as s
@@ -7,12 +13,13 @@ from orchestrator.core.model.job import Framework, Mode
 
 _TEXTS = ListOf(s.NOT_BLANK, lone=True)
 _ENV = Key(MapOf(s.VARIABLE, s.TEXT, null_is_none=True), "Variables; null unsets one.")
-_VARS = Key(MapOf(s.VALUE_NAME, s.TEXT), "Values for placeholders.")
+_VARS = Key(MapOf(s.VALUE_NAME, s.TEXT), "Values for placeholders.", plain=False)
 _AXES = MapOf(s.VALUE_NAME, s.SeriesShape(), most=limits.AXES)
 _SLURM = MapOf(s.SLURM_OPTION, s.LINE, null_is_empty=True)
 _COMMAND = Key(
     Either("a bash line or a list of words", (s.COMMAND, ListOf(s.TEXT, may_be_empty=False))),
     "A bash line, or a list of words that no shell reads.",
+    plain=False,
 )
 _LOG = Key(s.REGEX, "A regular expression to look for in the output.")
 
@@ -41,25 +48,30 @@ HOST = Record(
 
 _ROLE_KEYS = {
     "command": _COMMAND,
-    "setup": Key(s.TEXT, "Replaces the job's setup."),
-    "env": _ENV,
+    "setup": Key(s.TEXT, "Replaces the job's setup.", plain=False),
+    "env": replace(_ENV, plain=False),
     "vars": _VARS,
-    "count": Key(s.COUNT, "How many processes."),
-    "each": Key(_AXES, "Lists of equal length; each position is a process."),
-    "matrix": Key(_AXES, "Lists; each combination is a process."),
-    "gpus": Key(s.GPUS, "Free GPUs for each process; a fraction shares a card."),
-    "cards": Key(ListOf(s.HOST_CARD, lone=True, may_be_empty=False), "Each process's card."),
+    "count": Key(s.COUNT, "How many processes.", plain=False),
+    "each": Key(_AXES, "Lists of equal length; each position is a process.", plain=False),
+    "matrix": Key(_AXES, "Lists; each combination is a process.", plain=False),
+    "gpus": Key(s.GPUS, "Free GPUs for each process; a fraction shares a card.", plain=False),
+    "cards": Key(
+        ListOf(s.HOST_CARD, lone=True, may_be_empty=False), "Each process's card.", plain=False
+    ),
     "hosts": Key(
-        ListOf(s.NOT_BLANK, lone=True, may_be_empty=False), "Names, ranges or @tags to stay on."
+        ListOf(s.NOT_BLANK, lone=True, may_be_empty=False),
+        "Names, ranges or @tags to stay on.",
+        plain=False,
     ),
     "port": Key(s.PORT, "The first process's port; the others count up from it."),
-    "after": Key(ListOf(s.TEXT, lone=True), "Roles that must be ready first."),
+    "after": Key(ListOf(s.TEXT, lone=True), "Roles that must be ready first.", plain=False),
     "ready": Key(
         Either(
             "started, port or {log: REGEX}",
             (s.choice("ready", ["started", "port"]), Record({"log": _LOG}, may_be_empty=False)),
         ),
         "When a process counts as ready.",
+        plain=False,
     ),
     "ready_timeout": Key(s.DURATION, "How long a process may take to get ready; 300 s."),
     "done": Key(
@@ -69,14 +81,17 @@ _ROLE_KEYS = {
             expected="{log: REGEX} or {file: PATH}",
         ),
         "The sign that a process has finished, though it does not exit.",
+        plain=False,
     ),
-    "service": Key(s.SWITCH, "Runs until all other roles have ended."),
-    "on_failure": Key(s.choice("on_failure", ["stop", "continue"]), "What a failure does."),
+    "service": Key(s.SWITCH, "Runs until all other roles have ended.", plain=False),
+    "on_failure": Key(
+        s.choice("on_failure", ["stop", "continue"]), "What a failure does.", plain=False
+    ),
     "restarts": Key(s.whole(0, 1_000_000), "How often to retry after a failure."),
     "slurm": Key(_SLURM, "sbatch options for this role."),
 }
 
-_SYNC = Record(
+SYNC = Record(
     {
         "exclude": Key(_TEXTS, "Patterns, as in .gitignore, to leave out."),
         "include": Key(_TEXTS, "Patterns to copy even though they are ignored."),
@@ -91,35 +106,46 @@ _TENSORBOARD = Record(
     }
 )
 _JOB_KEYS = {
-    "name": Key(s.JOB_NAME, "By default, the name of the project's folder."),
+    "name": Key(s.JOB_NAME, "By default, the name of the project's folder.", plain=False),
     "command": _COMMAND,
     "setup": Key(s.TEXT, "Bash that runs ahead of each command, in the same shell."),
     "install": Key(s.TEXT, "Bash that runs once on each host, and again when it changes."),
     "install_inputs": Key(ListOf(s.INNER_PATH, lone=True), "Files whose change repeats install."),
     "env": _ENV,
     "vars": _VARS,
-    "secrets": Key(ListOf(s.SECRET, lone=True), "Variables of the desk to pass on, unrecorded."),
-    "framework": Key(
-        s.choice("framework", (each.value for each in Framework)), "Whose variables to set."
+    "secrets": Key(
+        ListOf(s.SECRET, lone=True), "Variables of the desk to pass on, unrecorded.", plain=False
     ),
-    "mode": Key(s.choice("mode", (each.value for each in Mode)), "What holds the processes."),
+    "framework": Key(
+        s.choice("framework", (each.value for each in Framework)),
+        "Whose variables to set.",
+        plain=False,
+    ),
+    "mode": Key(
+        s.choice("mode", (each.value for each in Mode)), "What holds the processes.", plain=False
+    ),
     "workdir": Key(s.PATH, "An existing folder to work in, instead of a copy."),
-    "sync": Key(_SYNC, "What is copied to the hosts."),
+    "sync": Key(SYNC, "What is copied to the hosts.", plain=False),
     "logdir": Key(s.PATH, "The folder for outputs. Each experiment gets its own in it."),
     "tensorboard": Key(
         Either("false, or a mapping with port and args", (s.SWITCH, _TENSORBOARD)),
         "The central TensorBoard; on by default.",
+        plain=False,
     ),
     "windows": Key(_TEXTS, "Commands for more tmux windows on each host."),
     "grace": Key(s.DURATION, "The time between TERM and KILL; 30 s."),
-    "matrix": Key(_AXES, "Makes a sweep: each combination is a trial."),
+    "matrix": Key(_AXES, "Makes a sweep: each combination is a trial.", plain=False),
     "parallel": Key(s.whole(1, limits.TRIALS), "How many trials may run at once."),
     "link": Key(s.SWITCH, "False where the hosts cannot reach each other."),
 }
-_ROLE = Record(_ROLE_KEYS, dict.fromkeys(_JOB_KEYS, "It is a key of the job, not of a role."))
+ROLE = Record(_ROLE_KEYS, dict.fromkeys(_JOB_KEYS, "It is a key of the job, not of a role."))
 JOB = Record(
     _JOB_KEYS
-    | {"roles": Key(MapOf(s.ROLE_NAME, _ROLE, most=limits.ROLES), "By default, one worker.")},
+    | {
+        "roles": Key(
+            MapOf(s.ROLE_NAME, ROLE, most=limits.ROLES), "By default, one worker.", plain=False
+        )
+    },
     dict.fromkeys(_ROLE_KEYS, "It is a key of a role: put it under `roles:`, `worker:`.")
     | dict.fromkeys(["workers", "ps"], "Write `roles: {ps: {count: N}, worker: {count: N}}`."),
 )

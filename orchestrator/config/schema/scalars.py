@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from orchestrator.config import limits, values
 from orchestrator.config.document import NO_BREAK_HINT, Items, Node, Scalar, is_null
-from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.problems import Problems, quote, suggest
 from orchestrator.config.schema.shapes import ListOf, Schema, Shape, Value
 from orchestrator.core.command.bash import Context, contexts
 from orchestrator.core.command.placeholders import BUILT_IN, NAME
@@ -37,7 +37,10 @@ def _pattern(pattern: str) -> Schema:
 
 
 def matching(expected: str, pattern: str, hint: str = "") -> Value:
-    return Value(expected, lambda text: _match(pattern, text), _pattern(pattern), hint)
+    def parse(text: str) -> str:
+        return _match(pattern, text)
+
+    return Value(expected, parse, _pattern(pattern), hint)
 
 
 def whole(least: int, most: int) -> Value:
@@ -56,7 +59,7 @@ def choice(what: str, words: Iterable[str]) -> Value:
 
     def parse(text: str) -> str:
         if text not in choices:
-            raise BadInput(f"unknown {what} {quoted(text)}", suggest(text, choices))
+            raise BadInput(f"unknown {what} {quote(text)}", suggest(text, choices))
         return text
 
     return Value(" or ".join(choices), parse, {"enum": choices})
@@ -70,7 +73,7 @@ def _count(text: str) -> int | str:
     if text in (PER_HOST, PER_GPU):
         return text
     if text[:1].isalpha():
-        raise BadInput(f"unknown count {quoted(text)}", suggest(text, [PER_HOST, PER_GPU]))
+        raise BadInput(f"unknown count {quote(text)}", suggest(text, [PER_HOST, PER_GPU]))
     return int(whole(0, limits.PROCESSES).parse(text))
 
 
@@ -86,23 +89,23 @@ def _command(text: str) -> str:
     if not text.strip():
         raise ValueError(text)
 
-    def unquoted(pattern: str) -> str:
+    def find_unquoted(pattern: str) -> str:
         found = list(re.finditer(pattern, text))
         quoting = contexts(text) if found else []
         return next((each[1] for each in found if quoting[each.start(1)] is Context.PLAIN), "")
 
     may_start_with_option = re.search(r"=\(|\[\[|\besac\b", text)
-    if not may_start_with_option and (stray := unquoted(r"(?<!\\)\n[ \t]*(--?\w\S*)")):
+    if not may_start_with_option and (stray := find_unquoted(r"(?<!\\)\n[ \t]*(--?\w\S*)")):
         raise BadInput(
-            f"a line of the command starts with {quoted(stray)}, which bash would run by itself",
+            f"a line of the command starts with {quote(stray)}, which bash would run by itself",
             "After >-, indent all lines equally; after |, end the line above with a backslash.",
         )
-    if joined := unquoted(r"(?:(?<=\s)\\ |(?<!\\)\\ (?=--?\w))(\S+)"):
+    if joined := find_unquoted(r"(?:(?<=\s)\\ |(?<!\\)\\ (?=--?\w))(\S+)"):
         raise BadInput(
-            f"a backslash makes the space before {quoted(joined)} part of that word",
+            f"a backslash makes the space before {quote(joined)} part of that word",
             "YAML has joined the lines already: drop the backslashes, or write `command: |`.",
         )
-    if unquoted("(\xa0)"):
+    if find_unquoted("(\xa0)"):
         raise BadInput("the command has a no-break space outside quotes", NO_BREAK_HINT)
     return text
 
@@ -114,7 +117,7 @@ def _regex(text: str) -> str:
         re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
         raise BadInput(
-            f"{quoted(text)} is not a regular expression: {error}",
+            f"{quote(text)} is not a regular expression: {error}",
             "Put \\ before each of ( ) [ ] * + ? that is meant as text.",
         ) from None
     return text
@@ -159,7 +162,7 @@ def _words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise BadInput(
-            f"cannot split {quoted(text)} into words: {str(error).lower()}",
+            f"cannot split {quote(text)} into words: {str(error).lower()}",
             "Quote it as you would for a shell.",
         ) from None
 
@@ -234,7 +237,7 @@ class SeriesShape(Shape):
     def convert(self, node: Node, key: str, problems: Problems) -> values.Series | None:
         if isinstance(node, Scalar) and node.plain and "," in node.text:
             raise BadInput(
-                f"{key} is the one value {quoted(node.text)}",
+                f"{key} is the one value {quote(node.text)}",
                 "For several, write a list in [...]; for one, put it in quotes.",
             )
         if self._texts.convert(node, key, problems) is None:

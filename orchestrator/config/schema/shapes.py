@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.config import limits
 from orchestrator.config.document import NO_BREAK_HINT, Fault, Items, Node, Pairs, Scalar, is_null
-from orchestrator.config.problems import Place, Problems, nearest, quoted, suggest
+from orchestrator.config.problems import Place, Problems, nearest, quote, suggest
 from orchestrator.core.errors import BadInput
 
 Schema = dict[str, Any]
@@ -34,9 +34,6 @@ class Section:
         found = self.get(key)
         return found if isinstance(found, Section) else Section(self.at(key))
 
-    def only(self, *keys: str) -> dict[str, Any]:
-        return {key: self.values[key] for key in keys if key in self.values}
-
     def __or__(self, other: "Section") -> "Section":
         return Section(other.place, self.values | other.values, self.places | other.places)
 
@@ -53,7 +50,7 @@ class Shape(ABC):
                 raise self._mismatch(node, key)
             return self.convert(node, key, problems)
         except BadInput as error:
-            problems.note(node.place, error)
+            problems.add_error(node.place, error)
             return None
 
     def is_unset(self, node: Node) -> bool:
@@ -71,7 +68,7 @@ class Shape(ABC):
     def _mismatch(self, node: Node, key: str) -> BadInput:
         hint = ""
         if isinstance(node, Scalar):
-            found = quoted(node.text)
+            found = quote(node.text)
             if "\xa0" in node.text:
                 hint = NO_BREAK_HINT
             elif ":" in node.text or "=" in node.text:
@@ -110,7 +107,7 @@ class Value(Shape):
         try:
             return self.parse(node.text)
         except ValueError:
-            message = f"{key} must be {self.expected}, not {quoted(node.text)}"
+            message = f"{key} must be {self.expected}, not {quote(node.text)}"
             raise BadInput(message, self.hint) from None
 
     def schema(self) -> Schema:
@@ -195,8 +192,12 @@ class MapOf(Shape):
 
 @dataclass(frozen=True)
 class Key:
+    """A key has a shape, and a description for editors."""
+
     shape: Shape
     description: str
+    # A plain key is copied to the field of the same name in Job or Role. Code reads the others.
+    plain: bool = True
 
 
 @dataclass(frozen=True)
@@ -207,6 +208,14 @@ class Record(Shape):
     elsewhere: Mapping[str, str] = field(default_factory=dict)  # hints for misplaced keys
     may_be_empty: bool = True
     expected: str = "a mapping"
+
+    def plain_values(self, section: Section) -> dict[str, Any]:
+        """Return the values of the plain keys, as arguments for the dataclass that holds them."""
+        found = {}
+        for name, value in section.values.items():
+            if self.keys[name].plain:
+                found[name] = value.values if isinstance(value, Section) else value
+        return found
 
     def takes(self, node: Node) -> bool:
         return isinstance(node, Pairs) or is_null(node)
@@ -226,7 +235,7 @@ class Record(Shape):
                         section.values[name] = value
             elif not name.startswith("x-"):
                 hint = self.elsewhere.get(name) or suggest(name, self.keys)
-                problems.add(place, f"unknown key {quoted(name)} in {key}", hint)
+                problems.add(place, f"unknown key {quote(name)} in {key}", hint)
                 # Count it as given, so that one typo is not also reported as a missing key.
                 if meant := nearest(name, self.keys):
                     section.places.setdefault(meant, place)
