@@ -8,12 +8,13 @@ from orchestrator.lookup.find import Target
 
 
 def command(target: Target) -> tuple[Host, list[str]]:
-    """Of several processes, the first running worker."""
+    """Return the host, and the command that attaches there. Running workers are preferred."""
     if target.selection.word == TENSORBOARD:
         return target.run.attach_command(TENSORBOARD)
     running = [p for p in target.processes(target.run.status()) if p.state is State.RUNNING]
     if not running:
-        word, run = target.selection.word, target.run.entry.run
+        word = target.selection.word
+        run = target.run.entry.run
         what = f"{word} --run {run}" if word else run
         hint = f"`orch logs {what}` shows its output."
         raise OrchestratorError(f"{word or run} is not running", hint)

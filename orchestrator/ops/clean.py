@@ -1,4 +1,4 @@
-"""Delete the folders of ended runs. A run goes only once every host of it has agreed."""
+"""Delete the folders of ended runs. A run is deleted only once all its hosts agree."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ from orchestrator.ops.runs import every_host, list_runs, merged
 
 T = TypeVar("T")
 
-_AT_ONCE = 200  # A host keeps a file open for each run that it is about to delete.
+_BATCH_SIZE = 200  # A host keeps a file open for each run that it is about to delete.
 
 
 class PullState(str, Enum):
@@ -39,6 +39,8 @@ class PullState(str, Enum):
 
 @dataclass(frozen=True)
 class Scope:
+    """The runs that the user's flags ask to delete."""
+
     hosts: str | None = None
     run: str | None = None
     older_than: float = 0
@@ -46,32 +48,40 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Item:
+class RunFolder:
+    """One run's folder across its hosts. These fields are also those of `clean --json`."""
+
     run: str
-    state: State | None  # None for what a deploy left when it broke off
+    state: State | None  # It is None for what a deploy left when it broke off.
     hosts: list[str]
     size: int = 0
     idle: float = 0
-    kept: str = ""  # why it is not deleted
+    kept: str = ""  # This says why the run is not deleted.
     pulled: PullState = PullState.UNKNOWN
     unpulled_files: int = 0
     unpulled_bytes: int = 0
-    deployed_by: str = ""  # empty for a run of this desk and folder
+    deployed_by: str = ""  # It is empty for a run of this desk and folder.
 
 
 @dataclass
 class CleanPlan:
-    doomed: list[Item] = field(default_factory=list)
-    kept: list[Item] = field(default_factory=list)
-    spare: int = 0  # bytes of stored project files that no other run was copied from
+    """What a clean would delete and keep or, after `Cleaner.delete`, what it did.
+
+    `cache_bytes` counts the cached project files that no remaining run was copied from.
+    `of_others` has the ended runs that were not deployed from this desk.
+    """
+
+    deletable: list[RunFolder] = field(default_factory=list)
+    kept: list[RunFolder] = field(default_factory=list)
+    cache_bytes: int = 0
     of_other_projects: int = 0
-    of_others: list[Item] = field(default_factory=list)  # ended, but not deployed from this desk
+    of_others: list[RunFolder] = field(default_factory=list)
     errors: dict[str, OrchestratorError] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    item: Item
+    item: RunFolder
     is_of_this_desk: bool
 
     def is_chosen(self, scope: Scope, named: str | None) -> bool:
@@ -81,78 +91,90 @@ class _Candidate:
 
 
 class Cleaner:
+    """Makes a plan for the user to confirm, and then carries it out."""
+
     def __init__(self, desk: Desk, scope: Scope) -> None:
-        self._desk, self._scope = desk, scope
-        self._remotes: list[Connection] = []
-        self._places: dict[str, list[Connection]] = {}
+        self._desk = desk
+        self._scope = scope
+        self._connections: list[Connection] = []
+        self._connections_by_run: dict[str, list[Connection]] = {}
         self._errors: dict[str, OrchestratorError] = {}
-        self._changed: dict[tuple[Connection, str], float] = {}
+        self._changed_at: dict[tuple[Connection, str], float] = {}
         self._roots: list[str] = []
 
-    def survey(self) -> CleanPlan:
-        """Changes nothing."""
-        desk, scope = self._desk, self._scope
+    def plan(self) -> CleanPlan:
+        """Work out what would be deleted, without changing anything."""
+        desk = self._desk
+        scope = self._scope
         if scope.run and (scope.hosts or scope.all_projects):
             raise BadInput("--run names all that is to go", "Leave out --hosts and --all-projects.")
-        noted = {
-            entry.run: entry for entry in run_index.entries()
-        }  # Listing forgets broken deploys.
-        self._roots = sorted({h.root for e in noted.values() if not e.has_ended for h in e.hosts})
-        only, hosts = self._named(scope.run) if scope.run else (None, every_host(desk, scope.hosts))
+        # The index is read first, because listing the runs drops broken deploys from it.
+        indexed = {entry.run: entry for entry in run_index.entries()}
+        self._roots = sorted({h.root for e in indexed.values() if not e.has_ended for h in e.hosts})
+        named = None
+        if scope.run:
+            named, hosts = self._find_named(scope.run)
+        else:
+            hosts = every_host(desk, scope.hosts)
         listing = merged(list_runs(desk, hosts))
         self._errors = dict(listing.errors)
-        self._remotes = desk.fleet.reach([h for h in hosts if h.name not in self._errors])
+        self._connections = desk.fleet.reach([h for h in hosts if h.name not in self._errors])
         candidates = []
         for known in listing.runs:
-            entry, state = known.entry, known.state
-            item = Item(entry.run, state, [host.name for host in entry.hosts])
+            entry = known.entry
+            state = known.state
+            item = RunFolder(entry.run, state, [host.name for host in entry.hosts])
             if not state.has_ended:
                 item = replace(item, kept=f"it is {state.value}")
             if not ownership.is_own(desk, entry):
                 item = replace(item, deployed_by=ownership.deployed_by(entry))
             candidate = _Candidate(item, ownership.is_of_this_desk(entry))
             candidates.append(candidate)
-            if candidate.is_chosen(scope, only):
+            if candidate.is_chosen(scope, named):
                 reachable = [host for host in entry.hosts if host.name not in self._errors]
-                self._places[entry.run] = [] if item.kept else desk.fleet.reach(reachable)
-        candidates += self._leftovers({known.entry.run for known in listing.runs}, noted)
-        items = [each.item for each in candidates if each.is_chosen(scope, only)]
-        survey = self._inspect(items, to_delete=False)
-        survey.spare = self._spare([item.run for item in survey.doomed], to_delete=False)
+                self._connections_by_run[entry.run] = (
+                    [] if item.kept else desk.fleet.reach(reachable)
+                )
+        candidates += self._find_leftovers({known.entry.run for known in listing.runs}, indexed)
+        items = [each.item for each in candidates if each.is_chosen(scope, named)]
+        plan = self._inspect(items, to_delete=False)
+        plan.cache_bytes = self._clean_cache([item.run for item in plan.deletable], to_delete=False)
         for each in candidates:
-            if only or each.item.kept or each.is_chosen(scope, only):
+            if named or each.item.kept or each.is_chosen(scope, named):
                 continue
             if each.is_of_this_desk:
-                survey.of_other_projects += 1
+                plan.of_other_projects += 1
             else:
-                survey.of_others.append(each.item)
-        return survey
+                plan.of_others.append(each.item)
+        return plan
 
     def delete(self, shown: CleanPlan) -> CleanPlan:
-        """Delete what was shown, but for whatever has changed or come into use since."""
+        """Delete what was shown, except whatever has changed or come into use since."""
         done = CleanPlan()
-        for start in range(0, len(shown.doomed), _AT_ONCE):
-            batch = self._delete_batch(shown.doomed[start : start + _AT_ONCE])
-            done.doomed += batch.doomed
+        for start in range(0, len(shown.deletable), _BATCH_SIZE):
+            batch = self._delete_batch(shown.deletable[start : start + _BATCH_SIZE])
+            done.deletable += batch.deletable
             done.kept += batch.kept
-        gone = {item.run for item in done.doomed if item.state}
+        gone = {item.run for item in done.deletable if item.state}
         for entry in list(run_index.entries()):
             if entry.run in gone:
                 run_index.forget(entry)
-        spare = self._spare([], to_delete=True)
-        return replace(shown, doomed=done.doomed, kept=shown.kept + done.kept, spare=spare)
+        cache_bytes = self._clean_cache([], to_delete=True)
+        return replace(
+            shown, deletable=done.deletable, kept=shown.kept + done.kept, cache_bytes=cache_bytes
+        )
 
-    def _delete_batch(self, items: list[Item]) -> CleanPlan:
-        locked = self._runs_by_remote(items)
+    def _delete_batch(self, items: list[RunFolder]) -> CleanPlan:
+        locked = self._runs_by_connection(items)
         done = self._inspect(items, to_delete=True)
         for step in (run_folders.delete_shared, run_folders.delete_own):
-            failed = self._on_each_run(done.doomed, step)
-            done.kept += [replace(i, kept=failed[i.run]) for i in done.doomed if i.run in failed]
-            done.doomed = [item for item in done.doomed if item.run not in failed]
+            failed = self._on_each_run(done.deletable, step)
+            done.kept += [replace(i, kept=failed[i.run]) for i in done.deletable if i.run in failed]
+            done.deletable = [item for item in done.deletable if item.run not in failed]
         self._ask(locked, lambda connection: connection.call(locks.release, locked[connection]))
         return done
 
-    def _named(self, word: str) -> tuple[str, list[Host]]:
+    def _find_named(self, word: str) -> tuple[str, list[Host]]:
         """Return the id and the hosts of a run, or of what a deploy left when it broke off."""
         try:
             entry = named_to_delete(self._desk, word).entry
@@ -167,56 +189,85 @@ class Cleaner:
             return word, hosts
         return entry.run, entry.hosts
 
-    def _leftovers(self, recorded: set[str], noted: dict[str, run_index.Entry]) -> list[_Candidate]:
+    def _find_leftovers(
+        self, recorded: set[str], indexed: dict[str, run_index.Entry]
+    ) -> list[_Candidate]:
         """Return what broken deploys left."""
 
-        def look(connection: Connection) -> dict[str, Deployer]:
+        def list_on(connection: Connection) -> dict[str, Deployer]:
             return connection.call(runs_rpc.deployers, connection.call(run_folders.leftovers))
 
         found: dict[str, dict[Connection, Deployer]] = {}
-        for connection, deployers in self._ask(self._remotes, look).items():
+        for connection, deployers in self._ask(self._connections, list_on).items():
             for run, deployer in deployers.items():
                 found.setdefault(run, {})[connection] = deployer
         leftovers = []
-        for run, places in found.items():  # a recorded run's may lie on a host that it left out
-            if run not in recorded or self._places.get(run):
-                self._places[run] = list(dict.fromkeys([*self._places.get(run, []), *places]))
+        for run, places in found.items():
+            # A recorded run may have left files on a host that it went on without.
+            if run not in recorded or self._connections_by_run.get(run):
+                self._connections_by_run[run] = list(
+                    dict.fromkeys([*self._connections_by_run.get(run, []), *places])
+                )
             if run in recorded:
                 continue
             deployer = max(places.values(), key=lambda each: each.desk)
-            entry = noted.get(run) or run_index.Entry(
-                *(run, "", "", 0, [], [], False, 0), made_here=False, deployer=deployer
+            entry = indexed.get(run) or run_index.Entry(
+                run=run,
+                name="",
+                project="",
+                created=0,
+                hosts=[],
+                roles=[],
+                is_sweep=False,
+                grace=0,
+                made_here=False,
+                deployer=deployer,
             )
-            item = Item(run, None, [connection.host.name for connection in places])
+            item = RunFolder(run, None, [connection.host.name for connection in places])
             if not ownership.is_own(self._desk, entry):
                 item = replace(item, deployed_by=ownership.deployed_by(entry))
             leftovers.append(_Candidate(item, ownership.is_of_this_desk(entry)))
         return leftovers
 
-    def _inspect(self, items: list[Item], to_delete: bool) -> CleanPlan:
-        runs = self._runs_by_remote(items)
-        seen = self._ask(runs, lambda r: r.call(run_folders.inspect, runs[r], to_delete))
-        in_use = self._uses(items, {*self._remotes, *runs})  # after the locks, so it is the latest
-        survey = CleanPlan(errors=self._errors)
+    def _inspect(self, items: list[RunFolder], to_delete: bool) -> CleanPlan:
+        """Sort runs into deletable and kept. With `to_delete`, the hosts also lock them."""
+        runs = self._runs_by_connection(items)
+        seen = self._ask(
+            runs,
+            lambda connection: connection.call(run_folders.inspect, runs[connection], to_delete),
+        )
+        # This comes after the locks are taken, so that the answer is still true when we delete.
+        in_use = self._find_uses(items, {*self._connections, *runs})
+        plan = CleanPlan(errors=self._errors)
         for item in items:
-            places = self._places[item.run]
-            parts = {r: seen[r][item.run] for r in places if item.run in seen.get(r, {})}
-            self._places[item.run] = list(parts)
-            judged = self._judged(item, {r.host.name: part for r, part in parts.items()})
-            judged = replace(judged, kept=judged.kept or in_use.get(item.run, ""))
+            places = self._connections_by_run[item.run]
+            parts = {
+                connection: seen[connection][item.run]
+                for connection in places
+                if item.run in seen.get(connection, {})
+            }
+            self._connections_by_run[item.run] = list(parts)
+            combined = self._combine_hosts(
+                item, {connection.host.name: part for connection, part in parts.items()}
+            )
+            combined = replace(combined, kept=combined.kept or in_use.get(item.run, ""))
             if not to_delete:
-                self._changed.update({(r, item.run): part.changed for r, part in parts.items()})
-                judged = judged if judged.kept else _with_unpulled(judged, parts.values())
-            elif not judged.kept and self._has_changed(item.run, parts):
-                judged = replace(judged, kept="it has changed since it was shown")
-            if judged.kept:
-                survey.kept += [judged] if item.state or self._scope.run else []
-            elif judged.idle >= self._scope.older_than:
-                survey.doomed.append(judged)
-        return survey
+                self._changed_at.update(
+                    {(connection, item.run): part.changed for connection, part in parts.items()}
+                )
+                if not combined.kept:
+                    combined = _with_unpulled(combined, parts.values())
+            elif not combined.kept and self._has_changed(item.run, parts):
+                combined = replace(combined, kept="it has changed since it was shown")
+            if combined.kept:
+                if item.state or self._scope.run:
+                    plan.kept.append(combined)
+            elif combined.idle >= self._scope.older_than:
+                plan.deletable.append(combined)
+        return plan
 
-    def _uses(self, items: list[Item], connections: set[Connection]) -> dict[str, str]:
-        """Return why runs are in use. Every host is asked of all, as it may share their disk."""
+    def _find_uses(self, items: list[RunFolder], connections: set[Connection]) -> dict[str, str]:
+        """Return why runs are in use. Each host is asked about all, since disks may be shared."""
         runs = [item.run for item in items if not item.kept]
         answering = [
             connection for connection in connections if connection.host.name not in self._errors
@@ -224,28 +275,30 @@ class Cleaner:
         asked = [connection.host.name for connection in answering]
         if not runs:
             return {}
-        seen = self._ask(answering, lambda r: r.call(clean_in_use.find, runs, asked, self._roots))
+        seen = self._ask(
+            answering,
+            lambda connection: connection.call(clean_in_use.find, runs, asked, self._roots),
+        )
         if silent := sorted(
             connection.host.name for connection in answering if connection not in seen
         ):
             return dict.fromkeys(runs, f"{fold(silent)} did not say whether it is in use")
-        return {
-            run: f"{connection.host.name}: {reason}"
-            for connection in sorted(
-                seen, key=lambda connection: connection.host.name, reverse=True
-            )
-            for run, reason in seen[connection].items()
-        }
+        reasons: dict[str, str] = {}
+        for connection in sorted(seen, key=lambda connection: connection.host.name):
+            for run, reason in seen[connection].items():
+                reasons.setdefault(run, f"{connection.host.name}: {reason}")
+        return reasons
 
     def _has_changed(self, run: str, parts: dict[Connection, Remains]) -> bool:
         return any(
-            part.changed > self._changed[connection, run] for connection, part in parts.items()
+            part.changed > self._changed_at[connection, run] for connection, part in parts.items()
         )
 
-    def _judged(self, item: Item, parts: dict[str, Remains]) -> Item:
+    def _combine_hosts(self, item: RunFolder, parts: dict[str, Remains]) -> RunFolder:
+        """Add up what the hosts say of a run, with the first reason to keep it, if any."""
         reasons = [item.kept, *(f"{host}: {p.kept}" for host, p in parts.items() if p.kept)]
-        if away := [host for host in item.hosts if host in self._errors]:
-            reasons.append(f"{fold(away)} cannot vouch that it has ended")
+        if unreachable := [host for host in item.hosts if host in self._errors]:
+            reasons.append(f"{fold(unreachable)} cannot vouch that it has ended")
         if unasked := {host for part in parts.values() for host in part.sharers} - parts.keys():
             reasons.append(f"{fold(sorted(unasked))} shares its folder, and was not asked")
         size = sum(part.size for part in parts.values())
@@ -253,13 +306,15 @@ class Cleaner:
         return replace(item, size=size, idle=idle, kept=next(filter(None, reasons), ""))
 
     def _on_each_run(
-        self, items: list[Item], step: Callable[[Session, str], None]
+        self, items: list[RunFolder], step: Callable[[Session, str], None]
     ) -> dict[str, str]:
-        """Returns why it failed, for the runs where it did."""
-        runs, failed = self._runs_by_remote(items), dict[str, str]()
+        """Take a step for each run on each of its hosts, and return the failures by run."""
+        runs = self._runs_by_connection(items)
+        failed: dict[str, str] = {}
 
         def work(connection: Connection) -> None:
-            for run, result in [(run, connection.send(step, run)) for run in runs[connection]]:
+            replies = {run: connection.send(step, run) for run in runs[connection]}
+            for run, result in replies.items():
                 try:
                     result()
                 except OrchestratorError as error:
@@ -269,31 +324,36 @@ class Cleaner:
         self._ask(runs, work)
         return failed
 
-    def _spare(self, leaving: list[str], to_delete: bool) -> int:
+    def _clean_cache(self, leaving: list[str], to_delete: bool) -> int:
+        """Count or delete the cached files that only `leaving` runs, or none, need."""
         connections = [
-            connection for connection in self._remotes if connection.host.name not in self._errors
+            connection
+            for connection in self._connections
+            if connection.host.name not in self._errors
         ]
         seen = self._ask(
-            connections, lambda r: r.call(run_folders.spare_objects, leaving, to_delete)
+            connections,
+            lambda connection: connection.call(run_folders.spare_objects, leaving, to_delete),
         )
         sizes = sorted((spare.identity, spare.size) for spare in seen.values())
-        return sum(size for _, size in sizes) if to_delete else sum(dict(sizes).values())
+        if to_delete:
+            return sum(size for _, size in sizes)
+        return sum(dict(sizes).values())  # Hosts that share a disk report the same files.
 
-    def _runs_by_remote(self, items: list[Item]) -> dict[Connection, list[str]]:
+    def _runs_by_connection(self, items: list[RunFolder]) -> dict[Connection, list[str]]:
         runs: dict[Connection, list[str]] = {}
         for item in items:
-            for connection in self._places[item.run]:
+            for connection in self._connections_by_run[item.run]:
                 runs.setdefault(connection, []).append(item.run)
         return runs
 
     def _ask(
         self, connections: Iterable[Connection], work: Callable[[Connection], T]
     ) -> dict[Connection, T]:
-        """By connection: two projects may each have a host of the same name."""
+        """Return results by connection, since two projects may have hosts of the same name."""
         results = {}
-        for connection, future in [
-            (connection, in_background(work, connection)) for connection in connections
-        ]:
+        futures = [(connection, in_background(work, connection)) for connection in connections]
+        for connection, future in futures:
             try:
                 results[connection] = result_of(future)
             except OrchestratorError as error:
@@ -301,7 +361,7 @@ class Cleaner:
         return results
 
 
-def _with_unpulled(item: Item, parts: Iterable[Remains]) -> Item:
+def _with_unpulled(item: RunFolder, parts: Iterable[Remains]) -> RunFolder:
     counts = [part.unpulled for part in parts]
     files = sum(count.files for count in counts)
     if not all(count.is_known for count in counts):

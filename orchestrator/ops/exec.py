@@ -1,5 +1,6 @@
 """Run a command on many hosts at once."""
 
+import math
 import os
 import sys
 import time
@@ -12,13 +13,13 @@ from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import Answers
 from orchestrator.core.model.job import Command, Host, Job
 
-MOST_KEPT = 4_000_000  # bytes of each stream of each host
+MOST_KEPT = 4_000_000  # This many bytes are kept of each stream of each host.
 
 
 @dataclass(frozen=True)
 class ExecRequest:
     command: Command
-    job: Job | None = None  # whose `setup` comes first
+    job: Job | None = None  # If there is a job, its `setup` runs before the command.
     timeout: float | None = None
 
 
@@ -26,7 +27,7 @@ class ExecRequest:
 class ExecResult:
     out: bytes
     err: bytes
-    code: int | None  # None: it was ended at the timeout
+    code: int | None  # It is None if the command was ended at the timeout.
     was_cut: bool
 
 
@@ -37,18 +38,18 @@ def exec_context(job: Job, host: Host) -> exec_rpc.ExecContext:
 def execute(
     desk: Desk,
     hosts: list[Host],
-    command_run: ExecRequest,
+    request: ExecRequest,
     on_output: Callable[[str, exec_rpc.Output], None] | None = None,
 ) -> Iterator[Answers[ExecResult]]:
-    """Output that goes to `on_output`, on any thread, is not kept as well."""
+    """Yield results as hosts finish. Output given to `on_output`, on any thread, is not kept."""
 
     def run_on(connection: Connection) -> ExecResult:
-        own = exec_context(command_run.job or Job("", []), connection.host)
-        connection.call(exec_rpc.begin, own, command_run.command, command_run.job is not None)
-        deadline = time.monotonic() + (
-            float("inf") if command_run.timeout is None else command_run.timeout
-        )
-        out, err = bytearray(), bytearray()
+        context = exec_context(request.job or Job("", []), connection.host)
+        connection.call(exec_rpc.begin, context, request.command, request.job is not None)
+        timeout = math.inf if request.timeout is None else request.timeout
+        deadline = time.monotonic() + timeout
+        out = bytearray()
+        err = bytearray()
         while True:
             output = connection.call(exec_rpc.read)
             if on_output:

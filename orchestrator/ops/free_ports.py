@@ -16,7 +16,7 @@ def holders(desk: Desk, hosts: list[Host], numbers: list[int]) -> Answers[list[H
 
 
 def may_kill(desk: Desk, holder: Holder) -> bool:
-    """A listener of a run goes only if this desk and folder deployed that run."""
+    """Allow the user's own listeners, but a run's only if this desk and folder deployed it."""
     if not holder.has_record:
         return holder.pid is not None
     if is_here(desk, holder.deployer):
@@ -25,7 +25,7 @@ def may_kill(desk: Desk, holder: Holder) -> bool:
 
 
 def evict(desk: Desk, hosts: list[Host], shown: dict[str, list[Holder]]) -> Answers[list[Holder]]:
-    """Kills exactly the processes that were shown. Returns who holds those ports afterwards."""
+    """Kill exactly the processes that were shown, and return who holds those ports afterwards."""
     affected = [host for host in hosts if shown.get(host.name)]
     return desk.fleet.ask(
         affected,

@@ -11,25 +11,32 @@ from orchestrator.core.model.job import Host
 
 @dataclass(frozen=True)
 class Gpu:
+    """One card. It is `allowed` if the host's `gpus` key lets runs use it.
+
+    `processes` names those of the user's processes that hold it, by run.
+    """
+
     index: int
     uuid: str
     name: str
     used_mb: int | None
     total_mb: int | None
     utilisation: int | None
-    allowed: bool  # by the host's `gpus`
+    allowed: bool
     free: bool
     held_by: str
-    processes: dict[str, list[str]]  # of our runs, by run
+    processes: dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class HostState:
+    """How busy a host is. `runs` has the user's live runs there, with their processes."""
+
     name: str
     reachable: bool
     error: str = ""
     hint: str = ""
-    slurm: bool = False  # a login node, whose own GPUs are not the cluster's
+    slurm: bool = False  # A login node's own GPUs are not the cluster's, so they are left out.
     load: float | None = None
     cpus: int | None = None
     memory_used: int | None = None
@@ -37,41 +44,46 @@ class HostState:
     disk_free: int | None = None
     gpus: list[Gpu] = field(default_factory=list)
     gpu_error: str = ""
-    runs: dict[str, list[str]] = field(default_factory=dict)  # our live runs, with their processes
+    runs: dict[str, list[str]] = field(default_factory=dict)
 
 
 def survey(desk: Desk, hosts: list[Host]) -> Iterator[list[HostState]]:
-    """First the hosts that answer promptly, then the others."""
+    """Yield first the hosts that answer promptly, and then the others as they do."""
     by_name = {host.name: host for host in hosts}
     for batch in desk.fleet.as_completed(
         hosts, lambda connection: connection.call(hosts_rpc.measure)
     ):
-        states = [_state(by_name[name], seen) for name, seen in batch.results.items()]
+        states = [_state(by_name[name], usage) for name, usage in batch.results.items()]
         yield states + [
             HostState(name, False, error.message.removeprefix(f"{name}: "), error.hint)
             for name, error in batch.errors.items()
         ]
 
 
-def _state(host: Host, seen: hosts_rpc.Usage) -> HostState:
+def _state(host: Host, usage: hosts_rpc.Usage) -> HostState:
     return HostState(
         host.name,
         reachable=True,
         slurm=host.slurm is not None,
-        load=seen.load,
-        cpus=seen.cpus,
-        memory_used=seen.memory_used,
-        memory_total=seen.memory_total,
-        disk_free=seen.disk_free,
-        gpus=[_gpu(host, card, seen.runs) for card in seen.cards if host.slurm is None],
-        gpu_error=seen.gpu_error if host.slurm is None else "",
-        runs={each.run: each.processes for each in seen.runs},
+        load=usage.load,
+        cpus=usage.cpus,
+        memory_used=usage.memory_used,
+        memory_total=usage.memory_total,
+        disk_free=usage.disk_free,
+        gpus=[_gpu(host, card, usage.runs) for card in usage.cards if host.slurm is None],
+        gpu_error=usage.gpu_error if host.slurm is None else "",
+        runs={each.run: each.processes for each in usage.runs},
     )
 
 
 def _gpu(host: Host, card: Card, runs: list[hosts_rpc.LiveRun]) -> Gpu:
     return Gpu(
-        *(card.index, card.uuid, card.name, card.used_mb, card.total_mb, card.utilisation),
+        index=card.index,
+        uuid=card.uuid,
+        name=card.name,
+        used_mb=card.used_mb,
+        total_mb=card.total_mb,
+        utilisation=card.utilisation,
         allowed=host.gpus is None or str(card.index) in host.gpus or card.uuid in host.gpus,
         free=not card.busy,
         held_by=card.busy,

@@ -41,47 +41,52 @@ _GREETING = "echo Hello from {process} on {host}"
 
 
 @dataclass(frozen=True)
-class Started:
+class InitResult:
     written: list[str]
     kept: list[str]
-    lacks_import: bool  # the user's own tasks.py
+    lacks_import: bool  # The user's own tasks do not import ours.
 
 
-def init(folder: Path, hosts: str | None, command: list[str], dry: bool) -> Started:
+def init(folder: Path, hosts: str | None, command: list[str], dry: bool) -> InitResult:
     texts = {
         INVENTORY_FILE: _inventory(folder, hosts, command),
         "tasks.py": f"{IMPORT}  # noqa: F403\n",
         SCHEMA_FILE: json.dumps(json_schema(), indent=1) + "\n",
     }
-    there = [name for name in texts if os.path.lexists(folder / name)]
-    if INVENTORY_FILE in there and (hosts or command):
+    existing = [name for name in texts if os.path.lexists(folder / name)]
+    if INVENTORY_FILE in existing and (hosts or command):
         raise BadInput(f"there is a {INVENTORY_FILE} here already", "Edit it, or move it away.")
-    if (folder / "tasks" / "__init__.py").exists():  # Invoke's other form, which ours would hide
+    # Invoke also accepts a package of tasks, which our tasks.py would hide.
+    if (folder / "tasks" / "__init__.py").exists():
         del texts["tasks.py"]
-    written = [name for name in texts if name not in there or name == SCHEMA_FILE]
-    for name in [] if dry else written:
-        if name == SCHEMA_FILE:
-            (folder / name).unlink(missing_ok=True)
-        with open(folder / name, "x", encoding="utf-8") as file:
-            file.write(texts[name])
-    own = folder / ("tasks.py" if "tasks.py" in texts else "tasks/__init__.py")
-    lacks = "tasks.py" not in written and b"orchestrator.tasks" not in own.read_bytes()
-    return Started(written, [name for name in there if name not in written], lacks)
+    written = [name for name in texts if name not in existing or name == SCHEMA_FILE]
+    if not dry:
+        (folder / SCHEMA_FILE).unlink(missing_ok=True)  # The schema is ours, so it is renewed.
+        for name in written:
+            with open(folder / name, "x", encoding="utf-8") as file:
+                file.write(texts[name])
+    own_tasks = folder / ("tasks.py" if "tasks.py" in texts else "tasks/__init__.py")
+    lacks_import = "tasks.py" not in written and b"orchestrator.tasks" not in own_tasks.read_bytes()
+    return InitResult(written, [name for name in existing if name not in written], lacks_import)
 
 
 def _inventory(folder: Path, hosts: str | None, command: list[str]) -> str:
     if hosts:
-        Inventory().select(hosts)  # refuses what cannot be a host
+        Inventory().select(hosts)  # This raises for what cannot be a host's name.
     entries = "\n".join(
-        f"  {_quoted(each)}:" for each in dict.fromkeys(host_ranges.split(hosts or ""))
+        f"  {_to_yaml(each)}:" for each in dict.fromkeys(host_ranges.split(hosts or ""))
     )
     line = "python train.py" if (folder / "train.py").exists() else _GREETING
     if command:
         line = " ".join(w if re.fullmatch(r"[\w{}=./-]+", w) else shlex.quote(w) for w in command)
-    name, hosts = _quoted(folder.name or "job"), entries or _NO_HOSTS
-    return _INVENTORY.format(schema=SCHEMA_FILE, hosts=hosts, name=name, command=_quoted(line))
+    return _INVENTORY.format(
+        schema=SCHEMA_FILE,
+        hosts=entries or _NO_HOSTS,
+        name=_to_yaml(folder.name or "job"),
+        command=_to_yaml(line),
+    )
 
 
-def _quoted(text: str) -> str:
+def _to_yaml(text: str) -> str:
     is_plain = re.fullmatch(r"\w[\w {}\[\]@=./,-]*(?<! )", text) and text.lower() != "null"
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())

@@ -1,11 +1,9 @@
 """Hand a run's event files to a TensorBoard on the desk, whether the run is live or not."""
 
-import os
-from contextlib import suppress
 from typing import Dict, List
 
 from orchestrator.agent.session import Session, SessionState, read_only
-from orchestrator.agent.tensorboard.event_files import Finder
+from orchestrator.agent.tensorboard.event_files import Finder, read_at
 from orchestrator.core.command.process import event_folders
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire.messages import Chunk, Offer, Want
@@ -13,7 +11,7 @@ from orchestrator.core.wire.messages import Chunk, Offer, Want
 _BATCH = 4 << 20
 
 
-class _Watched(SessionState):
+class _WatchedFiles(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.finders: Dict[str, List[Finder]] = {}
@@ -22,20 +20,21 @@ class _Watched(SessionState):
 
 @read_only
 def watch(session: Session, plan: Plan) -> None:
+    """Start to watch a run's event files. The other calls for that run come after this one."""
     trials = plan.job.trials()
     labels = event_folders(plan, plan.planned_host(session.host), trials)
-    watched = session.part(_Watched)
-    # The head's own mirror has the curves of hosts that are gone by now.
+    watched = session.part(_WatchedFiles)
+    # The head's own mirror has the files of hosts that are gone by now.
     watched.finders[plan.run] = [Finder(session.folders(plan.run).mirror, "", is_mirror=True)]
     watched.finders[plan.run] += [Finder(root, label) for root, label in labels.items()]
     watched.sources[plan.run] = {}
 
 
 @read_only
-def grown(session: Session, run: str) -> List[Offer]:
-    """The files that are new or longer since the last call."""
-    watched = session.part(_Watched)
-    files = [file for finder in watched.finders[run] for file in finder.grown()]
+def find_grown(session: Session, run: str) -> List[Offer]:
+    """Return the files that are new or longer since the last call."""
+    watched = session.part(_WatchedFiles)
+    files = [file for finder in watched.finders[run] for file in finder.find_grown()]
     longest = {file.path: file for file in sorted(files, key=lambda file: file.size)}
     watched.sources[run].update({path: file.source for path, file in longest.items()})
     return [Offer(path, file.size) for path, file in longest.items()]
@@ -43,14 +42,14 @@ def grown(session: Session, run: str) -> List[Offer]:
 
 @read_only
 def read(session: Session, run: str, wants: List[Want]) -> List[Chunk]:
-    """A chunk for each of the first few. An empty one means that the file has no more."""
-    chunks, resources = [], _BATCH
+    """Return chunks for as many wants as fit in a batch. An empty one ends its file."""
+    sources = session.part(_WatchedFiles).sources[run]
+    chunks = []
+    bytes_left = _BATCH
     for want in wants:
-        data = b""
-        with suppress(OSError), open(session.part(_Watched).sources[run][want.path], "rb") as file:
-            data = os.pread(file.fileno(), resources, want.offset)
+        data = read_at(sources[want.path], want.offset, bytes_left)
         chunks.append(Chunk(want.path, want.offset, data))
-        resources -= len(data)
-        if not resources:
+        bytes_left -= len(data)
+        if not bytes_left:
             break
     return chunks

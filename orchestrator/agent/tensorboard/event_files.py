@@ -8,83 +8,107 @@ from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 from orchestrator.agent.state import working_copies
 from orchestrator.agent.system import control_socket
 
-_FIRST_TIMESTAMP_ENDS = 21  # bytes into a file
+# An event file's first timestamp ends this many bytes in, so these bytes tell files apart.
+_HEADER_BYTES = 21
 
 
 class EventFile(NamedTuple):
+    """An event file that is at `source` on its host, and at `path` within the mirror."""
+
     source: str
-    path: str  # in the mirror
+    path: str
     size: int
 
 
-class _Listing(NamedTuple):
-    version: Optional[int]
+class _FolderScan(NamedTuple):
+    modified: Optional[int]  # It is None if the folder must be scanned again in any case.
     folders: List[str]
     files: List[str]
 
 
-class Finder:
-    def __init__(self, root: str, label: str, is_mirror: bool = False) -> None:
-        self._root, self._label, self._is_mirror = root, label, is_mirror
-        self._listings: Dict[str, _Listing] = {}
-        self._seen: Dict[Tuple[str, int], EventFile] = {}
-        self._round: Iterator[Optional[EventFile]] = iter(())
+def read_at(source: str, offset: int, limit: int) -> bytes:
+    """Return up to `limit` bytes of an event file, or none if it can no longer be read."""
+    with suppress(OSError), open(source, "rb") as file:
+        return os.pread(file.fileno(), limit, offset)
+    return b""
 
-    def grown(self, budget: Optional[float] = None) -> List[EventFile]:
-        """Files that are new or longer. With a budget in seconds, the next call carries on."""
+
+class Finder:
+    """Watches the folder `root`, whose files go under `label` in the mirror."""
+
+    def __init__(self, root: str, label: str, is_mirror: bool = False) -> None:
+        self._root = root
+        self._label = label
+        self._is_mirror = is_mirror
+        self._scans: Dict[str, _FolderScan] = {}
+        self._seen: Dict[Tuple[str, int], EventFile] = {}
+        self._current_walk: Iterator[Optional[EventFile]] = iter(())
+
+    def find_grown(self, budget: Optional[float] = None) -> List[EventFile]:
+        """Return the files that are new or longer than at the last call.
+
+        With a `budget`, the search stops after that many seconds, and the next call continues it.
+        """
         if budget is None:
             return [file for file in self._walk() if file]
-        deadline, found = time.monotonic() + budget, []
-        for file in self._round:
-            found += [file] if file else []
-            if time.monotonic() > deadline:
-                return found
-        self._round = self._walk()
-        for file in self._round:
-            found += [file] if file else []
-            if time.monotonic() > deadline:
-                break
+        deadline = time.monotonic() + budget
+        found: List[EventFile] = []
+        if self._continue_walk(found, deadline):
+            self._current_walk = self._walk()
+            self._continue_walk(found, deadline)
         return found
 
+    def _continue_walk(self, found: List[EventFile], deadline: float) -> bool:
+        """Add to `found`, and return whether the walk came to its end before the deadline."""
+        for file in self._current_walk:
+            if file:
+                found.append(file)
+            if time.monotonic() > deadline:
+                return False
+        return True
+
     def _walk(self) -> Iterator[Optional[EventFile]]:
+        """Yield the grown files, and None after each other step, so that the caller can pause."""
         queue = [self._root]
         for folder in queue:
             with suppress(OSError):
-                listing = self._list(folder)
-                queue += listing.folders
-                yield from map(self._if_grown, listing.files)
+                scan = self._scan(folder)
+                queue += scan.folders
+                yield from map(self._if_grown, scan.files)
             yield None
 
-    def _list(self, folder: str) -> _Listing:
+    def _scan(self, folder: str) -> _FolderScan:
         status = os.stat(folder)
-        listing = self._listings.get(folder)
-        if listing is None or listing.version != status.st_mtime_ns:
-            with os.scandir(folder) as scan:
-                entries = list(scan)
+        scan = self._scans.get(folder)
+        if scan is None or scan.modified != status.st_mtime_ns:
+            with os.scandir(folder) as iterator:
+                entries = list(iterator)
             # A change within the same tick of the disk's clock would not show.
             is_settled = abs(time.time() - status.st_mtime) > 2
-            listing = self._listings[folder] = _Listing(
+            scan = _FolderScan(
                 status.st_mtime_ns if is_settled else None,
                 [e.path for e in entries if e.is_dir(follow_symlinks=False)],
                 [e.path for e in entries if "tfevents" in e.name and e.is_file()],
             )
-        return listing
+            self._scans[folder] = scan
+        return scan
 
     def _if_grown(self, source: str) -> Optional[EventFile]:
         status = os.stat(source)
         known = self._seen.get((source, status.st_ino))
-        if status.st_size < _FIRST_TIMESTAMP_ENDS or (known and known.size == status.st_size):
+        if status.st_size < _HEADER_BYTES or (known and known.size == status.st_size):
             return None
         if not known and working_copies.is_from_project(source):
-            return None  # it is shown once, not for each trial
-        path = known.path if known else self._mirrored(source, status.st_ino)
-        self._seen[source, status.st_ino] = file = EventFile(source, path, status.st_size)
+            return None  # A file that came with the project would show again in each trial.
+        path = known.path if known else self._path_in_mirror(source, status.st_ino)
+        file = EventFile(source, path, status.st_size)
+        self._seen[source, status.st_ino] = file
         return file
 
-    def _mirrored(self, source: str, inode: int) -> str:
-        """The same for one file on a shared disk; different for namesakes on separate disks."""
+    def _path_in_mirror(self, source: str, inode: int) -> str:
+        """Give a file on a shared disk one path, and namesakes on separate disks their own."""
         if self._is_mirror:
             return os.path.relpath(source, self._root)
         with open(source, "rb") as file:
-            identity = control_socket.digest(f"{inode} {file.read(_FIRST_TIMESTAMP_ENDS)!r}")[:8]
+            identity = control_socket.digest(f"{inode} {file.read(_HEADER_BYTES)!r}")[:8]
         return os.path.join(self._label, f"{os.path.relpath(source, self._root)}.{identity}")

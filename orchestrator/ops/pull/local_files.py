@@ -1,4 +1,4 @@
-"""Where pulled files land. Whatever names a host sends, they stay inside that folder."""
+"""Write pulled files into a folder. Whatever names a host sends, they stay inside it."""
 
 import os
 from hashlib import sha256
@@ -9,8 +9,8 @@ from orchestrator.agent.rpc.pull.outputs import File
 _PARTIAL = ".partial"
 
 
-def inside(base: Path, path: str) -> Path:
-    """`base/path`, if no part of `path` leads elsewhere."""
+def path_inside(base: Path, path: str) -> Path:
+    """Return `base/path`, or raise if a part of `path` would lead out of `base`."""
     parts = path.split("/")
     if {"", ".", ".."}.intersection(parts) or "\0" in path:
         raise PermissionError(0, "its name leads out of the folder")
@@ -22,52 +22,56 @@ def inside(base: Path, path: str) -> Path:
     return Path(reached)
 
 
-def is_here(target: Path, file: File) -> bool:
-    """On a disk that rounds times this is never so, and the contents are compared."""
+def is_up_to_date(target: Path, file: File) -> bool:
+    """Compare size and time. A disk that rounds times never matches, so contents are compared."""
     status = target.stat() if target.is_file() else None
     return bool(status and (status.st_size, status.st_mtime_ns) == (file.size, file.modified))
 
 
 class Download:
-    """One file on its way. An old version stays as it is until the new one is whole."""
+    """One file that is being pulled. An old version stays as it is until the new one is whole."""
 
     def __init__(self, folder: Path, host: str, file: File) -> None:
         self.file = file
-        self.target = inside(folder, f"{host}/{file.path}")
+        self.target = path_inside(folder, f"{host}/{file.path}")
         name = sha256(os.fsencode(f"{host}/{file.path}")).hexdigest()[:32]
-        self.partial = inside(folder, f"{_PARTIAL}/{name}")
-        self.go_on_from(self.partial, 0)
-        self.is_steady = True  # the host's file has not changed since it was listed
+        self.partial = path_inside(folder, f"{_PARTIAL}/{name}")
+        self.resume_from(self.partial, 0)
+        self.source_has_changed = False
 
-    def beginnings(self) -> list[tuple[Path, int]]:
-        """What is here that may be the first part of the file."""
+    def possible_prefixes(self) -> list[tuple[Path, int]]:
+        """Return the local files that may hold the first part of this one, with their sizes."""
         sizes = [(p, p.stat().st_size) for p in (self.partial, self.target) if p.is_file()]
         return [(path, size) for path, size in sizes if 0 < size <= self.file.size]
 
-    def go_on_from(self, path: Path, length: int) -> None:
-        self.into, self.offset, self._start = path, length, length
+    def resume_from(self, path: Path, length: int) -> None:
+        self.destination = path
+        self.offset = length
+        self._start = length
 
-    def give_up(self) -> None:
+    def roll_back(self) -> None:
         """Take back what was added to the old version."""
-        if self.into == self.target:
+        if self.destination == self.target:
             os.truncate(self.target, self._start)
 
     def write(self, data: bytes) -> None:
-        self.into.parent.mkdir(exist_ok=True)
+        self.destination.parent.mkdir(exist_ok=True)
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | (0 if self.offset else os.O_TRUNC)
-        with open(os.open(self.into, flags, 0o777 if self.file.is_program else 0o666), "wb") as out:
+        with open(
+            os.open(self.destination, flags, 0o777 if self.file.is_program else 0o666), "wb"
+        ) as out:
             out.seek(self.offset)
             out.write(data)
         self.offset += len(data)
 
     def finish(self) -> None:
-        os.utime(self.into, ns=(self.file.modified, self.file.modified))
+        os.utime(self.destination, ns=(self.file.modified, self.file.modified))
         self.target.parent.mkdir(parents=True, exist_ok=True)
-        self.into.replace(self.target)
+        self.destination.replace(self.target)
         self.partial.unlink(missing_ok=True)
 
 
-def tidy(folder: Path) -> None:
-    partial = inside(folder, _PARTIAL)
+def remove_partial_folder(folder: Path) -> None:
+    partial = path_inside(folder, _PARTIAL)
     if partial.is_dir() and not any(partial.iterdir()):
         partial.rmdir()

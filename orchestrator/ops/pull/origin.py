@@ -11,20 +11,20 @@ from orchestrator.core.model.plan import Plan
 from orchestrator.ops.pull import local_files
 
 
-def bring(run: Run, folder: Path) -> list[str]:
-    """Return the names of the files that were missing or out of date."""
+def write(run: Run, folder: Path) -> list[str]:
+    """Write the files that are missing or out of date, and return their names."""
     plan = run.plan
     diff = run.desk.fleet.one(run.host(plan.head)).call(origin.diff, plan.run)
     commit = f"{plan.origin.commit}\n" if plan.origin.commit else ""
     files = {
-        "command.txt": os.fsencode(_command(plan)),
+        "command.txt": os.fsencode(_command_file(plan)),
         "commit.txt": commit.encode(),
         "git.diff": diff,
     }
     written = []
     for name, content in files.items():
         try:
-            path = local_files.inside(folder, name)
+            path = local_files.path_inside(folder, name)
             if content and not (path.is_file() and path.read_bytes() == content):
                 written.append(name)
                 if not run.desk.dry:
@@ -35,7 +35,7 @@ def bring(run: Run, folder: Path) -> list[str]:
     return written
 
 
-def _command(plan: Plan) -> str:
+def _command_file(plan: Plan) -> str:
     notes = f"{plan.run} was deployed from {plan.origin.project}"
     if plan.resumes and plan.job.args:
         notes += f"\nIt was last resumed with these --args in all: {shlex.join(plan.job.args)}"

@@ -27,7 +27,7 @@ _FILES_PER_BATCH = 1000
 
 @dataclass
 class HostResult:
-    """What came from one host, or in a dry run would come."""
+    """The files that came from one host, or in a dry run would come."""
 
     files: list[str] = field(default_factory=list)
     bytes: int = 0
@@ -38,11 +38,13 @@ class HostResult:
 
 @dataclass(frozen=True)
 class Pulled:
+    """The result of a pull. `origin` names the files written beside the hosts' folders."""
+
     run: str
     folder: str
     hosts: dict[str, HostResult]
     unreachable: dict[str, str]
-    origin: list[str] = field(default_factory=list)  # the files written beside the hosts' folders
+    origin: list[str] = field(default_factory=list)
 
     @property
     def is_complete(self) -> bool:
@@ -50,7 +52,9 @@ class Pulled:
 
 
 def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None = None) -> Pulled:
-    desk, plan = run.desk, run.plan
+    """Pull the files that match `wanted`, or all. A file on a shared disk comes only once."""
+    desk = run.desk
+    plan = run.plan
     if wanted and not wanted.startswith(("/", "~")) and ".." in wanted.split("/"):
         raise BadInput(f"{wanted!r} leads out of the run's folders", "Give its whole path there.")
     base = desk.project / "pulled" if to is None else desk.start / to.expanduser()
@@ -60,10 +64,10 @@ def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None
     errors: dict[str, OrchestratorError] = {}
     seen: set[str] = set()
     written: list[str] = []
-    with _opened(run, base) as folder, closing(_Hold(run, wanted)) as hold:
+    with _open_folder(run, base) as folder, closing(_RunLocks(run, wanted)) as run_locks:
 
         def list_on(connection: Connection) -> FileListing:
-            hold.take(connection)
+            run_locks.take(connection)
             return connection.call(outputs.listing, plan, wanted)
 
         for answers in desk.fleet.as_completed(hosts, list_on, awaits_work=True):
@@ -73,9 +77,9 @@ def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None
                 files = [file for file in listing.files if file.identity not in seen]
                 seen.update(file.identity for file in files)
                 transfers[name] = _Transfer(run, run.host(name), results[name], folder, files)
-            errors |= answers.errors | _carry_out(run, transfers, folder, hold)
+            errors |= answers.errors | _run_transfers(run, transfers, folder, run_locks)
         if not wanted and plan.head in results and plan.head not in errors:
-            written = origin.bring(run, folder)
+            written = origin.write(run, folder)
     if wanted and not seen and not errors and not any(result.links for result in results.values()):
         raise OrchestratorError(
             f"no file of {run.entry.run} matches {wanted!r}",
@@ -86,42 +90,43 @@ def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None
     return Pulled(run.entry.run, str(folder), results, unreachable, written)
 
 
-class _Hold:
-    """Keeps `clean` away from the run, which it deletes only if every host of it agrees."""
+class _RunLocks:
+    """Keeps `clean` from deleting the run during a pull, with a lock on each host."""
 
     def __init__(self, run: Run, wanted: str | None) -> None:
         self._run = run
         self._wanted = wanted
-        self._remotes: set[Connection] = set()
+        self._connections: set[Connection] = set()
 
     def take(self, connection: Connection) -> None:
-        """A host that was dialled again has lost its lock, and takes it anew."""
-        if connection not in self._remotes and not self._run.desk.dry:
-            self._remotes.add(connection)
+        """Lock once for each connection, since a host that reconnects has lost its lock."""
+        if connection not in self._connections and not self._run.desk.dry:
+            self._connections.add(connection)
             run = self._run.entry.run
             is_there = connection.call(locks.for_reading, run, self._wanted)
             if not is_there and connection.host.name == self._run.plan.head:
                 raise OrchestratorError(f"{connection.host.name}: {run} has just been deleted")
 
     def close(self) -> None:
-        """A program's connections outlive its pull. Nothing is awaited, as a host may be gone."""
-        for connection in list(self._remotes):
+        """Unlock, as a connection may outlive the pull. Await nothing, as a host may be gone."""
+        for connection in list(self._connections):
             connection.send(locks.release, [self._run.entry.run])
 
 
-def _carry_out(
-    run: Run, transfers: dict[str, "_Transfer"], folder: Path, hold: _Hold
+def _run_transfers(
+    run: Run, transfers: dict[str, "_Transfer"], folder: Path, run_locks: _RunLocks
 ) -> dict[str, OrchestratorError]:
+    """Copy the files if the disk has room for all, and return the errors by host."""
     fleet = run.desk.fleet
     hosts = [transfer.host for transfer in transfers.values()]
 
     def compare(connection: Connection) -> int:
-        hold.take(connection)
+        run_locks.take(connection)
         return transfers[connection.host.name].compare(connection)
 
-    def move(connection: Connection) -> None:
-        hold.take(connection)
-        transfers[connection.host.name].move(connection)
+    def copy(connection: Connection) -> None:
+        run_locks.take(connection)
+        transfers[connection.host.name].copy(connection)
 
     compared = fleet.ask(hosts, compare)
     needed = sum(compared.results.values())
@@ -131,17 +136,19 @@ def _carry_out(
             "Name a PATH to pull less, or another disk with --to.",
         )
     hosts = [host for host in hosts if host.name in compared.results]
-    return compared.errors | fleet.ask(hosts, move).errors
+    return compared.errors | fleet.ask(hosts, copy).errors
 
 
 @contextmanager
-def _opened(run: Run, base: Path) -> Iterator[Path]:
+def _open_folder(run: Run, base: Path) -> Iterator[Path]:
+    """Make the run's folder on the desk, and lock it against other pulls."""
     try:
-        folder = local_files.inside(base, run.entry.run)
+        folder = local_files.path_inside(base, run.entry.run)
         if not run.desk.dry:
             if not base.exists() and base.resolve().is_relative_to(run.desk.project):
                 base.mkdir(parents=True)
-                (base / ".gitignore").write_text("*\n")  # or the next deploy would send it all back
+                # Without this, the next deploy would send it all back.
+                (base / ".gitignore").write_text("*\n")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         message = f"cannot write to {base}: {error.strerror}"
@@ -153,101 +160,110 @@ def _opened(run: Run, base: Path) -> Iterator[Path]:
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # a network disk may have no locks for folders
+        except OSError as error:  # A network disk may have no locks for folders.
             if isinstance(error, BlockingIOError):
                 message = f"another pull is writing to {folder}"
                 raise OrchestratorError(message, "Wait for it to end.") from error
         yield folder
         with suppress(OSError):
-            local_files.tidy(folder)
+            local_files.remove_partial_folder(folder)
     finally:
         os.close(lock)
 
 
 class _Transfer:
+    """Copies the files of one host."""
+
     def __init__(
         self, run: Run, host: Host, result: HostResult, folder: Path, files: list[File]
     ) -> None:
-        self.desk, self.host, self.haul = run.desk, host, result
+        self.desk = run.desk
+        self.host = host
+        self.result = result
         self.run = run.entry.run
-        self.landed: receipts.Stamps = {}
-        self.arrivals: deque[Download] = deque()
+        self.pulled: receipts.Stamps = {}
+        self.downloads: deque[Download] = deque()
         for file in files:
-            with self._noting(file):
-                if local_files.is_here(
-                    local_files.inside(folder, f"{host.name}/{file.path}"), file
-                ):
+            with self._record_problems(file):
+                target = local_files.path_inside(folder, f"{host.name}/{file.path}")
+                if local_files.is_up_to_date(target, file):
                     result.unchanged += 1
-                    self.landed[file.source] = [file.size, file.modified]
+                    self.pulled[file.source] = [file.size, file.modified]
                 else:
-                    self.arrivals.append(Download(folder, host.name, file))
+                    self.downloads.append(Download(folder, host.name, file))
 
     @property
     def bytes_left(self) -> int:
-        return sum(download.file.size - download.offset for download in self.arrivals)
+        return sum(download.file.size - download.offset for download in self.downloads)
 
     def compare(self, connection: Connection) -> int:
-        """Go on from what is here where the host's file begins with it. Returns what is left."""
-        starts = [(each, *start) for each in self.arrivals for start in each.beginnings()]
+        """Skip the part of each file that is here already, and return the bytes left to copy."""
+        starts = [(each, *start) for each in self.downloads for start in each.possible_prefixes()]
         spans = [Span(download.file.source, 0, length) for download, _, length in starts]
-        theirs = connection.call(outputs.digests, spans) if spans else []
-        for (download, path, length), digest in zip(starts, theirs, strict=True):
+        remote_digests = connection.call(outputs.digests, spans) if spans else []
+        for (download, path, length), digest in zip(starts, remote_digests, strict=True):
             if length > download.offset and digest == outputs.digest(str(path), length):
-                download.go_on_from(path, length)
+                download.resume_from(path, length)
         return self.bytes_left
 
-    def move(self, connection: Connection) -> None:
-        result, total, label = self.haul, self.bytes_left, f"pull from {self.host.name}"
+    def copy(self, connection: Connection) -> None:
+        result = self.result
+        total = self.bytes_left
+        label = f"pull from {self.host.name}"
         if self.desk.dry:
-            result.files, result.bytes = [download.file.path for download in self.arrivals], total
+            result.files = [download.file.path for download in self.downloads]
+            result.bytes = total
             return
-        while self.arrivals:
+        while self.downloads:
             if result.bytes < total:
                 self.desk.reporter.transfer(label, result.bytes, total)
             batch = self._next_batch()
-            pieces = connection.call(outputs.read, [span for _, span in batch])
-            for (download, span), piece in zip(batch, pieces, strict=True):
-                with self._noting(download.file):
-                    self._land(connection, download, span, piece)
+            chunks = connection.call(outputs.read, [span for _, span in batch])
+            for (download, span), chunk in zip(batch, chunks, strict=True):
+                with self._record_problems(download.file):
+                    self._store_chunk(connection, download, span, chunk)
         if total:
             self.desk.reporter.transfer(label, result.bytes, result.bytes)
-        connection.call(receipts.record, self.run, self.landed)
+        connection.call(receipts.record, self.run, self.pulled)
 
     def _next_batch(self) -> list[tuple[Download, Span]]:
         batch: list[tuple[Download, Span]] = []
-        resources = _BATCH
-        while self.arrivals and resources and len(batch) < _FILES_PER_BATCH:
-            download = self.arrivals.popleft()
-            length = min(resources, download.file.size - download.offset)
+        bytes_left = _BATCH
+        while self.downloads and bytes_left and len(batch) < _FILES_PER_BATCH:
+            download = self.downloads.popleft()
+            length = min(bytes_left, download.file.size - download.offset)
             batch.append((download, Span(download.file.source, download.offset, length)))
-            resources -= length
+            bytes_left -= length
         return batch
 
-    def _land(
-        self, connection: Connection, download: Download, span: Span, piece: outputs.FileChunk
+    def _store_chunk(
+        self, connection: Connection, download: Download, span: Span, chunk: outputs.FileChunk
     ) -> None:
-        file, changed = download.file, "it changed while it was copied; pull again"
-        if piece.error or len(piece.data) != span.length:
-            download.give_up()
-            raise OSError(0, piece.error or changed)
-        download.write(piece.data)
-        download.is_steady &= piece.modified == file.modified
-        self.haul.bytes += span.length
+        file = download.file
+        changed = "it changed while it was copied; pull again"
+        if chunk.error or len(chunk.data) != span.length:
+            download.roll_back()
+            raise OSError(0, chunk.error or changed)
+        download.write(chunk.data)
+        if chunk.modified != file.modified:
+            download.source_has_changed = True
+        self.result.bytes += span.length
         if download.offset < file.size:
-            return self.arrivals.appendleft(download)
+            self.downloads.appendleft(download)
+            return
         # A log that has only grown is whole as far as it goes. A rewritten checkpoint is not.
-        if not download.is_steady:
-            theirs = connection.call(outputs.digests, [Span(file.source, 0, file.size)])
-            if theirs != [outputs.digest(str(download.into), file.size)]:
-                download.give_up()
+        if download.source_has_changed:
+            remote_digests = connection.call(outputs.digests, [Span(file.source, 0, file.size)])
+            if remote_digests != [outputs.digest(str(download.destination), file.size)]:
+                download.roll_back()
                 raise OSError(0, changed)
         download.finish()
-        self.landed[file.source] = [file.size, file.modified]
-        self.haul.files.append(file.path)
+        self.pulled[file.source] = [file.size, file.modified]
+        self.result.files.append(file.path)
 
     @contextmanager
-    def _noting(self, file: File) -> Iterator[None]:
-        """One file's trouble does not stop the others, unless the disk is full."""
+    def _record_problems(self, file: File) -> Iterator[None]:
+        """Note an error with one file and go on with the others, unless the disk is full."""
         try:
             yield
         except OSError as error:
@@ -255,4 +271,4 @@ class _Transfer:
                 raise OrchestratorError(
                     "this machine's disk is full; pull again to go on"
                 ) from error
-            self.haul.problems.append(f"{file.path}: {error.strerror}")
+            self.result.problems.append(f"{file.path}: {error.strerror}")

@@ -1,1 +1,1 @@
-"""Serve the curves of runs at one URL on the desk."""
+"""Serve TensorBoard for runs at one URL on the desk."""

@@ -1,4 +1,4 @@
-"""A TensorBoard on the desk. It and its folder end with this process, however that ends."""
+"""Run TensorBoard on the desk. It and its folder end with this process, however that ends."""
 
 import os
 import shutil
@@ -8,18 +8,21 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+from orchestrator.agent.tensorboard.flags import flag_file_text, server_flags
 from orchestrator.core.errors import OrchestratorError
 
-# Its stdin is a pipe from us, which the kernel closes even if we are killed.
-_KEEPER = """\
+# This script kills TensorBoard and removes its folder when its stdin closes. That is a pipe from
+# us, which the kernel closes even if we are killed.
+_WATCHDOG = """\
 folder=$1; shift; exec 3<&0
-"$@" </dev/null 3<&- & board=$!
-{ read -r _ <&3; kill -9 $board; } 2>/dev/null & watcher=$!
-wait $board; kill $watcher 2>/dev/null; cd /; rm -rf -- "$folder"
+"$@" </dev/null 3<&- & server=$!
+{ read -r _ <&3; kill -9 $server; } 2>/dev/null & watcher=$!
+wait $server; kill $watcher 2>/dev/null; cd /; rm -rf -- "$folder"
 """
 
 
 def program() -> list[str] | None:
+    """Return the command that starts TensorBoard here, or None if it is not installed."""
     if find_spec("tensorboard"):
         return [sys.executable, "-m", "tensorboard.main"]
     found = shutil.which("tensorboard")
@@ -32,37 +35,34 @@ class DeskTensorBoard:
         argv = program()
         if argv is None:
             raise OrchestratorError(
-                f"{reason}, and this machine has no TensorBoard to serve the curves with",
+                f"{reason}, and this machine has no TensorBoard to serve instead",
                 "Install it here: pip install tensorboard",
             )
         folder = Path(tempfile.mkdtemp(prefix="orchestrator-tensorboard-"))
         self.logdir = folder / "events"
         self.logdir.mkdir()
-        # `ps` would show the secret as a flag, and so would TensorBoard's note in a public TMPDIR.
-        (folder / "flags").write_text(f"--path_prefix=/{secret}\n")
-        flags = [
-            *("--flagfile=flags", "--logdir=events", "--host=127.0.0.1", f"--port={port}"),
-            "--load_fast=false",  # the fast loader opens a second port, which has no secret path
-            *("--reload_multifile=true", "--reload_interval=1"),
-        ]
+        (folder / "flags").write_text(flag_file_text(secret))
+        flags = server_flags("flags", "events", port, reload_seconds=1)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self._keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER, "sh", str(folder), *argv, *flags],
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "sh", str(folder), *argv, *flags],
             stdin=subprocess.PIPE,
             stdout=self._output,
             stderr=self._output,
             cwd=folder,
+            # TensorBoard leaves a note with the secret path in TMPDIR, so that must be private.
             env={**os.environ, "TMPDIR": str(folder)},
             start_new_session=True,
         )
 
     def check(self) -> None:
-        if self._keeper.poll() is not None:
+        """Raise, with its last output, if TensorBoard has ended."""
+        if self._watchdog.poll() is not None:
             self._output.seek(0)
-            said = self._output.read()[-1000:].decode(errors="replace").strip()
+            last_output = self._output.read()[-1000:].decode(errors="replace").strip()
             hint = "Try again, or mend it: pip install --upgrade tensorboard"
-            raise OrchestratorError(f"TensorBoard ended on this machine\n{said}", hint)
+            raise OrchestratorError(f"TensorBoard ended on this machine\n{last_output}", hint)
 
     def close(self) -> None:
-        self._keeper.communicate()
+        self._watchdog.communicate()
         self._output.close()

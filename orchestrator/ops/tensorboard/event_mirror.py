@@ -17,34 +17,38 @@ from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import slug
 from orchestrator.core.wire.messages import Chunk, Offer, Want
 
-_LOOK_EVERY = 1.0
-_DIAL_EVERY = 3.0
+_POLL_INTERVAL = 1.0
+_RECONNECT_INTERVAL = 3.0
 
 
 class EventMirror:
+    """Polls each host from a thread of its own.
+
+    The folder holds no links, so a path that `mirror.take` accepts stays inside it.
+    """
+
     def __init__(self, runs: list[Run], folder: Path) -> None:
-        """The mirror holds no links, so a path that `mirror.take` accepts stays inside it."""
-        self._lock, self._is_closed = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._is_closed = threading.Event()
         self._folder = str(folder)
         self._allowance = disk.Allowance()
-        self._behind: set[tuple[str, str]] = set()
+        self._unread: set[tuple[str, str]] = set()
         self._followers: list[Future[None]] = []
         names = Counter(slug(run.entry.name) for run in runs)
         for run in runs:
             name = slug(run.entry.name)
             label = name if names[name] == 1 else slug(run.entry.run, limit=200)
-            own = str(folder / label if len(runs) > 1 else folder)
-            for planned_host in run.plan.sites:
-                for host in (
-                    host for host in run.entry.hosts if host.name == planned_host.host.name
-                ):
-                    self._behind.add((run.entry.run, host.name))
-                    self._followers.append(in_background(self._follow, run, host, own))
+            run_folder = str(folder / label if len(runs) > 1 else folder)
+            placed = {planned.host.name for planned in run.plan.sites}
+            for host in run.entry.hosts:
+                if host.name in placed:
+                    self._unread.add((run.entry.run, host.name))
+                    self._followers.append(in_background(self._follow, run, host, run_folder))
 
     @property
     def has_caught_up(self) -> bool:
-        """Every host has been read once, or has failed to answer."""
-        return not self._behind
+        """Say whether every host has been read once, or has failed to answer."""
+        return not self._unread
 
     def check(self) -> None:
         """Raise what has stopped the mirror, such as a full disk."""
@@ -57,36 +61,38 @@ class EventMirror:
             self._is_closed.set()
 
     def _follow(self, run: Run, host: Host, folder: str) -> None:
-        watching, is_away = None, False
+        watched_over = None
+        is_unreachable = False
         while not self._is_closed.is_set():
             try:
                 connection = run.desk.fleet.one(host)
-                if connection is not watching:
+                if connection is not watched_over:
                     connection.call(locks.for_reading, run.entry.run, None)
                     connection.call(tensorboard_rpc.watch, run.plan)
                     self._catch_up(connection, run.entry.run, folder)
-                    # The curves are here now, so `clean` may have the run.
+                    # The event files are here now, so `clean` may have the run.
                     connection.call(locks.release, [run.entry.run])
-                    watching = connection
+                    watched_over = connection
                 self._catch_up(connection, run.entry.run, folder)
-                is_away = False
+                is_unreachable = False
             except Unreachable as error:
-                if not is_away and not self._is_closed.is_set():
+                if not is_unreachable and not self._is_closed.is_set():
                     run.desk.reporter.warning(f"{error.message}; trying again")
-                is_away = True
-            self._behind.discard((run.entry.run, host.name))
-            self._is_closed.wait(_DIAL_EVERY if is_away else _LOOK_EVERY)
+                is_unreachable = True
+            self._unread.discard((run.entry.run, host.name))
+            self._is_closed.wait(_RECONNECT_INTERVAL if is_unreachable else _POLL_INTERVAL)
 
     def _catch_up(self, connection: Connection, run: str, folder: str) -> None:
-        offers = connection.call(tensorboard_rpc.grown, run)
+        offers = connection.call(tensorboard_rpc.find_grown, run)
         sizes = {offer.path: offer.size for offer in offers}
         wants = [self._take(folder, offer) for offer in offers]
         while wants := [want for want in wants if want.offset < sizes.get(want.path, 0)]:
             chunks = connection.call(tensorboard_rpc.read, run, wants)
-            wants = [*(self._take(folder, c) for c in chunks if c.data), *wants[len(chunks) :]]
+            unanswered = wants[len(chunks) :]
+            wants = [self._take(folder, chunk) for chunk in chunks if chunk.data] + unanswered
 
     def _take(self, folder: str, message: Offer | Chunk) -> Want:
-        with self._lock:  # hosts that share a disk send the same files
+        with self._lock:  # Hosts that share a disk send the same files.
             if self._is_closed.is_set():
                 raise Unreachable("the mirror is closed")
             try:
@@ -96,4 +102,6 @@ class EventMirror:
                 return mirror.take(folder, message)
             except OSError as error:
                 hint = "Check the space in this machine's temporary folder, or set TMPDIR."
-                raise OrchestratorError(f"cannot keep the curves here: {error}", hint) from error
+                raise OrchestratorError(
+                    f"cannot keep the event files here: {error}", hint
+                ) from error
