@@ -1,4 +1,4 @@
-"""Whose a run is. People may share an account, so a verb ends or deletes only its own unasked."""
+"""Tell which desk and folder a run was deployed from, since people may share an account."""
 
 import getpass
 import os
@@ -20,7 +20,7 @@ def deployer(desk: Desk) -> Deployer:
     """Return what a run that is deployed now records of this desk and folder."""
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except (KeyError, OSError):  # A container's user may have no name.
         user = str(os.getuid())
     return Deployer(user, socket.gethostname(), str(desk.project), _desk_id() or _new_desk_id())
 
@@ -54,7 +54,7 @@ def described(entry: Entry) -> str:
 
 
 def _desk_id() -> str:
-    """Return "" if this desk has never deployed."""
+    """Return this desk's id, or "" if it has never deployed."""
     try:
         return _id_file().read_text(errors="replace").strip()
     except OSError:
@@ -62,12 +62,13 @@ def _desk_id() -> str:
 
 
 def _new_desk_id() -> str:
-    path, made = _id_file(), uuid.uuid4().hex
-    draft = f"{path}.{made}"
+    path = _id_file()
+    new_id = uuid.uuid4().hex
+    draft = f"{path}.{new_id}"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        store.write(draft, f"{made}\n".encode(), durable=True)
-        with suppress(FileExistsError):  # of two first deploys at once, one wins
+        store.write(draft, f"{new_id}\n".encode(), durable=True)
+        with suppress(FileExistsError):  # If two first deploys race, one id wins.
             os.link(draft, path)
         os.unlink(draft)
     except OSError as error:
@@ -79,5 +80,5 @@ def _new_desk_id() -> str:
 
 
 def _id_file() -> Path:
-    """It lies apart from the index, which may be deleted."""
+    """Return the id's file. It lies apart from the index, which the user may delete."""
     return platformdirs.user_data_path("orchestrator") / "desk-id"

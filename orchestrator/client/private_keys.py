@@ -22,7 +22,7 @@ _REMOVED = re.compile(rb"(?m)^-(?:\xef\xbb\xbf)?(?:%s\r?$|%s|.*%s\\n)" % (_HEADE
 
 
 def is_key(path: str, content: bytes) -> bool:
-    """Source code is no key file, even with a key in it: the run could not do without it."""
+    """Tell whether a file is a private key. Source code never is, since the run needs it."""
     name = os.path.basename(path)
     if len(content) > _LARGEST:
         return False

@@ -1,4 +1,4 @@
-"""Which files of the project a run gets, and where they stand in git."""
+"""List the files of the project that a run gets, and read their state in git."""
 
 import os
 import re
@@ -17,26 +17,29 @@ _NEVER = (".git", ".hg", ".ssh", ".orchestrator", "__pycache__")
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta/history")
 _LARGEST_DIFF = 1_000_000
 
-Matcher = Callable[[str], bool | None]  # None: the patterns say nothing of this path
+Matcher = Callable[[str], bool | None]  # It gives None if no pattern is about the path.
 
 
 def listed(project: Path, sync: Sync) -> Iterator[str]:
-    """Relative paths, one at a time, so that a huge project can be refused early."""
+    """Yield relative paths one at a time, so that a huge project can be refused early."""
     project = project.resolve()
-    excluded, included = _matcher(sync.exclude), _matcher(sync.include)
+    excluded = _matcher(sync.exclude)
+    included = _matcher(sync.include)
     links = tuple(f"{os.path.normpath(path)}/" for path in sync.links)
     seen = set()
-    for path in _unignored(project, "", excluded):
+    for path in _list_by_git(project, "", excluded):
         if not excluded(path) and not f"{path}/".startswith(links):
             seen.add(path)
             yield path
-    for path in _walk(project, "", lambda _: None, None) if sync.include else ():
+    if not sync.include:
+        return
+    for path in _walk(project, "", lambda _: None, None):
         if included(path) and path not in seen and not f"{path}/".startswith(links):
             yield path
 
 
 def names_key(sync: Sync, path: str) -> bool:
-    """Whether `sync.include` asks for this private key. A folder, `*` or `*.json` does not."""
+    """Tell whether `sync.include` asks for this private key. A folder, `*` or `*.json` does not."""
     name = os.path.basename(path)
     naming = []
     for pattern in sync.include:
@@ -49,21 +52,21 @@ def names_key(sync: Sync, path: str) -> bool:
 
 
 def commit_and_diff(project: Path, sent: set[str]) -> tuple[str, bytes]:
-    """The diff covers only files that the run gets, so that it leaks nothing left out."""
+    """Return the commit and the changes since. Only sent files are in the diff, so none leaks."""
     commit = _git(project, "rev-parse", "--verify", "-q", "HEAD").decode().strip()
-    changed = (
-        _paths(_git(project, "diff", "--name-only", "--relative", "-z", "HEAD")) if commit else []
-    )
+    if not commit:
+        return "", b""
+    changed = _paths(_git(project, "diff", "--name-only", "--relative", "-z", "HEAD"))
     shown = [path for path in changed if path in sent][:1000]
-    diff = (
-        _git(project, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", *shown) if shown else b""
-    )
+    if not shown:
+        return commit, b""
+    diff = _git(project, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", *shown)
     return commit, private_keys.without_removed_keys(diff[: 2 * _LARGEST_DIFF])[:_LARGEST_DIFF]
 
 
-def _unignored(project: Path, prefix: str, excluded: Matcher) -> Iterator[str]:
+def _list_by_git(project: Path, prefix: str, excluded: Matcher) -> Iterator[str]:
     paths = _paths(_git(project / prefix, "ls-files", "-z", "-co", "--exclude-standard"))
-    if not paths:  # no repository, or one that ignores the whole project
+    if not paths:  # There is no repository, or it ignores the whole project.
         yield from _walk(project, prefix, excluded, [])
     environments = tuple(
         p.removesuffix(sign) for sign in _ENVIRONMENTS for p in paths if p.endswith(f"/{sign}")
@@ -73,18 +76,18 @@ def _unignored(project: Path, prefix: str, excluded: Matcher) -> Iterator[str]:
         full = f"{project}/{prefix}{path}".rstrip("/")
         if path.startswith(environments) or not set(_NEVER).isdisjoint(path.split("/")):
             continue
-        if is_behind_link(os.path.dirname(full)):  # tracked, but a link has replaced its folder
+        if is_behind_link(os.path.dirname(full)):  # A link has replaced its tracked folder.
             continue
         if os.path.islink(full) or os.path.isfile(full):
             yield prefix + path
-        elif os.path.exists(f"{full}/.git"):  # a submodule, or a repository inside this one
-            yield from _unignored(project, f"{prefix}{path.rstrip('/')}/", excluded)
+        elif os.path.exists(f"{full}/.git"):  # This is a submodule or a nested repository.
+            yield from _list_by_git(project, f"{prefix}{path.rstrip('/')}/", excluded)
 
 
 def _walk(
     project: Path, prefix: str, excluded: Matcher, ignores: list[tuple[str, Matcher]] | None
 ) -> Iterator[str]:
-    """`ignores` are the .gitignore files above this folder; with None, all are passed over."""
+    """Yield a folder's files. `ignores` has the .gitignore files above it; None disregards all."""
     if ignores is None and not os.access(project / prefix, os.R_OK | os.X_OK):
         return
     entries = {entry.name: entry for entry in os.scandir(project / prefix)}
@@ -95,7 +98,7 @@ def _walk(
         ignores = [(prefix, _matcher(text.splitlines())), *ignores]
     for name, entry in sorted(entries.items()):
         is_folder = entry.is_dir(follow_symlinks=False)
-        path = f"{prefix}{name}{'/' * is_folder}"
+        path = f"{prefix}{name}/" if is_folder else f"{prefix}{name}"
         verdicts = (matches(path.removeprefix(base)) for base, matches in ignores or [])
         if name in _NEVER or excluded(path) or next((v for v in verdicts if v is not None), False):
             continue
@@ -112,7 +115,7 @@ def _matcher(patterns: Sequence[str]) -> Matcher:
 
     valid = []
     for pattern in patterns:
-        with suppress(ValueError, re.error):  # for git, a malformed pattern matches nothing
+        with suppress(ValueError, re.error):  # In git, a malformed pattern matches nothing.
             GitIgnoreSpec.from_lines([pattern])
             valid.append(pattern)
     spec = GitIgnoreSpec.from_lines(valid)

@@ -1,4 +1,4 @@
-"""The desk's notes on where runs are. The hosts hold the truth, and this can be rebuilt."""
+"""The desk keeps an index of where runs are. It can be rebuilt from the hosts' records."""
 
 import os
 from collections.abc import Iterator
@@ -21,26 +21,28 @@ _OWED = ".owed"
 
 @dataclass(frozen=True)
 class Entry:
+    """The index has one entry for each run. Its field names are stored, so they never change."""
+
     run: str
     name: str
-    project: str  # the key of the project that it counts for at this desk
+    project: str  # This is the key of the project that the run counts for at this desk.
     created: float
     hosts: list[Host]
     roles: list[str]
     is_sweep: bool
     grace: float
-    places: dict[str, str] = field(default_factory=dict)  # the host of each process, if fixed
+    places: dict[str, str] = field(default_factory=dict)  # It maps processes to hosts, if fixed.
     resumes: int = 0
     made_here: bool = True
-    is_committed: bool = True  # False while that is in doubt
+    is_committed: bool = True  # This is false while the commit is in doubt.
     has_ended: bool = False
-    kill_is_owed: bool = False  # a host was away when the run was killed
+    kill_is_owed: bool = False  # A host was away when the run was killed.
     is_slurm: bool = False
     is_linked: bool = False
-    logdir: str | None = None  # as kept.name_of gives it; None in a note of release 0.1.0
+    logdir: str | None = None  # `kept_logdir.name_of` gives this. Release 0.1.0 stored none.
     deployer: Deployer = field(default_factory=Deployer)
-    owed_processes: list[str] = field(default_factory=list)  # as kill_is_owed, for a part of it
-    owed_hosts: list[str] = field(default_factory=list)  # empty while a kill is under way
+    owed_processes: list[str] = field(default_factory=list)  # A kill of these missed a host.
+    owed_hosts: list[str] = field(default_factory=list)  # This is empty during the kill.
     owed_manner: StopOptions = field(default_factory=StopOptions)
     head_name: str = ""
 
@@ -55,21 +57,28 @@ class Entry:
 
     @classmethod
     def of(cls, plan: Plan, project: str, hosts: list[Host]) -> "Entry":
-        job, places = plan.job, {placement.name: placement.host for placement in plan.slots}
-        roles = [role.name for role in job.roles]
-        basics = (plan.run, job.name, project, plan.origin.created)
-        entry = cls(*basics, hosts, roles, job.is_sweep, job.grace, places, plan.resumes)
-        entry = replace(
-            entry,
-            head_name=plan.head,
-            deployer=plan.origin.deployer,
+        job = plan.job
+        return cls(
+            run=plan.run,
+            name=job.name,
+            project=project,
+            created=plan.origin.created,
+            hosts=hosts,
+            roles=[role.name for role in job.roles],
+            is_sweep=job.is_sweep,
+            grace=job.grace,
+            places={placement.name: placement.host for placement in plan.slots},
+            resumes=plan.resumes,
+            is_slurm=plan.planned_head.host.slurm is not None,
+            is_linked=job.link,
             logdir=kept_logdir.name_of(plan),
+            deployer=plan.origin.deployer,
+            head_name=plan.head,
         )
-        return replace(entry, is_slurm=plan.planned_head.host.slurm is not None, is_linked=job.link)
 
 
 def entries(project: str = "*") -> Iterator[Entry]:
-    """The newest first."""
+    """Yield the entries of one project or of all, the newest first."""
     dated = []
     for path in _folder().glob(f"{project}/*.json"):
         with suppress(OSError):
@@ -80,14 +89,14 @@ def entries(project: str = "*") -> Iterator[Entry]:
 
 
 def owing_a_kill() -> list[Entry]:
-    """Every command asks, so these have a mark that spares it reading the whole index."""
+    """Return the runs with an unfinished kill. Every command asks, so a marker file shows them."""
     paths = (mark.with_suffix(".json") for mark in _folder().glob(f"*/*{_OWED}"))
     found = (store.load(Entry, str(path)) for path in paths)
     return [entry for entry in found if entry and entry.owes_a_kill]
 
 
 def with_owed_kill(entry: Entry) -> Entry:
-    """Another command may have noted or finished a kill since `entry` was read."""
+    """Return the entry with any kill that another command has noted or finished meanwhile."""
     stored = None
     with suppress(OSError):
         stored = store.load(Entry, str(_path(entry)))
@@ -104,7 +113,7 @@ def with_owed_kill(entry: Entry) -> Entry:
 
 def save(entry: Entry) -> None:
     path = _path(entry)
-    with suppress(OSError):  # a run can be found without it
+    with suppress(OSError):  # A run can be found without its entry.
         _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
         store.write(str(path), codec.dumps(entry))

@@ -1,4 +1,4 @@
-"""The project as it is at the moment of a deploy, and sending a host the parts that it lacks."""
+"""Capture the project at the moment of a deploy, and send each host the parts that it lacks."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ MOST_FILES = 200_000
 _PARTS = 64
 _PIECE = 1 << 20
 _KEPT_IN_MEMORY = 64 << 20
-_ROUNDS = 5  # the lists, the files, and again if the host finds any damaged
+_ROUNDS = 5  # The lists go first, then the files, and then any that the host finds damaged.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Snapshot:
         self.keys_left_out: list[str] = []
         self.keys_sent: list[str] = []
         try:
-            statuses = _within_limits(project, sync)
+            statuses = _stat_within_limits(project, sync)
             self.paths = set(statuses)
             listings: list[list[list[str]]] = [[] for _ in range(_PARTS)]
             # Links come last, since where one leads depends on what is left out.
@@ -49,8 +49,8 @@ class Snapshot:
                         self.paths.remove(path)
                         continue
                     self.keys_sent.append(path)
-                entry = [path, *self._add_file(project, path, statuses[path], content)]
-                listings[zlib.crc32(os.fsencode(path)) % _PARTS].append(entry)
+                kind, name = self._add_file(project, path, statuses[path], content)
+                listings[zlib.crc32(os.fsencode(path)) % _PARTS].append([path, kind, name])
         except OSError as error:
             message = f"cannot read {error.filename}: {error.strerror}"
             raise BadInput(message, "Add it to sync.exclude or .gitignore.") from error
@@ -84,21 +84,24 @@ class Snapshot:
         contents = [self._contents[name] for name in names]
         total = sum(len(each) if isinstance(each, bytes) else each.size for each in contents)
         batch: dict[str, bytes] = {}
-        done = flushed = 0
+        done = 0
+        flushed = 0
         for name, content in zip(names, contents, strict=True):
             for piece, is_last in _pieces(content):
                 batch[name] = zlib.compress(piece, 1)
                 done += len(piece)
                 if not is_last or done - flushed >= _PIECE:
                     connection.call(project_copy.receive, batch, None if is_last else name)
-                    batch, flushed = {}, done
+                    batch = {}
+                    flushed = done
                     progress(min(done, total - 1), total)
         connection.call(project_copy.receive, batch, None)
         progress(total, total)
 
     def _add(self, content: bytes) -> str:
         self._kept += len(content)
-        self._contents[name := project_copy.name_of(content)] = content
+        name = project_copy.name_of(content)
+        self._contents[name] = content
         return name
 
     def _add_file(
@@ -111,17 +114,21 @@ class Snapshot:
         if content is not None and self._kept < _KEPT_IN_MEMORY:
             return kind, self._add(content)
         if content is not None:
-            self._contents[name := project_copy.name_of(content)] = _OnDisk(full, len(content))
+            name = project_copy.name_of(content)
+            self._contents[name] = _OnDisk(full, len(content))
             return kind, name
-        large, digest = _OnDisk(full, status.st_size), hashlib.sha256()
+        large = _OnDisk(full, status.st_size)
+        digest = hashlib.sha256()
         for piece, _ in _pieces(large):
             digest.update(piece)
-        self._contents[name := digest.hexdigest()[: project_copy.NAME_LENGTH]] = large
+        name = digest.hexdigest()[: project_copy.NAME_LENGTH]
+        self._contents[name] = large
         return kind, name
 
     def _link_target(self, project: Path, path: str) -> str:
-        """A link to what is copied leads to the copy; any other, to the same place as here."""
-        folder, target = os.path.dirname(path), os.readlink(project / path)
+        """Return the link's target on a host: the copy, if that is copied, or the same place."""
+        folder = os.path.dirname(path)
+        target = os.readlink(project / path)
         lands_on = os.path.normpath(os.path.join(folder, target))
         if not os.path.isabs(target) and lands_on.partition("/")[0] != "..":
             return target
@@ -149,8 +156,9 @@ def _pieces(content: bytes | _OnDisk) -> Iterator[tuple[bytes, bool]]:
             yield file.read(min(_PIECE, content.size - start)), start + _PIECE >= content.size
 
 
-def _within_limits(project: Path, sync: Sync) -> dict[str, os.stat_result]:
-    statuses, total = {}, 0
+def _stat_within_limits(project: Path, sync: Sync) -> dict[str, os.stat_result]:
+    statuses = {}
+    total = 0
     for path in project_files.listed(project, sync):
         statuses[path] = os.lstat(f"{project}/{path}")
         total += statuses[path].st_size

@@ -8,7 +8,7 @@ from orchestrator.config.job.request import Request
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.report import State
 from orchestrator.lookup.discovery import discover, open_run
-from orchestrator.lookup.find import state_of
+from orchestrator.lookup.search import state_of
 
 
 def find_namesakes(desk: Desk, request: Request, host_info: dict[str, HostInfo]) -> list[Run]:

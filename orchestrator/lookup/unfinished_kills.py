@@ -7,12 +7,13 @@ from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import in_background
 from orchestrator.lookup.discovery import open_run
-from orchestrator.lookup.find import state_of
+from orchestrator.lookup.search import state_of
 
-_TIMEOUT = 4.0  # seconds; a host that never comes back must not hold up every command for long
+_TIMEOUT_SECONDS = 4.0  # A host that never comes back must not hold up every command for long.
 
 
 def finish_owed_kills(desk: Desk) -> None:
+    """Try the hosts that a kill missed, and finish the kill on those that answer now."""
     if desk.dry:
         return
     calls = []
@@ -20,7 +21,7 @@ def finish_owed_kills(desk: Desk) -> None:
         hosts = [h for h in entry.hosts if h.name in entry.owed_hosts or not entry.owed_hosts]
         for connection in desk.fleet.reach(hosts):
             calls.append((entry, in_background(connection.call, clock_rpc.clock)))
-    wait([call for _, call in calls], timeout=_TIMEOUT)
+    wait([call for _, call in calls], timeout=_TIMEOUT_SECONDS)
     back = {entry.run: entry for entry, call in calls if call.done() and not call.exception()}
     for entry in back.values():
         state_of(open_run(desk, entry))  # This reconciles the run, which finishes the kill.

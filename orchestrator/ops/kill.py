@@ -9,17 +9,29 @@ from orchestrator.core.model.names import TENSORBOARD
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.wire.messages import StopOptions
-from orchestrator.lookup.find import Target, every_live_run, find_live
+from orchestrator.lookup.find import Target, find_live
+from orchestrator.lookup.search import every_live_run
 
 ENDING_SIGNALS = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGKILL")
-# Numbered as on Linux, whatever the desk is.
+# The numbers are those of Linux, whatever system the desk has.
 _SIGNALS = {
-    **{"1": "HUP", "2": "INT", "3": "QUIT", "6": "ABRT", "9": "KILL", "10": "USR1"},
-    **{"12": "USR2", "14": "ALRM", "15": "TERM", "18": "CONT", "19": "STOP", "28": "WINCH"},
+    "1": "HUP",
+    "2": "INT",
+    "3": "QUIT",
+    "6": "ABRT",
+    "9": "KILL",
+    "10": "USR1",
+    "12": "USR2",
+    "14": "ALRM",
+    "15": "TERM",
+    "18": "CONT",
+    "19": "STOP",
+    "28": "WINCH",
 }
 
 
 def signal_named(word: str) -> str:
+    """Return a name such as SIGTERM for `15`, `term` or `SIGTERM`."""
     name = _SIGNALS.get(word, word).upper().removeprefix("SIG")
     if name not in _SIGNALS.values():
         hint = f"Use one of {', '.join(_SIGNALS.values())}."
@@ -39,7 +51,10 @@ def targets(desk: Desk, what: str | None, run: str | None, everything: bool) -> 
 
 
 def refuse_if_a_name(targets: list[Target], task: str) -> None:
-    """In `orch kill export`, a user who means the role would lose the whole run."""
+    """Raise if the next task's name also names a role or a run, as in `inv kill export`.
+
+    A user who meant the role would otherwise lose the whole run.
+    """
     for entry in (target.run.entry for target in targets):
         if task not in (entry.name, *entry.roles, "tensorboard"):
             continue
@@ -56,31 +71,31 @@ def refuse_if_a_name(targets: list[Target], task: str) -> None:
 
 
 def kill(target: Target, stop_options: StopOptions) -> Killed:
-    """A signal that does not ask a process to end is only delivered."""
+    """End the target. A signal that does not ask a process to end is only delivered."""
     run = target.run
     ends = stop_options.signal in ENDING_SIGNALS
     is_part = not target.is_whole and target.selection.word != TENSORBOARD
     chosen: list[ProcessStatus] = []
     waiting: list[str] = []
-    uncounted: list[str] = []
+    unlisted: list[str] = []
     if is_part or run.desk.dry:
         status = run.reconcile()
-        uncounted = _uncounted(target, status)
-        chosen = [] if uncounted else target.processes(status)
+        unlisted = _find_unlisted(target, status)
+        chosen = [] if unlisted else target.processes(status)
         if ends and not status.state.has_ended:
-            waiting = uncounted or [p.name for p in chosen if p.state is State.PENDING]
+            waiting = unlisted or [p.name for p in chosen if p.state is State.PENDING]
     if run.desk.dry:
         live = [process.name for process in chosen if process.state is State.RUNNING]
         return Killed(run.entry.run, live, cancelled=waiting)
     if not ends:
         return run.send_signal(_names(target, chosen), stop_options.signal)
     killed = run.kill(_names(target, chosen), stop_options)
-    if uncounted and killed.is_complete and not killed.processes:
+    if unlisted and killed.is_complete and not killed.processes:
         return replace(killed, cancelled=waiting)
-    return _with_cancelled(run, killed, waiting) if waiting and killed.is_complete else killed
+    return _confirm_cancelled(run, killed, waiting) if waiting and killed.is_complete else killed
 
 
-def _uncounted(target: Target, status: RunStatus) -> list[str]:
+def _find_unlisted(target: Target, status: RunStatus) -> list[str]:
     """Name a waiting trial or process that `status` cannot list, as its hosts decide its count."""
     selection = target.selection
     if any(selection.covers(process.name) for process in status.processes):
@@ -96,19 +111,20 @@ def _uncounted(target: Target, status: RunStatus) -> list[str]:
     return [name] if name and waits and is_sized_by_hosts else []
 
 
-def _with_cancelled(run: Run, killed: Killed, waiting: list[str]) -> Killed:
-    """Only the head can keep a process from starting, so see that it has."""
+def _confirm_cancelled(run: Run, killed: Killed, waiting: list[str]) -> Killed:
+    """Check that the head has cancelled what was waiting, and add that to the result."""
     expected = set(waiting).difference(killed.processes)
     after = [process for process in run.reconcile().processes if process.name in expected]
-    if unmoved := [p.name for p in after if p.state is State.PENDING and p.host is None]:
+    if waiting_still := [p.name for p in after if p.state is State.PENDING and p.host is None]:
         raise OrchestratorError(
-            f"{unmoved[0]} still waits to start: the run's head did not cancel it",
+            f"{waiting_still[0]} still waits to start: the run's head did not cancel it",
             f"End the whole run with `orch kill {run.entry.run}`.",
         )
     return replace(killed, cancelled=[process.name for process in after])
 
 
 def _names(target: Target, chosen: list[ProcessStatus]) -> list[str] | None:
+    """Return the target in the form that `Run.kill` takes."""
     if target.is_whole:
         return None
     if target.selection.word == TENSORBOARD:

@@ -16,6 +16,7 @@ from orchestrator.core.errors import BadInput, Unreachable
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import TENSORBOARD
 from orchestrator.lookup.find import Target
+from orchestrator.transport.failures import LoginRejected
 
 LINES_EACH = 20
 _POLL_SECONDS = 2.0
@@ -61,7 +62,8 @@ def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogC
             if watcher is None and time.monotonic() > poll_at and target.selection.is_of_job:
                 watcher = in_background(target.run.status)
             if watcher and watcher.done():
-                if not isinstance(watcher.exception(), Unreachable):
+                error = watcher.exception()
+                if isinstance(error, LoginRejected) or not isinstance(error, Unreachable):
                     status = watcher.result()
                     ended = all(process.state.has_ended for process in target.processes(status))
                     follower.is_ending |= ended or (status.stalled and was_stalled)
@@ -96,7 +98,8 @@ class _LogFollower:
             try:
                 batch = desk.fleet.one(host).call(logs_rpc.read, query)
             except Unreachable as error:
-                if not query.follow:
+                # A server may block an address whose logins keep failing.
+                if not query.follow or isinstance(error, LoginRejected):
                     raise
                 if not is_away:
                     desk.reporter.warning(f"{error.message}; trying again")

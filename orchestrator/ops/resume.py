@@ -6,5 +6,6 @@ from orchestrator.ops.deploy import end_if_start_failed
 
 
 def resume(run: Run, args: list[str], failed_too: bool) -> RunStatus:
-    before = {(p.name, p.restarts) for p in run.reconcile().processes if p.state.is_failure}
-    return end_if_start_failed(run, run.resume(args, failed_too), before)
+    """Resume the run, and return once its processes are ready or queued."""
+    old_failures = {(p.name, p.restarts) for p in run.reconcile().processes if p.state.is_failure}
+    return end_if_start_failed(run, run.resume(args, failed_too), old_failures)

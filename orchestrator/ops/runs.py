@@ -1,4 +1,4 @@
-"""Every run of this user, as the hosts know them."""
+"""List every run of this user, as the hosts know them."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,9 +11,9 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.report import State
 from orchestrator.lookup.discovery import Found, discover, open_run
-from orchestrator.lookup.find import state_of
+from orchestrator.lookup.search import state_of
 
-_AT_ONCE = 32
+_RUNS_READ_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,15 @@ class RunEntry:
 
 @dataclass(frozen=True)
 class RunList:
-    runs: list[RunEntry]  # the newest first
+    runs: list[RunEntry]  # The newest comes first.
     errors: dict[str, OrchestratorError]
-    late: list[str]  # hosts that have not answered yet
+    late: list[str]  # These hosts have not answered yet.
 
 
 def every_host(desk: Desk, expression: str | None) -> list[Host]:
-    """Without an expression: the inventory's, and those where this desk has started a live run."""
+    """Return the hosts to ask. By default those of this desk's live runs join the inventory's."""
     noted = {
-        h.name: h for entry in run_index.entries() if _is_ours(desk, entry) for h in entry.hosts
+        h.name: h for entry in run_index.entries() if _adds_hosts(desk, entry) for h in entry.hosts
     }
     if expression is not None or not noted:
         return desk.inventory.select(expression)
@@ -40,10 +40,12 @@ def every_host(desk: Desk, expression: str | None) -> list[Host]:
 
 
 def list_runs(desk: Desk, hosts: list[Host]) -> Iterator[RunList]:
-    """First what can be told without a host that is slow to answer, then the rest."""
-    by_name, told = {host.name: host for host in hosts}, set[str]()
+    """Yield the runs in batches, so that a slow host holds up only its own."""
+    by_name = {host.name: host for host in hosts}
+    yielded: set[str] = set()
     answered: list[Host] = []
-    late, errors = set(by_name), dict[str, OrchestratorError]()
+    late = set(by_name)
+    errors: dict[str, OrchestratorError] = {}
     for batch in desk.fleet.as_completed(
         hosts, lambda connection: connection.call(clock_rpc.clock)
     ):
@@ -52,13 +54,13 @@ def list_runs(desk: Desk, hosts: list[Host]) -> Iterator[RunList]:
         found = discover(desk, answered)
         errors |= batch.errors | found.errors
         entries = {entry.run: entry for entry in run_index.entries() if _is_on(entry, by_name)}
-        entries |= {entry.run: _as_listed(desk, entry) for entry in found.entries}
+        entries |= {entry.run: _with_inventory_hosts(desk, entry) for entry in found.entries}
         due = [
             entry
             for entry in sorted(entries.values(), key=lambda entry: -entry.created)
-            if entry.run not in told and (entry.run in found.live or not _is_on(entry, late))
+            if entry.run not in yielded and (entry.run in found.live or not _is_on(entry, late))
         ]
-        told.update(entry.run for entry in due)
+        yielded.update(entry.run for entry in due)
         yield RunList(_with_states(desk, due, found, {*late, *errors}), dict(errors), sorted(late))
 
 
@@ -68,8 +70,8 @@ def merged(listings: Iterable[RunList]) -> RunList:
     return RunList(runs, parts[-1].errors, [])
 
 
-def _as_listed(desk: Desk, entry: run_index.Entry) -> run_index.Entry:
-    """Another desk's run is reached as this desk's inventory says, on every host of it."""
+def _with_inventory_hosts(desk: Desk, entry: run_index.Entry) -> run_index.Entry:
+    """Return another desk's entry with each of its hosts as this desk's inventory has it."""
     ours = {} if entry.made_here else {host.name: host for host in desk.inventory.hosts}
     return replace(entry, hosts=[ours.get(host.name, host) for host in entry.hosts])
 
@@ -78,16 +80,16 @@ def _with_states(
     desk: Desk, entries: list[run_index.Entry], found: Found, away: set[str]
 ) -> list[RunEntry]:
     runs = []
-    for start in range(0, len(entries), _AT_ONCE):
-        batch = entries[start : start + _AT_ONCE]
-        futures = [in_background(_state, desk, entry, found, away) for entry in batch]
+    for start in range(0, len(entries), _RUNS_READ_AT_ONCE):
+        batch = entries[start : start + _RUNS_READ_AT_ONCE]
+        futures = [in_background(_read_state, desk, entry, found, away) for entry in batch]
         states = zip(batch, map(result_of, futures), strict=True)
         runs += [RunEntry(entry, state) for entry, state in states if state]
     return runs
 
 
-def _state(desk: Desk, entry: run_index.Entry, found: Found, away: set[str]) -> State | None:
-    """A host that has failed to answer once is not waited for again."""
+def _read_state(desk: Desk, entry: run_index.Entry, found: Found, away: set[str]) -> State | None:
+    """Return the run's state, without waiting again for a host that has failed to answer."""
     if entry.run in found.live and _is_on(entry, away):
         return State.RUNNING
     if entry.head.name in away or (_is_on(entry, away) and not entry.has_ended):
@@ -99,8 +101,8 @@ def _state(desk: Desk, entry: run_index.Entry, found: Found, away: set[str]) -> 
     return state
 
 
-def _is_ours(desk: Desk, entry: run_index.Entry) -> bool:
-    """With no inventory, the hosts of ended runs can be known in no other way."""
+def _adds_hosts(desk: Desk, entry: run_index.Entry) -> bool:
+    """Tell whether to ask this run's hosts. With no inventory, ended runs count too."""
     return entry.made_here and not (entry.has_ended and desk.inventory.hosts)
 
 

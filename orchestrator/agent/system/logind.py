@@ -4,12 +4,13 @@ import os
 from typing import Dict, List
 
 from orchestrator.agent.system import processes, store
+from orchestrator.core.model.host_info import HostWarning
 
 _FOLDERS = ("/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd")
 _YES = ("1", "yes", "y", "true", "t", "on")
 
 
-def dangers() -> List[str]:
+def dangers() -> List[HostWarning]:
     user = processes.user_name(os.getuid())
     if os.path.exists(f"/var/lib/systemd/linger/{user}"):
         return []
@@ -33,7 +34,7 @@ def settings() -> Dict[str, str]:
     return found
 
 
-def judge(config: Dict[str, str], user: str) -> List[str]:
+def judge(config: Dict[str, str], user: str) -> List[HostWarning]:
     only = config.get("KillOnlyUsers", "").split()
     kills = user in only if only else config.get("KillUserProcesses", "").lower() in _YES
     harms = []
@@ -41,4 +42,4 @@ def judge(config: Dict[str, str], user: str) -> List[str]:
         harms.append("KillUserProcesses=yes: logind ends the run when you log out")
     if config.get("RemoveIPC", "").lower() in _YES and user != "root":
         harms.append("RemoveIPC=yes: logind deletes the run's shared memory when you log out")
-    return [f"{harm}. Run `loginctl enable-linger` there." for harm in harms]
+    return [HostWarning(harm, "Run `loginctl enable-linger` there.") for harm in harms]

@@ -6,7 +6,8 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.client.ownership import described
 from orchestrator.core.model.report import State
-from orchestrator.lookup.find import find, may_change
+from orchestrator.lookup.find import find
+from orchestrator.lookup.permission import may_change
 from orchestrator.ops.wait import wait
 
 

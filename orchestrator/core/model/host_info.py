@@ -34,6 +34,17 @@ class FreeResources:
 
 
 @dataclass(frozen=True)
+class HostWarning:
+    """A setting of the host may harm a run, and the remedy says what to do about it."""
+
+    message: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.message}. {self.remedy}"
+
+
+@dataclass(frozen=True)
 class HostInfo:
     room: FreeResources
     home: str
@@ -45,4 +56,4 @@ class HostInfo:
     has_tmux: bool = False
     tensorboard_port: Optional[int] = None
     live_namesakes: List[str] = field(default_factory=list)  # These live runs have the job's name.
-    warnings: List[str] = field(default_factory=list)
+    warnings: List[HostWarning] = field(default_factory=list)

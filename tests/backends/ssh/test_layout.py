@@ -81,7 +81,7 @@ def test_logind_that_kills_is_named_and_what_vanished_is_lost(lab):
 
 
 def test_logind_settings():
-    assert "shared memory" in judge({"RemoveIPC": "yes"}, "dev")[0]
+    assert "shared memory" in judge({"RemoveIPC": "yes"}, "dev")[0].message
     assert judge({"KillOnlyUsers": "dev"}, "dev")
     assert not judge({"KillUserProcesses": "yes", "KillExcludeUsers": "dev"}, "dev")
     assert not judge({"KillUserProcesses": "yes", "RemoveIPC": "yes"}, "root")
