@@ -9,19 +9,19 @@ SECRETS_IN_SPOOL = (
 )
 
 
-def login_node(hosts: list[Host]) -> Host | None:
-    """Return the login node, if there is one. Raise if there are other hosts beside it."""
-    logins = [host for host in hosts if host.slurm is not None]
-    if logins and len(hosts) > 1:
-        other = next(host.name for host in hosts if host is not logins[0])
+def refuse_other_hosts(hosts: list[Host]) -> None:
+    """Raise unless the login node is the only host."""
+    login = next(host for host in hosts if host.slurm is not None)
+    others = [host.name for host in hosts if host is not login]
+    if others:
         raise BadInput(
-            f"{logins[0].name} is a Slurm login node, and a run there cannot also use {other}",
-            f"Choose with --hosts: {logins[0].name} alone, or only hosts without `slurm`.",
+            f"{login.name} is a Slurm login node, and a run there cannot also use {others[0]}",
+            f"Choose with --hosts: {login.name} alone, or only hosts without `slurm`.",
         )
-    return logins[0] if logins else None
 
 
 def refuse_impossible(job: Job, host: Host) -> None:
+    """Raise, naming every key and flag that asks for what Slurm cannot do."""
     faults: dict[str, object] = {
         f"`gpus` of {host.name}: Slurm chooses the cards": host.gpus is not None,
         f"`slots` of {host.name}: Slurm decides how much runs (see `parallel`)": host.slots,

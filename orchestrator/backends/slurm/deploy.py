@@ -32,7 +32,7 @@ from orchestrator.core.slurm.group import UnplacedGroup
 
 class SlurmDeployment(BaseDeployment):
     def __init__(self, desk: Desk, request: Request, free_ports: bool) -> None:
-        checks.login_node(request.hosts)  # This refuses any other host beside it.
+        checks.refuse_other_hosts(request.hosts)
         checks.refuse_impossible(request.job, request.hosts[0])
         for warning in checks.warnings(request.job, free_ports):
             desk.reporter.warning(warning)
@@ -104,7 +104,7 @@ class SlurmDeployment(BaseDeployment):
 
 def rehearse(desk: Desk, request: Request) -> list[str]:
     """Raise whatever would stop a deploy, Slurm's own refusal included, and return its warnings."""
-    checks.login_node(request.hosts)  # This refuses any other host beside it.
+    checks.refuse_other_hosts(request.hosts)
     checks.refuse_impossible(request.job, request.hosts[0])
     host = request.hosts[0]
     connection = desk.fleet.one(host)
@@ -146,9 +146,9 @@ def _with_cluster_defaults(role: Role, host: Host, cluster: slurm_deploy_rpc.Clu
     if not role.count:
         return role
     defaults = host.slurm or {}
-    partitions = slurm_options.merged(defaults, role).get("partition", cluster.usual_partition)
+    partitions = slurm_options.merge(defaults, role).get("partition", cluster.usual_partition)
     has_gpus = not set(partitions.split(",")).isdisjoint(cluster.partitions_with_gpus)
-    return slurm_options.settled(defaults, role, has_gpus)
+    return slurm_options.resolve_role(defaults, role, has_gpus)
 
 
 def _first_trial(plan: Plan) -> UnplacedGroup:

@@ -80,7 +80,7 @@ def lay_out(
                     error.message, f"Add --queue to wait for it. {_AFRESH}"
                 ) from error
             raise
-        first = _place_first_trials(job, hosts, placer.emptied(resources_by_host), pinned, kept)
+        first = _place_first_trials(job, hosts, placer.as_if_idle(resources_by_host), pinned, kept)
     chosen = addresses.choose(hosts, host_info)
     planned_hosts = []
     for host in hosts:
@@ -143,7 +143,7 @@ def _refuse_what_cannot_reach_its_files(
     job: Job, hosts: list[Host], resources_by_host: placer.ResourcesByHost, kept: _FileHostsByTrial
 ) -> None:
     """Raise if a trial could never run where its files are, however long it waited."""
-    empty = placer.emptied(resources_by_host)
+    empty = placer.as_if_idle(resources_by_host)
     distinct = {repr(own): (trial, own) for trial, own in reversed(kept.items())}
     for trial, file_hosts in reversed(distinct.values()):
         try:

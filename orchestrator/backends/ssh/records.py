@@ -94,15 +94,16 @@ class StateCollector:
         self._hosts: dict[str, status_rpc.HostRecords] = {}
         self._attempts: dict[str, status_rpc.Attempts] = {}
         self._errors: dict[str, OrchestratorError] = {}
-        self.asked_ahead: AskedAhead = None  # The next `collect` uses this up.
 
-    def collect(self, detail: bool, everyone: bool = False) -> RunRecords:
+    def collect(
+        self, detail: bool, everyone: bool = False, head_reply: AskedAhead = None
+    ) -> RunRecords:
         """Ask the head, and then the hosts that it cannot speak for, or else `everyone`."""
         entry = self._run.entry
         self._hosts = {}
         self._attempts = {}
         self._errors = {}
-        self._ask([entry.head.name], detail, with_attempts=False)
+        self._ask([entry.head.name], detail, with_attempts=False, reply=head_reply)
         records = self._merge()
         if records is None or everyone:
             names = [host.name for host in entry.hosts]
@@ -117,13 +118,18 @@ class StateCollector:
         records.recovered = recovery.recover_trials(records.history())
         return records
 
-    def _ask(self, names: list[str], detail: bool, with_attempts: bool) -> None:
+    def _ask(
+        self, names: list[str], detail: bool, with_attempts: bool, reply: AskedAhead = None
+    ) -> None:
         run = self._run
         entry = run.entry
 
         def ask(connection: Connection) -> None:
             name = connection.host.name
-            host = self._fetch_host_records(connection, detail)
+            packed = (
+                reply() if reply else connection.call(status_rpc.host_records, entry.run, detail)
+            )
+            host = status_rpc.read_host_records(packed)
             if not (host.exists or entry.made_here):  # The name may lead to another machine now.
                 raise Unreachable(f"{name}: it has no record of this run")
             if entry.is_sweep and name == entry.head.name:
@@ -139,14 +145,6 @@ class StateCollector:
         self._errors.update(errors)
         for name in errors:
             self._hosts.pop(name, None)
-
-    def _fetch_host_records(self, connection: Connection, detail: bool) -> status_rpc.HostRecords:
-        asked_ahead = self.asked_ahead
-        self.asked_ahead = None
-        if asked_ahead:
-            return status_rpc.read_host_records(asked_ahead())
-        packed = connection.call(status_rpc.host_records, self._run.entry.run, detail)
-        return status_rpc.read_host_records(packed)
 
     def _read_journal(self, head: Connection) -> None:
         while True:

@@ -103,8 +103,7 @@ class SshRun(Run):
 
     def _collect(self, detail: bool, head_reply: AskedAhead = None) -> RunRecords:
         # A head that has given up on a host says that the run has ended, so each one is asked.
-        self._collector.asked_ahead = head_reply
-        records = self._collector.collect(detail, self.entry.kill_is_owed)
+        records = self._collector.collect(detail, self.entry.kill_is_owed, head_reply)
         self.known_plan = records.plan
         return records
 

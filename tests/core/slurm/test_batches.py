@@ -6,7 +6,6 @@ import pytest
 
 from orchestrator.backends.slurm import checks
 from orchestrator.core.errors import BadInput
-from orchestrator.core.model.job import Host
 from orchestrator.core.slurm import batches as slurm_batches
 from orchestrator.core.slurm.group import (
     TaskInfo,
@@ -215,7 +214,6 @@ def test_keys_that_cannot_work_are_all_named(tmp_path):
     ]
     idle = request_of(tmp_path, {"windows": ["htop"]}).job
     assert "`windows`" in checks.warnings(idle, free_ports=False)[0]
-    assert checks.login_node([Host("a"), Host("b")]) is None
 
 
 def test_a_login_node_among_plain_hosts_and_one_without_slurm(local_desk):
