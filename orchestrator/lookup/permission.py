@@ -1,6 +1,7 @@
 """Decide whether a command may change a run. People may share an account, and so see all runs."""
 
 from orchestrator.backends.base import Run
+from orchestrator.client import run_index
 from orchestrator.client.ownership import deployed_by, described, is_of_this_desk, is_own
 from orchestrator.core.errors import BadInput
 
@@ -23,9 +24,13 @@ def may_change(run: Run, word: str | None) -> bool:
 def check_may_change(run: Run, word: str | None) -> None:
     """Raise unless the run may be changed. Warn if it may, but was deployed from elsewhere."""
     if not may_change(run, word):
-        raise BadInput(
-            f"{described(run.entry)}, is not of this desk and folder, so it was left alone",
-            f"If you do mean it, name it by its id: {run.entry.run}",
-        )
+        raise not_own_error(run.entry)
     if not is_own(run.desk, run.entry):
         run.desk.reporter.warning(f"{run.entry.run} was deployed by {deployed_by(run.entry)}")
+
+
+def not_own_error(entry: run_index.Entry) -> BadInput:
+    return BadInput(
+        f"{described(entry)}, is not of this desk and folder, so it was left alone",
+        f"If you do mean it, name it by its id: {entry.run}",
+    )

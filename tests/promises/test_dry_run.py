@@ -51,11 +51,11 @@ def test_no_verb_changes_a_host(desk):
 
     before = homes()
     for verb, (arguments, code) in DRY_COMMANDS.items():
-        done = desk.orch(verb, "--dry-run", *arguments, check=code)
+        done = desk.orch(verb, "--dry", *arguments, check=code)
         assert "a dry run refused" not in done.stdout + done.stderr
         assert homes() == before, verb
 
-    board = desk.spawn("tensorboard", "--dry-run")
+    board = desk.spawn("tensorboard", "--dry")
     assert board.stdout.readline().startswith("http://")
     board.send_signal(signal.SIGINT)
     board.wait()
