@@ -1,13 +1,12 @@
 """Run a command on many hosts at once."""
 
 import math
-import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from orchestrator.agent.rpc import exec as exec_rpc
+from orchestrator.client import bundle
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import Answers
@@ -32,7 +31,7 @@ class ExecResult:
 
 
 def exec_context(job: Job, host: Host) -> exec_rpc.ExecContext:
-    return exec_rpc.ExecContext(job, host, os.path.dirname(sys.executable) if host.local else "")
+    return exec_rpc.ExecContext(job, host, bundle.python_bin(host))
 
 
 def execute(

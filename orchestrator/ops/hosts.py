@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from orchestrator.agent.rpc import hosts as hosts_rpc
+from orchestrator.backends import choose
 from orchestrator.client.desk import Desk
 from orchestrator.core.model.host_info import Card
 from orchestrator.core.model.job import Host
@@ -61,17 +62,18 @@ def survey(desk: Desk, hosts: list[Host]) -> Iterator[list[HostState]]:
 
 
 def _state(host: Host, usage: hosts_rpc.Usage) -> HostState:
+    is_login_node = choose.for_hosts([host]).uses_login_node
     return HostState(
         host.name,
         reachable=True,
-        slurm=host.slurm is not None,
+        slurm=is_login_node,
         load=usage.load,
         cpus=usage.cpus,
         memory_used=usage.memory_used,
         memory_total=usage.memory_total,
         disk_free=usage.disk_free,
-        gpus=[_gpu(host, card, usage.runs) for card in usage.cards if host.slurm is None],
-        gpu_error=usage.gpu_error if host.slurm is None else "",
+        gpus=[] if is_login_node else [_gpu(host, card, usage.runs) for card in usage.cards],
+        gpu_error="" if is_login_node else usage.gpu_error,
         runs={each.run: each.processes for each in usage.runs},
     )
 

@@ -67,11 +67,12 @@ class EventMirror:
             try:
                 connection = run.desk.fleet.one(host)
                 if connection is not watched_over:
-                    connection.call(locks.for_reading, run.entry.run, None)
+                    if not run.desk.dry:
+                        connection.call(locks.for_reading, run.entry.run, None)
                     connection.call(tensorboard_rpc.watch, run.plan)
                     self._catch_up(connection, run.entry.run, folder)
-                    # The event files are here now, so `clean` may have the run.
-                    connection.call(locks.release, [run.entry.run])
+                    if not run.desk.dry:  # The files are here now, so `clean` may have the run.
+                        connection.call(locks.release, [run.entry.run])
                     watched_over = connection
                 self._catch_up(connection, run.entry.run, folder)
                 is_unreachable = False

@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
+from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.model.report import State
@@ -141,7 +142,7 @@ def _why_head_cannot_serve(run: Run, status: RunStatus) -> str:
         return f"{status.head} cannot be reached"
     if status.state is not State.RUNNING:
         return f"the run {'has ended' if status.state.has_ended else 'has not started'}"
-    if status.tensorboard is None or run.host(status.head).slurm is not None:
+    if status.tensorboard is None or choose.for_run(run.entry).uses_login_node:
         return f"{status.head} runs no TensorBoard"
     if not run.plan.job.link and len(run.plan.sites) > 1:
         return "the hosts have no link"
