@@ -18,14 +18,16 @@ _FORMATS = {"sh": sh.files, "bat": bat.files}
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
+    """What was written. `machines` groups the names of hosts that are the same machine."""
+
     folder: str
     files: list[str]
-    machines: list[list[str]]  # the hosts of each
+    machines: list[list[str]]
     processes: list[ProcessStatus]
 
 
-def export(desk: Desk, request: Request, format: str = "sh", to: str = "export") -> Exported:
+def export(desk: Desk, request: Request, format: str = "sh", to: str = "export") -> ExportResult:
     if format not in _FORMATS:
         raise BadInput(f"there is no format {format!r}", "Use --format sh or --format bat.")
     folder = (desk.start / os.path.expanduser(to)).resolve()
@@ -48,10 +50,11 @@ def export(desk: Desk, request: Request, format: str = "sh", to: str = "export")
         _write(folder, files)
     group = Group(planned.plan, None, planned.plan.slots)
     processes = [describe_planned(group, placement) for placement in group.slots]
-    return Exported(str(folder), list(files), planned.machines, processes)
+    return ExportResult(str(folder), list(files), planned.machines, processes)
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:
+    """Write all the files, or none."""
     written = []
     try:
         for name, content in files.items():

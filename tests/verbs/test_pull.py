@@ -14,17 +14,17 @@ from tests.support.wait import until
 WRITES = "echo {host} > {logdir}/model.pt; echo made > result.txt; echo said {index}"
 HELD_UP = """\
 import os, time
-from orchestrator.ops.landing import Arrival
-def write(arrival, data, really=Arrival.write):
-    really(arrival, data)
+from orchestrator.ops.pull.local_files import Download
+def write(download, data, really=Download.write):
+    really(download, data)
     while not os.path.exists(os.path.expanduser("~/go")):
         time.sleep(0.05)
-Arrival.write = write
+Download.write = write
 """
 
 
 def held_up_pull(desk, here):
-    """One that has written its first piece, and waits for ~/go."""
+    """Start a pull that writes its first chunk, and then waits for ~/go."""
     pulling = desk.spawn("pull", program=patched_orch(HELD_UP))
     until(lambda: any(path.stat().st_size for path in here.glob(".partial/*")), 60)
     return pulling

@@ -71,3 +71,9 @@ def test_rich_is_imported_only_to_draw(local_desk):
     assert imports_rich("status")
     assert not imports_rich("status", "--json")
     assert not imports_rich("logs")
+
+
+def test_is_quiet_when_its_reader_leaves(local_desk):
+    local_desk.inventory()
+    done = local_desk.run("bash", "-c", "orch exec --hosts gpu1 -- yes | head -1")
+    assert (done.stdout, done.stderr) == ("y\n", "")
