@@ -3,6 +3,7 @@
 import os
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,11 +16,12 @@ from orchestrator.core.errors import BadInput, OrchestratorError, Unavailable, U
 from orchestrator.core.model.job import Mode
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus
+from orchestrator.core.text import LineBuffer
 from orchestrator.core.wire.messages import StopOptions
 from orchestrator.lookup import find
 from orchestrator.lookup.discovery import open_run
 from orchestrator.lookup.unfinished_kills import finish_owed_kills
-from orchestrator.ops import deploy as deploying
+from orchestrator.ops import deploy as ops_deploy
 from orchestrator.ops import kill, logs, wait
 from orchestrator.ops import status as ops_status
 from orchestrator.ops.pull import transfer
@@ -41,6 +43,7 @@ __all__ = [
 ]
 
 Location = str | os.PathLike[str]
+_ALL_LINES = 10**9
 
 
 class _WarningReporter(Reporter):
@@ -95,12 +98,13 @@ class Run:
         self, what: str | None = None, *, grep: str | None = None
     ) -> Iterator[tuple[str, str]]:
         """Yield each line with the name of its process, from the first until the processes end."""
-        open_lines: dict[str, bytes] = {}
-        for piece in filter(None, logs.follow(self._target(what), 10**9, grep)):
-            text = open_lines.get(piece.process, b"") + piece.data
-            *lines, open_lines[piece.process] = text.split(b"\n")
-            yield from ((piece.process, line.decode(errors="replace")) for line in lines)
-        yield from ((p, line.decode(errors="replace")) for p, line in open_lines.items() if line)
+        buffers: dict[str, LineBuffer] = defaultdict(LineBuffer)
+        for piece in filter(None, logs.follow(self._target(what), _ALL_LINES, grep)):
+            for line in buffers[piece.process].feed(piece.data):
+                yield piece.process, line
+        for process, buffer in buffers.items():
+            for line in buffer.flush():
+                yield process, line
 
     def wait(self, timeout: float | None = None) -> RunStatus:
         """Return the final status, of a failed run too. Raise TimeoutError if the run goes on."""
@@ -163,7 +167,7 @@ def deploy(
     try:
         request = load_request(desk.inventory_path, named, flags, desk.start, None)
         finish_owed_kills(desk)
-        started, status = deploying.deploy(desk, request, replace, free_ports)
+        started, status = ops_deploy.deploy(desk, request, replace, free_ports)
         if (failure := status.failure) and failure.before_ready and status.state.has_ended:
             message = f"{failure.process} could not start on {failure.host}, {failure.ending}"
             raise OrchestratorError(f"{message}\n{failure.excerpt}", f"The run is {status.run}.")

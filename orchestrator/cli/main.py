@@ -104,10 +104,12 @@ def execute(program: str, verb: Verb, options: Options) -> int:
         command = import_module(f"orchestrator.cli.commands.{verb.name.replace('-', '_')}")
         inventory = options.text("inventory")
         dry = options.on("dry-run")
-        line = [program, verb.name, *_spell_options(options)]
+        command_line = [program, verb.name, *_spell_options(options)]
         with (
             terminal_prompts(console) as prompts,
-            Desk(Path.cwd(), inventory, ProgressReporter(console), prompts, dry, line) as desk,
+            Desk(
+                Path.cwd(), inventory, ProgressReporter(console), prompts, dry, command_line
+            ) as desk,
         ):
             if verb.name not in _FINISH_NO_KILL_FIRST:
                 _finish_owed_kills(desk)
@@ -125,7 +127,8 @@ def _spell_options(options: Options) -> list[str]:
     """Spell out the verb's options, since `sys.argv` may hold other tasks and their secrets."""
     words = list(options.words)
     for name, given in options.flags.items():
-        for value in given if isinstance(given, list | tuple) else [given]:
+        values = given if isinstance(given, list | tuple) else [given]
+        for value in values:
             if value is None or value is False:
                 continue
             if value is True:

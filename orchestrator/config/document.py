@@ -22,20 +22,24 @@ _QUOTE = "Put the value in quotes"
 
 @dataclass(frozen=True, slots=True)
 class Scalar:
+    """A scalar is one YAML value, kept as the text that was typed."""
+
     place: Place
     text: str
-    plain: bool = True  # not in quotes
+    plain: bool = True  # It was written without quotes.
 
 
 @dataclass(frozen=True, slots=True)
 class Items:
+    """This node is a YAML list."""
+
     place: Place
     items: list["Node"]
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """Reported only by whoever reads this part, so a wrong job does not hide the hosts."""
+    """A fault is reported only when its part is read, so a wrong job does not hide the hosts."""
 
     place: Place
     message: str
@@ -44,9 +48,11 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Pairs:
+    """This node is a YAML mapping."""
+
     place: Place
     values: dict[str, "Node"] = field(default_factory=dict)
-    places: dict[str, Place] = field(default_factory=dict)  # of the keys
+    places: dict[str, Place] = field(default_factory=dict)  # These are the places of the keys.
     faults: list[Fault] = field(default_factory=list)
 
 
@@ -57,6 +63,11 @@ def is_null(node: Node) -> bool:
     return (
         isinstance(node, Scalar) and node.plain and node.text in ("", "~", "null", "Null", "NULL")
     )
+
+
+def list_items(node: Node) -> list[Node]:
+    """Return a list's items. Any other node counts as a list of one."""
+    return node.items if isinstance(node, Items) else [node]
 
 
 def read_document(path: Path, start: Path) -> Node:
@@ -72,7 +83,7 @@ def read_document(path: Path, start: Path) -> Node:
             "Ranges such as gpu[1-500] and 0..999 keep a file short.",
         )
     try:
-        return _Builder(source, yaml.parse(data, _Loader)).document()
+        return _Builder(source, yaml.parse(data, _Loader)).read()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, source, data) from None
     except yaml.reader.ReaderError as error:
@@ -89,18 +100,19 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: str, data: bytes) -> BadI
     if error.context_mark and "simple key" in str(error.context):
         mark = error.context_mark
     number = min(mark.line + 1 if mark else 1, len(lines))
-    line, place = lines[number - 1], Place(source, number)
+    line = lines[number - 1]
+    place = Place(source, number)
     indent = line[: len(line) - len(line.lstrip())]
     if "\t" in indent:
         return BadInput(f"{place}: a tab is used to indent", "YAML indents with spaces only.")
     if line.startswith("```"):
         return BadInput(f"{place}: a Markdown fence is not YAML", "Remove the lines with ```.")
-    for above in range(max(number - 1, 1), number + 1):  # YAML notices it one line late
+    for above in range(max(number - 1, 1), number + 1):  # YAML notices it one line late.
         if "\xa0" in lines[above - 1]:
             message = f"{Place(source, above)}: a no-break space stands where YAML needs a space"
             return BadInput(message, NO_BREAK_HINT)
     cause = str(error.problem)
-    if "nesting depth" in cause:  # libyaml reads ahead, and can meet its own limit before ours
+    if "nesting depth" in cause:  # libyaml reads ahead, and can meet its own limit before ours.
         return _too_deep(place)
     if error.context_mark and error.context_mark.line + 1 < number:
         cause += f" {error.context} from line {error.context_mark.line + 1}"
@@ -119,6 +131,8 @@ def _too_deep(place: Place) -> BadInput:
 
 
 class _Builder:
+    """The builder makes nodes from the parser's events, and counts them against the limits."""
+
     def __init__(self, source: str, events: Iterator[Any]) -> None:
         self._source = source
         self._events = events
@@ -126,12 +140,12 @@ class _Builder:
         self._nodes = 0
         self._characters = 0
 
-    def document(self) -> Node:
+    def read(self) -> Node:
         found = [
             node
             for event in self._events
             if isinstance(event, yaml.DocumentStartEvent)
-            and not is_null(node := self._node(next(self._events), 0))
+            and not is_null(node := self._read_node(next(self._events), 0))
         ]
         if len(found) > 1:
             raise BadInput(
@@ -139,32 +153,36 @@ class _Builder:
             )
         return found[0] if found else Pairs(Place(self._source, 1))
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _read_node(self, event: Any, depth: int) -> Node:
         place = Place(self._source, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(str(event.anchor), place)
+            return self._read_alias(str(event.anchor), place)
         if depth > limits.NESTING:
             raise _too_deep(place)
-        nodes, characters = self._nodes, self._characters
+        nodes_before = self._nodes
+        characters_before = self._characters
         node: Node
         if isinstance(event, yaml.ScalarEvent):
             self._count(place, 1, len(event.value))
             node = Scalar(place, event.value, plain=not event.style and not event.tag)
         else:
             self._count(place, 1, 0)
-            starts, children = [], []
+            starts = []
+            children = []
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
                 starts.append(child)
-                children.append(self._node(child, depth + 1))
+                children.append(self._read_node(child, depth + 1))
             is_list = isinstance(event, yaml.SequenceStartEvent)
-            node = Items(place, children) if is_list else _pairs(place, children, starts)
+            node = Items(place, children) if is_list else _build_mapping(place, children, starts)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             node = Fault(place, f"YAML reads {quote(event.tag)} as a tag", f"{_QUOTE}.")
         if event.anchor:
-            self._anchors[event.anchor] = (node, self._nodes - nodes, self._characters - characters)
+            nodes = self._nodes - nodes_before
+            characters = self._characters - characters_before
+            self._anchors[event.anchor] = (node, nodes, characters)
         return node
 
-    def _alias(self, name: str, place: Place) -> Node:
+    def _read_alias(self, name: str, place: Place) -> Node:
         if name not in self._anchors:
             self._count(place, 1, 0)
             hint = f"Define it above, with &. If the * is text: {_QUOTE.lower()}."
@@ -184,8 +202,8 @@ class _Builder:
             )
 
 
-def _pairs(place: Place, children: list[Node], events: list[Any]) -> Pairs:
-    """`events` has the first event of each child."""
+def _build_mapping(place: Place, children: list[Node], events: list[Any]) -> Pairs:
+    """Make a mapping from keys and values in turn. `events` has the first event of each child."""
     pairs = Pairs(place)
     own: dict[str, Place] = {}
     for at in range(0, len(children), 2):
@@ -196,7 +214,7 @@ def _pairs(place: Place, children: list[Node], events: list[Any]) -> Pairs:
             message = f"a comma ends the value before {quote(key.text)}"
             pairs.faults.append(Fault(key.place, message, f"{_QUOTE}, or give this key a value."))
         elif key.text.startswith("x-") and _is_anchored_mapping(events[at + 1]):
-            pass  # among hosts or roles it would count as one
+            pass  # It only holds an anchor, and would otherwise count as a host or a role.
         elif key.plain and key.text == "<<":
             _merge(pairs, value)
         elif key.text in own:
@@ -204,15 +222,17 @@ def _pairs(place: Place, children: list[Node], events: list[Any]) -> Pairs:
             pairs.faults.append(Fault(key.place, message, "Keep one of them."))
         else:
             pairs.values[key.text] = value
-            pairs.places[key.text] = own[key.text] = key.place
+            pairs.places[key.text] = key.place
+            own[key.text] = key.place
     return pairs
 
 
 def _is_cut_by_comma(before: Any, key: Any, value: Any) -> bool:
-    """As in `{tasks: cola,mrpc}`."""
+    """Tell whether a key is really the rest of a value, as `mrpc` is in `{tasks: cola,mrpc}`."""
     if not all(isinstance(e, yaml.ScalarEvent) and not e.style for e in (before, key, value)):
         return False
-    end, start = before.end_mark, key.start_mark
+    end = before.end_mark
+    start = key.start_mark
     is_adjacent = (end.line, end.column + 1) == (start.line, start.column)
     return bool(is_adjacent and before.value and not value.value)
 
@@ -222,7 +242,8 @@ def _is_anchored_mapping(event: Any) -> bool:
 
 
 def _merge(pairs: Pairs, value: Node) -> None:
-    for other in value.items if isinstance(value, Items) else [value]:
+    """Apply YAML's merge key, <<. A key that is there already wins."""
+    for other in list_items(value):
         if isinstance(other, Pairs):
             for key, node in other.values.items():
                 pairs.values.setdefault(key, node)

@@ -1,4 +1,4 @@
-"""Host ranges such as `gpu[1-8,11]`, kept in the order given."""
+"""Expand and fold host ranges such as `gpu[1-8,11]`. Expanding keeps the order given."""
 
 import re
 from collections.abc import Iterable
@@ -10,23 +10,24 @@ from orchestrator.config.problems import quote
 from orchestrator.config.values import Numbers
 from orchestrator.core.errors import BadInput
 
-_LONGEST_NAME = 200  # bytes; it becomes part of folder names
-_BRACKETS = re.compile(r"\[([^\[\]:]*)\]")  # with a colon inside, it is an IPv6 address
+_LONGEST_NAME = 200  # A name becomes part of folder names, so this counts bytes.
+_BRACKETS = re.compile(r"\[([^\[\]:]*)\]")  # With a colon inside, it is an IPv6 address.
 _NAME = re.compile(r"(?![-.@])(?:[\w.@:%+-]|\[[\w.%]*:[\w.:%]*\])+")
 _LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
 
 
 def split(expression: str) -> list[str]:
-    """Cut at the commas and spaces that lie outside brackets."""
+    """Split the expression at the commas and spaces that lie outside brackets."""
     return re.findall(r"(?:\[[^\[\]]*\]|[^,\s])+", expression)
 
 
 def expand(pattern: str) -> list[str]:
+    """Return the names that one pattern stands for, after checking how many they are."""
     pieces = _BRACKETS.split(pattern)
     choices: list[list[Numbers | list[str]]] = [
-        _numbers(piece) if at % 2 else [[piece]] for at, piece in enumerate(pieces)
+        _parse_ranges(piece) if at % 2 else [[piece]] for at, piece in enumerate(pieces)
     ]
-    _check_name("".join(max(_ends(parts), key=len) for parts in choices), pattern)
+    _check_name("".join(max(_last_values(parts), key=len) for parts in choices), pattern)
     check_count(prod(sum(map(len, parts)) for parts in choices))
     columns = ([text for part in parts for text in part] for parts in choices)
     return ["".join(row) for row in product(*columns)]
@@ -38,30 +39,34 @@ def check_count(count: int) -> None:
 
 
 def fold(names: Iterable[str]) -> str:
-    """The short form of the names, such as `gpu[1-14],box`. `split` and `expand` undo it."""
+    """Return the names' short form, such as `gpu[1-14],box`. `split` and `expand` undo it."""
     groups: dict[tuple[str, str], list[str]] = {}
     for name in dict.fromkeys(names):
         if "[" not in name and (match := _LAST_NUMBER.fullmatch(name)):
             groups.setdefault((match[1], match[3]), []).append(match[2])
         else:
-            groups[name, "["] = []
-    return ",".join(_fold_group(*ends, numbers) for ends, numbers in groups.items())
+            groups[name, "["] = []  # No numbered name has this key, so the name stays alone.
+    return ",".join(
+        _fold_group(before, after, numbers) for (before, after), numbers in groups.items()
+    )
 
 
 def _fold_group(before: str, after: str, numbers: list[str]) -> str:
-    if len(numbers) < 2:
-        return before + numbers[0] + after if numbers else before
-    runs: list[list[str]] = []
+    if not numbers:
+        return before
+    if len(numbers) == 1:
+        return before + numbers[0] + after
+    ranges: list[list[str]] = []
     for number in sorted(numbers, key=lambda text: (len(text), text)):
-        if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
-            runs[-1].append(number)
+        if ranges and number == str(int(ranges[-1][-1]) + 1).zfill(len(ranges[-1][0])):
+            ranges[-1].append(number)
         else:
-            runs.append([number])
-    spans = (run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+            ranges.append([number])
+    spans = (each[0] if len(each) == 1 else f"{each[0]}-{each[-1]}" for each in ranges)
     return f"{before}[{','.join(spans)}]{after}"
 
 
-def _numbers(text: str) -> list[Numbers | list[str]]:
+def _parse_ranges(text: str) -> list[Numbers | list[str]]:
     parts: list[Numbers | list[str]] = []
     for part in text.split(","):
         match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part.strip())
@@ -71,7 +76,7 @@ def _numbers(text: str) -> list[Numbers | list[str]]:
     return parts
 
 
-def _ends(parts: list[Numbers | list[str]]) -> Iterable[str]:
+def _last_values(parts: list[Numbers | list[str]]) -> Iterable[str]:
     return (part.last if isinstance(part, Numbers) else part[0] for part in parts)
 
 

@@ -9,7 +9,9 @@ from orchestrator.core.errors import BadInput
 
 
 class Place(NamedTuple):
-    source: str  # a file or a flag
+    """A place is where a value came from: a line of a file, or a flag."""
+
+    source: str
     line: int = 0
 
     def __str__(self) -> str:
@@ -30,7 +32,7 @@ class Problems:
     def add(self, place: Place, message: str, hint: str = "") -> None:
         self._hints.setdefault((place, message), hint)
         if len(self) >= limits.PROBLEMS:
-            raise _Overflow(self._listing(f"The first {len(self)} problems:"))
+            raise _Overflow(self._format(f"The first {len(self)} problems:"))
 
     def add_error(self, place: Place, error: BadInput) -> None:
         if isinstance(error, _Overflow):
@@ -39,7 +41,7 @@ class Problems:
 
     @contextmanager
     def at(self, place: Place) -> Iterator[None]:
-        """Note a BadInput raised in the block, and go on after it."""
+        """Add a BadInput that the block raises as a problem, and go on after the block."""
         try:
             yield
         except BadInput as error:
@@ -47,18 +49,18 @@ class Problems:
 
     def raise_any(self) -> None:
         if len(self) > 1:
-            raise BadInput(self._listing(f"{len(self)} problems:"))
+            raise BadInput(self._format(f"{len(self)} problems:"))
         for (place, message), hint in self._hints.items():
             raise BadInput(f"{place}: {message}", hint)
 
-    def _listing(self, title: str) -> str:
+    def _format(self, title: str) -> str:
         found = sorted(self._hints.items(), key=lambda problem: problem[0][0])
         lines = (f"  {place}: {message}. {hint}".rstrip() for (place, message), hint in found)
         return "\n".join([title, *lines])
 
 
 def quote(text: str) -> str:
-    """The user's text, short and without control characters."""
+    """Quote the user's text for a message, cut short and without control characters."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
@@ -71,6 +73,7 @@ def nearest(word: str, valid: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
+    """Return a hint that names the nearest valid word, or else lists the valid ones."""
     choices = list(valid)
     if close := nearest(word, choices):
         return f"Did you mean {quote(close)}?"

@@ -21,7 +21,8 @@ def parse_ports(text: str) -> list[int]:
     listed = 0
     for part in text.split(","):
         match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", part.strip())
-        first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        first = int(match[1]) if match else 0
+        last = int(match[2] or first) if match else 0
         if not 1 <= first <= last <= LAST_PORT:
             raise BadInput(
                 f"{quote(part)} is not a port or a rising range of ports",
@@ -57,7 +58,10 @@ def parse_size(text: str) -> int:
 
 @dataclass(frozen=True)
 class Numbers:
-    """Both ends included. Its length is known before it is expanded, so limits can come first."""
+    """This range includes both ends.
+
+    Its length is known before it is expanded, so limits can be checked first.
+    """
 
     first: str
     last: str
@@ -79,7 +83,7 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Series:
-    """The values of one key of `matrix` or `each`."""
+    """A series holds the values of one key of `matrix` or `each`."""
 
     parts: list[Numbers | list[str]]
 
@@ -92,7 +96,7 @@ class Series:
 
 
 def parse_series_part(text: str) -> Numbers | list[str]:
-    """`0..57` is a range, and any other text is one value."""
+    """Read `0..57` as a range, and any other text as one value."""
     match = re.fullmatch(r"(-?[0-9]+) ?\.\. ?(-?[0-9]+)", text)
     if not match:
         return [text]

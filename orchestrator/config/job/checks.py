@@ -15,7 +15,7 @@ def check_job(job: Job, section: Section, hosts: list[Host], problems: Problems)
     _check_commands(section, problems)
     _check_process_names(job, roles, problems)
     _check_order(job, roles, problems)
-    _check_end(job, roles, problems)
+    _check_can_end(job, roles, problems)
     _check_secrets(job, section, problems)
     if job.parallel and "matrix" not in section:
         message = "`parallel` limits the trials of a sweep, and this job has no `matrix`"
@@ -51,14 +51,14 @@ def _check_role(role: Role, section: Section, problems: Problems) -> None:
 
 def _check_commands(job: Section, problems: Problems) -> None:
     roles = job.section("roles")
-    lacking = [name for name in roles.places if "command" not in roles.section(name)]
-    if "command" in job or not lacking:
+    without_command = [name for name in roles.places if "command" not in roles.section(name)]
+    if "command" in job or not without_command:
         return
-    if len(lacking) == len(roles.places):
+    if len(without_command) == len(roles.places):
         hint = "Give one after --, as in `deploy -- python train.py`, or as the job's `command`."
         problems.add(job.place, "there is no command to run", hint)
         return
-    for name in lacking:
+    for name in without_command:
         problems.add(roles.at(name), f"{name} has no command", "Give it or the job a `command`.")
 
 
@@ -81,15 +81,15 @@ def _check_order(job: Job, roles: Section, problems: Problems) -> None:
     try:
         TopologicalSorter({role.name: role.after for role in job.roles}).prepare()
     except CycleError as error:
-        circle = error.args[1][::-1]
+        cycle = error.args[1][::-1]
         problems.add(
-            roles.section(circle[0]).at("after"),
-            f"roles wait in a circle: {' after '.join(circle)}",
+            roles.section(cycle[0]).at("after"),
+            f"roles wait in a circle: {' after '.join(cycle)}",
             "Remove one `after`.",
         )
 
 
-def _check_end(job: Job, roles: Section, problems: Problems) -> None:
+def _check_can_end(job: Job, roles: Section, problems: Problems) -> None:
     active = [role for role in job.roles if role.count != 0]
     if job.roles and not active:
         place = roles.section(job.roles[-1].name).at("count")

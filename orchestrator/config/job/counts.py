@@ -1,4 +1,4 @@
-"""How many processes a role has, and the values of each."""
+"""Work out how many processes a role has, and the values of each."""
 
 from itertools import product
 from math import prod
@@ -8,14 +8,15 @@ from orchestrator.config.problems import Problems
 from orchestrator.config.schema.shapes import Section
 
 
-def combinations(matrix: Section) -> int:
+def count_combinations(matrix: Section) -> int:
     return prod(series.size for series in matrix.values.values())
 
 
-def stated_count(name: str, role: Section, problems: Problems) -> int | str | None:
-    """The count that `count`, `each`, `matrix` or `cards` gives; None if none of them does."""
+def read_count(name: str, role: Section, problems: Problems) -> int | str | None:
+    """Return the count that `count`, `each`, `matrix` or `cards` gives, if any of them does."""
     count: int | str | None = role.get("count")
-    rows = _row_count(role, problems)
+    _check_equal_lengths(role, problems)
+    rows = _count_rows(role)
     cards = len(role.get("cards", []))
     if count == 0:
         return 0
@@ -43,26 +44,28 @@ def stated_count(name: str, role: Section, problems: Problems) -> int | str | No
     return count
 
 
-def rows_of(role: Section) -> list[dict[str, str]]:
-    """The rows of `each`, times the combinations of `matrix`; the last key changes fastest."""
-    each, matrix = role.section("each").values, role.section("matrix").values
-    if not (each or matrix) or _size(role) > limits.PROCESSES:
+def expand_rows(role: Section) -> list[dict[str, str]]:
+    """Cross the rows of `each` with the combinations of `matrix`. The last key changes fastest."""
+    each = role.section("each").values
+    matrix = role.section("matrix").values
+    if not (each or matrix) or _count_rows(role) > limits.PROCESSES:
         return []
-    sides = list(zip(*each.values(), strict=False)) or [()]
+    each_rows = list(zip(*each.values(), strict=False)) or [()]
     return [
-        dict(zip([*each, *matrix], side + combination, strict=True))
-        for side in sides
+        dict(zip([*each, *matrix], row + combination, strict=True))
+        for row in each_rows
         for combination in product(*matrix.values())
     ]
 
 
-def _size(role: Section) -> int:
-    each, matrix = role.section("each"), role.section("matrix")
+def _count_rows(role: Section) -> int:
+    each = role.section("each")
+    matrix = role.section("matrix")
     longest = max((series.size for series in each.values.values()), default=1)
-    return int(longest) * combinations(matrix) if each.values or matrix.values else 0
+    return int(longest) * count_combinations(matrix) if each.values or matrix.values else 0
 
 
-def _row_count(role: Section, problems: Problems) -> int:
+def _check_equal_lengths(role: Section, problems: Problems) -> None:
     each = role.section("each")
     sizes = {key: series.size for key, series in each.values.items()}
     if len(set(sizes.values())) > 1:
@@ -72,4 +75,3 @@ def _row_count(role: Section, problems: Problems) -> int:
             + ", ".join(f"{key} has {size}" for key, size in sizes.items()),
             "Make them equally long, or use `matrix` for every combination.",
         )
-    return _size(role)

@@ -136,7 +136,8 @@ def _read_assignments(
     if isinstance(given, dict):
         return given
     found: dict[str, str] = {}
-    for text in given if isinstance(given, list) else [str(given)]:
+    texts = given if isinstance(given, list) else [str(given)]
+    for text in texts:
         name, equals, value = text.partition("=")
         if not equals:
             problems.add(place, f"{quote(text)} has no =", f"Write it as {place} {example}.")

@@ -13,7 +13,7 @@ from orchestrator.core.model.job import Job, Role
 
 _RUN_WIDE = ("run", "trial")
 _WHERE_USED = "Placeholders work in command, env, logdir, workdir and done.file."
-Template = tuple[Place, str]
+Template = tuple[Place, str]  # A template is a text that may hold placeholders, with its place.
 
 
 def check_references(
@@ -28,7 +28,8 @@ def check_references(
         own = roles.section(role.name)
         scope = _Scope(job, role, section, own)
         scope.check_names(problems)
-        templates = [*_templates(section, own), *host_templates(tuple(role.hosts))]
+        templates = list(_role_templates(section, own))
+        templates.extend(host_templates(tuple(role.hosts)))
         places = {each: place for place, text in reversed(templates) for each in found_in(text)}
         for reference, place in places.items():
             used |= {reference.name, reference.key or ""}
@@ -47,12 +48,13 @@ def check_used(section: Section, used: set[str], problems: Problems) -> None:
             problems.add(place, f"nothing uses {{{key}}}", hint)
 
 
-def _templates(job: Section, role: Section) -> Iterator[Template]:
+def _role_templates(job: Section, role: Section) -> Iterator[Template]:
     owner = role if "command" in role else job
     command = owner.get("command", [])
-    for text in [command] if isinstance(command, str) else command:
+    words = [command] if isinstance(command, str) else command
+    for text in words:
         yield owner.at("command"), text
-    yield from _texts(job.section("env") | role.section("env"))
+    yield from _env_templates(job.section("env") | role.section("env"))
     yield job.at("workdir"), job.get("workdir", "")
     yield role.section("done").at("file"), role.section("done").get("file", "")
 
@@ -60,18 +62,18 @@ def _templates(job: Section, role: Section) -> Iterator[Template]:
 def _host_templates(names: tuple[str, ...], selection: HostSelection) -> list[Template]:
     sections = selection.inventory.sections
     found: dict[str, Place] = {}
-    seen: set[int] = set()  # the hosts of a range share one section
+    seen: set[int] = set()  # The hosts of a range share one section.
     for name in names or (host.name for host in selection.hosts):
         if host := sections.get(name, sections.get("")):
             found.setdefault(host.get("workdir", ""), host.at("workdir"))
             env = host.get("env")
             if env and id(env) not in seen:
                 seen.add(id(env))
-                found.update((text, place) for place, text in _texts(env))
+                found.update((text, place) for place, text in _env_templates(env))
     return [(place, text) for text, place in found.items()]
 
 
-def _texts(env: Section) -> Iterator[Template]:
+def _env_templates(env: Section) -> Iterator[Template]:
     return ((env.places[name], text) for name, text in env.values.items() if text and "{" in text)
 
 
@@ -83,7 +85,7 @@ def _check_logdir(job: Job, section: Section, problems: Problems) -> set[str]:
             close = nearest(name, known) if name not in BUILT_IN else None
             problems.add(
                 section.at("logdir"),
-                f"logdir is shared by all processes, and has no {_shown(Reference(name, key))}",
+                f"logdir is shared by all processes, and has no {_format(Reference(name, key))}",
                 f"Did you mean {{{close}}}?"
                 if close
                 else "It may use {run}, {trial}, and the job's vars and matrix.",
@@ -91,24 +93,24 @@ def _check_logdir(job: Job, section: Section, problems: Problems) -> set[str]:
     return {reference.name for reference in found}
 
 
-def _shown(reference: Reference) -> str:
+def _format(reference: Reference) -> str:
     name = reference.name[:60]
     return f"{{{name}[{reference.key[:60]}]}}" if reference.key else f"{{{name}}}"
 
 
 class _Scope:
-    """The names that one role's processes have values for."""
+    """A scope holds the names that one role's processes have values for."""
 
     def __init__(self, job: Job, role: Role, section: Section, own: Section) -> None:
         self._job = job
         self._role = role
         self._axes = [section.section("matrix"), own.section("each"), own.section("matrix")]
         self._vars = section.section("vars") | own.section("vars")
-        self._facts = {
+        self._role_placeholders = {
             f"{other.name}_{fact}": (other, fact) for other in job.roles for fact in ROLE_FACTS
         }
         self._given = [key for each in (self._vars, *self._axes) for key in each.places]
-        self._known = {*BUILT_IN, *self._facts, *self._given}
+        self._known = {*BUILT_IN, *self._role_placeholders, *self._given}
         # Where a whole mapping was refused, any name may have been in it.
         self._is_incomplete = any(
             key in owner and key not in owner.values
@@ -127,16 +129,16 @@ class _Scope:
                     problems.add(place, message, hint)
                 seen[key] = place
         for key, place in (self._vars.places | seen).items():
-            if key in self._facts:
+            if key in self._role_placeholders:
                 message = f"{{{key}}} is a built-in placeholder"
                 problems.add(place, message, "Choose another name.")
 
     def check(self, reference: Reference) -> None:
-        shown = _shown(reference)
+        shown = _format(reference)
         if reference.name not in self._known:
             if self._is_incomplete:
                 return
-            if owner := self._owner_of(reference.name):
+            if owner := self._find_owner(reference.name):
                 raise BadInput(
                     f"{shown} has a value in {owner}, but not in {self._role.name}",
                     f"Give {self._role.name} its own command, or a default in `vars`.",
@@ -147,7 +149,7 @@ class _Scope:
                 f"unknown placeholder {shown}",
                 f"{first} For the braces as text, write {{{shown}}}.",
             )
-        target, fact = self._facts.get(reference.name, (None, ""))
+        target, fact = self._role_placeholders.get(reference.name, (None, ""))
         if target is None or fact not in ("address", "port"):
             if reference.key:
                 hint = "Only {ROLE_address[k]} and {ROLE_port[k]} do."
@@ -159,7 +161,7 @@ class _Scope:
             if reference.key:
                 self._check_index(shown, reference.key, target)
 
-    def _owner_of(self, name: str) -> str | None:
+    def _find_owner(self, name: str) -> str | None:
         owners = (
             role.name
             for role in self._job.roles
@@ -169,7 +171,7 @@ class _Scope:
 
     def _check_index(self, shown: str, key: str, target: Role) -> None:
         limit = target.count if isinstance(target.count, int) and not target.fills_gpus else None
-        for value in self._values(shown, key):
+        for value in self._possible_values(shown, key):
             is_number = value.isascii() and value.isdigit() and len(value) < 10
             if not is_number or (limit is not None and int(value) >= limit):
                 raise BadInput(
@@ -177,8 +179,8 @@ class _Scope:
                     f"Its indices go from 0 {'up' if limit is None else f'to {limit - 1}'}.",
                 )
 
-    def _values(self, shown: str, key: str) -> Collection[str]:
-        """What the key will hold, as far as that is known before placement."""
+    def _possible_values(self, shown: str, key: str) -> Collection[str]:
+        """Return what the key will hold, as far as that is known before placement."""
         role = self._role
         if key.isdigit():
             return [key]

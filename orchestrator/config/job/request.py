@@ -7,14 +7,15 @@ from pathlib import Path
 
 from orchestrator.config import limits
 from orchestrator.config.document import Node, Pairs, Scalar, is_null, read_document
-from orchestrator.config.inventory import Inventory, project_folder, read_inventory
+from orchestrator.config.inventory import Inventory, read_inventory
 from orchestrator.config.job.checks import check_job
-from orchestrator.config.job.counts import combinations
+from orchestrator.config.job.counts import count_combinations
 from orchestrator.config.job.flags import JOB_FLAGS, JobFlags, Target
 from orchestrator.config.job.overlay import overlay
 from orchestrator.config.job.references import check_references, check_used
 from orchestrator.config.job.roles import HostSelection, build_roles, omit_keys
 from orchestrator.config.problems import Place, Problems
+from orchestrator.config.project import project_folder
 from orchestrator.config.schema import scalars
 from orchestrator.config.schema.keys import JOB, SYNC, WRAPPED_JOB
 from orchestrator.config.schema.shapes import Section
@@ -23,6 +24,8 @@ from orchestrator.core.model.job import Host, Job, Mode, Sync, TensorBoard
 
 @dataclass(frozen=True)
 class Request:
+    """A request is what a deploy is asked to do: run this job on these hosts."""
+
     job: Job
     hosts: list[Host]
     project: Path
@@ -120,7 +123,7 @@ def _build_job(
 
 def _expand_matrix(job: Section, problems: Problems) -> dict[str, list[str]]:
     matrix = job.section("matrix")
-    if combinations(matrix) > limits.TRIALS:
+    if count_combinations(matrix) > limits.TRIALS:
         problems.add(
             job.at("matrix"),
             f"the matrix has more trials than the limit of {limits.TRIALS:,}",

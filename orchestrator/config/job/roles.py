@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from orchestrator.config import limits
-from orchestrator.config.inventory import Inventory, fold
-from orchestrator.config.job.counts import rows_of, stated_count
+from orchestrator.config.host_ranges import fold
+from orchestrator.config.inventory import Inventory
+from orchestrator.config.job.counts import expand_rows, read_count
 from orchestrator.config.problems import Problems, quote, suggest
 from orchestrator.config.schema.keys import ROLE
 from orchestrator.config.schema.shapes import Section
@@ -13,15 +14,15 @@ from orchestrator.core.model.job import PER_HOST, Framework, Host, Role
 
 @dataclass(frozen=True)
 class HostSelection:
-    """The hosts of this deploy. `hosts` is empty if they could not be chosen."""
+    """These are the hosts of one deploy. `hosts` is empty if they could not be chosen."""
 
     inventory: Inventory
     hosts: list[Host]
-    was_named: bool  # by --hosts
+    was_named: bool  # --hosts was given.
 
     @property
     def is_slurm(self) -> bool:
-        """There, `nodes` says how many hosts are meant."""
+        """Tell whether the hosts are Slurm's, where `nodes` says how many are meant."""
         return any(host.slurm is not None for host in self.hosts)
 
 
@@ -29,10 +30,8 @@ def build_roles(
     job: Section, selection: HostSelection, problems: Problems
 ) -> tuple[list[Role], Framework]:
     sections = job.section("roles")
-    counts = {
-        name: stated_count(name, sections.section(name), problems) for name in sections.places
-    }
-    if _least_processes(counts, sections, selection) > limits.PROCESSES:
+    counts = {name: read_count(name, sections.section(name), problems) for name in sections.places}
+    if _count_least_processes(counts, sections, selection) > limits.PROCESSES:
         problems.add(
             job.at("roles"),
             f"the roles have more processes than the limit of {limits.PROCESSES:,}",
@@ -44,9 +43,9 @@ def build_roles(
     services = {
         name
         for name in counts
-        if sections.section(name).get("service", _serves(name, framework, active))
+        if sections.section(name).get("service", _is_service_by_default(name, framework, active))
     }
-    ranks = _ranks(framework, active, services)
+    ranks = _find_rank_roles(framework, active, services)
     if framework in (Framework.TORCH, Framework.JAX) and not ranks and active - services:
         problems.add(
             job.at("framework"),
@@ -58,10 +57,10 @@ def build_roles(
         section = sections.section(name)
         stops = name in ("ps", "chief") or name in ranks
         role = replace(
-            _role(name, section, job),
-            values=rows_of(section) if count != 0 else [],
+            _build_role(name, section, job),
+            values=expand_rows(section) if count != 0 else [],
             cards=section.get("cards", []) if count != 0 else [],
-            hosts=_hosts(name, section, selection, count != 0, problems),
+            hosts=_choose_hosts(name, section, selection, count != 0, problems),
             service=name in services,
             collective=name in ranks,
             stops_on_failure=section.get("on_failure", "stop" if stops else "continue") == "stop",
@@ -80,10 +79,11 @@ def build_roles(
 
 
 def omit_keys(values: dict[str, str], *sections: Section) -> dict[str, str]:
+    """Return the values without those whose keys one of the sections has."""
     return {key: text for key, text in values.items() if not any(key in s for s in sections)}
 
 
-def _least_processes(
+def _count_least_processes(
     counts: dict[str, int | str | None], sections: Section, selection: HostSelection
 ) -> int:
     everywhere = sum(
@@ -94,12 +94,13 @@ def _least_processes(
     return fixed + everywhere * len(selection.hosts)
 
 
-def _serves(name: str, framework: Framework, active: set[str]) -> bool:
+def _is_service_by_default(name: str, framework: Framework, active: set[str]) -> bool:
     led_by_chief = framework is Framework.TENSORFLOW and {"ps", "chief"} <= active
     return name == "ps" or (name == "worker" and led_by_chief)
 
 
-def _ranks(framework: Framework, active: set[str], services: set[str]) -> set[str]:
+def _find_rank_roles(framework: Framework, active: set[str], services: set[str]) -> set[str]:
+    """Return the roles whose processes form the framework's collective."""
     if framework is Framework.TENSORFLOW:
         return set() if "ps" in active else active & {"chief", "worker"}
     if framework is Framework.NONE:
@@ -108,7 +109,7 @@ def _ranks(framework: Framework, active: set[str], services: set[str]) -> set[st
     return candidates if len(candidates) == 1 else set()
 
 
-def _role(name: str, section: Section, job: Section) -> Role:
+def _build_role(name: str, section: Section, job: Section) -> Role:
     variables = job.section("vars").values | section.section("vars").values
     axes = (job.section("matrix"), section.section("each"), section.section("matrix"))
     return Role(
@@ -127,12 +128,14 @@ def _role(name: str, section: Section, job: Section) -> Role:
     )
 
 
-def _hosts(
+def _choose_hosts(
     name: str, section: Section, selection: HostSelection, is_active: bool, problems: Problems
 ) -> list[str]:
+    """Return the chosen hosts that the role is limited to, or none if it has no limit."""
     if not section.get("hosts"):
         return []
-    place, before = section.at("hosts"), len(problems)
+    place = section.at("hosts")
+    before = len(problems)
     allowed = selection.inventory.choose(",".join(section.get("hosts")), place, problems)
     names = {host.name for host in allowed}
     chosen = [host.name for host in selection.hosts if host.name in names]

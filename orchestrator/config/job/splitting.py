@@ -12,7 +12,7 @@ _TOKEN = rf"""(?<!\w)(?:{_QUOTED}|["'])|[][(){{}},]"""
 
 
 def split_values(text: str) -> list[str]:
-    """Cut at the commas that lie outside brackets and quotes, and trim each part."""
+    """Split the text at the commas that lie outside brackets and quotes, and trim each part."""
     if "," not in text:
         return [text.strip()]
     parts = []
@@ -28,9 +28,9 @@ def split_values(text: str) -> list[str]:
         elif opened and token == _CLOSERS[opened[-1]]:
             opened.pop()
         elif token in ('"', "'", *_CLOSERS.values()):
-            raise _unmatched(token, text)
+            raise _unmatched_error(token, text)
     if opened:
-        raise _unmatched(opened[-1], text)
+        raise _unmatched_error(opened[-1], text)
     return [*parts, text[start:].strip()]
 
 
@@ -39,7 +39,7 @@ def strip_quotes(value: str) -> str | None:
     return value[1:-1] if re.fullmatch(_QUOTED, value, re.DOTALL) else None
 
 
-def _unmatched(token: str, text: str) -> BadInput:
+def _unmatched_error(token: str, text: str) -> BadInput:
     return BadInput(
         f"{quote(text)} has an unmatched {token}, so it is unclear which commas separate values",
         """Match it, or put its value in quotes of its own, as in 'k="[0,1)","[1,2)"'.""",

@@ -1,1 +1,1 @@
-"""The keys of hosts.yaml, and the values that each may have."""
+"""Declare the keys of hosts.yaml, and the values that each may have."""

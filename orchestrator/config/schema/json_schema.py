@@ -1,4 +1,4 @@
-"""A JSON Schema of hosts.yaml, for editors."""
+"""Describe hosts.yaml as a JSON Schema, for editors."""
 
 from typing import Any
 

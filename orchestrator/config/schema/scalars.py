@@ -1,4 +1,4 @@
-"""The kinds of single value that keys take."""
+"""Define the kinds of single value that keys take."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from orchestrator.config import limits, values
-from orchestrator.config.document import NO_BREAK_HINT, Items, Node, Scalar, is_null
+from orchestrator.config.document import NO_BREAK_HINT, Node, Scalar, is_null, list_items
 from orchestrator.config.problems import Problems, quote, suggest
 from orchestrator.config.schema.shapes import ListOf, Schema, Shape, Value
 from orchestrator.core.command.bash import Context, contexts
@@ -65,11 +65,11 @@ def choice(what: str, words: Iterable[str]) -> Value:
     return Value(" or ".join(choices), parse, {"enum": choices})
 
 
-def _switch(text: str) -> bool:
+def _parse_switch(text: str) -> bool:
     return _TRUTH[_match("|".join(_TRUTH), text.lower())]
 
 
-def _count(text: str) -> int | str:
+def _parse_count(text: str) -> int | str:
     if text in (PER_HOST, PER_GPU):
         return text
     if text[:1].isalpha():
@@ -77,15 +77,15 @@ def _count(text: str) -> int | str:
     return int(whole(0, limits.PROCESSES).parse(text))
 
 
-def _gpus(text: str) -> float:
+def _parse_gpus(text: str) -> float:
     number = float(text)
     if not (0.01 <= number < 1 or (number.is_integer() and 0 <= number <= 1024)):
         raise ValueError(text)
     return int(number) if number.is_integer() else number
 
 
-def _command(text: str) -> str:
-    """Refuses the slips with which the program would run without some of its options."""
+def _parse_command(text: str) -> str:
+    """Refuse the slips with which the program would run without some of its options."""
     if not text.strip():
         raise ValueError(text)
 
@@ -110,7 +110,7 @@ def _command(text: str) -> str:
     return text
 
 
-def _regex(text: str) -> str:
+def _parse_regex(text: str) -> str:
     if not 0 < len(text) <= limits.PATTERN_CHARACTERS:
         raise ValueError(text)
     try:
@@ -123,7 +123,7 @@ def _regex(text: str) -> str:
     return text
 
 
-def _variable(text: str) -> str:
+def _parse_variable(text: str) -> str:
     if text == "CUDA_VISIBLE_DEVICES":
         raise BadInput(
             "CUDA_VISIBLE_DEVICES is set from the cards reserved for each process",
@@ -134,30 +134,31 @@ def _variable(text: str) -> str:
     return _match(_VARIABLE, text)
 
 
-def _secret(text: str) -> str:
+def _parse_secret(text: str) -> str:
     is_a_value = text not in os.environ and text in os.environ.values()
-    if is_a_value or not re.fullmatch(_VARIABLE, text):  # it may be the secret, so it is not shown
+    # The text may be the secret itself, so the message does not show it.
+    if is_a_value or not re.fullmatch(_VARIABLE, text):
         raise BadInput(
             "a secret must be the name of a variable, without a value",
             "Export the variable in your shell, and give only its name, with no $.",
         )
-    return _variable(text)
+    return _parse_variable(text)
 
 
-def _value_name(text: str) -> str:
+def _parse_value_name(text: str) -> str:
     if text in BUILT_IN:
         raise BadInput(f"{{{text}}} is a built-in placeholder", "Choose another name.")
     return _match(NAME, text)
 
 
-def _inner_path(text: str) -> str:
+def _parse_inner_path(text: str) -> str:
     path = PurePosixPath(text)
     if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] == "~":
         raise ValueError(text)
     return text
 
 
-def _words(text: str) -> list[str]:
+def _parse_words(text: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
@@ -169,26 +170,28 @@ def _words(text: str) -> list[str]:
 
 TEXT = Value("text", str, _ANY_SCALAR)
 NOT_BLANK = matching("some text", r"\s*\S[\s\S]*")
-COMMAND = Value("a bash line", _command, NOT_BLANK.json)
+COMMAND = Value("a bash line", _parse_command, NOT_BLANK.json)
 LINE = matching("one line of text", f"{_PRINTABLE}*")
 PATH = replace(matching("a path", f"{_PRINTABLE}+"), is_path=True)
-INNER_PATH = Value("a path inside the project", _inner_path, _ANY_SCALAR)
-WORDS = Value("words", _words, {"type": "string"})
-SWITCH = Value("true or false", _switch, {"enum": [True, False, "yes", "no", "on", "off"]})
+INNER_PATH = Value("a path inside the project", _parse_inner_path, _ANY_SCALAR)
+WORDS = Value("words", _parse_words, {"type": "string"})
+SWITCH = Value("true or false", _parse_switch, {"enum": [True, False, "yes", "no", "on", "off"]})
 PORT = whole(1, values.LAST_PORT)
 REGEX = Value(
-    f"a regular expression of 1 to {limits.PATTERN_CHARACTERS} characters", _regex, _ANY_SCALAR
+    f"a regular expression of 1 to {limits.PATTERN_CHARACTERS} characters",
+    _parse_regex,
+    _ANY_SCALAR,
 )
 DURATION = Value("a duration", values.parse_duration, _pattern(values.DURATION) | {"minimum": 0})
 SIZE = Value("a size", values.parse_size, _pattern(values.SIZE) | {"minimum": 0})
 COUNT = Value(
     f"{PER_HOST}, {PER_GPU} or a whole number up to the limit of {limits.PROCESSES:,}",
-    _count,
+    _parse_count,
     {"anyOf": [whole(0, limits.PROCESSES).json, {"enum": [PER_HOST, PER_GPU]}]},
 )
 GPUS = Value(
     "a whole number, or a fraction from 0.01 to 1",
-    _gpus,
+    _parse_gpus,
     {"anyOf": [whole(0, 1024).json, {"type": "number", "minimum": 0.01, "maximum": 1}]},
     "It says how many GPUs each process gets; `cards` says which.",
 )
@@ -202,11 +205,13 @@ ROLE_NAME = matching(
 )
 VARIABLE = Value(
     "letters, digits and _, with no digit first",
-    _variable,
+    _parse_variable,
     _pattern(f"(?!CUDA_VISIBLE_DEVICES$){_VARIABLE}"),
 )
-SECRET = Value("a variable's name", _secret, VARIABLE.json)
-VALUE_NAME = Value("letters, digits, _ and -, with a letter first", _value_name, _pattern(NAME))
+SECRET = Value("a variable's name", _parse_secret, VARIABLE.json)
+VALUE_NAME = Value(
+    "letters, digits, _ and -, with a letter first", _parse_value_name, _pattern(NAME)
+)
 TAG = matching("one word without , @ [ or ]", r"[^\s,@\[\]\x00-\x1f]{1,200}")
 DESTINATION = matching(
     "a destination such as me@box:2222",
@@ -226,7 +231,7 @@ SLURM_OPTION = matching(
 
 
 class SeriesShape(Shape):
-    """A list of values, or a single one. Each may be a range, unless it is in quotes."""
+    """This shape is one value or a list of them. Each may be a range, unless it is in quotes."""
 
     expected = "a list, or a range such as 0..57"
     _texts = ListOf(TEXT, lone=True, may_be_empty=False)
@@ -242,11 +247,10 @@ class SeriesShape(Shape):
             )
         if self._texts.convert(node, key, problems) is None:
             return None
-        nodes = node.items if isinstance(node, Items) else [node]
         return values.Series(
             [
                 values.parse_series_part(item.text) if item.plain else [item.text]
-                for item in nodes
+                for item in list_items(node)
                 if isinstance(item, Scalar)
             ]
         )

@@ -1,4 +1,4 @@
-"""Shapes that a part of a file may have. Each reads a node, and describes itself as JSON Schema."""
+"""Define the shapes of a file's parts. Each reads a node, and describes itself as JSON Schema."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.config import limits
-from orchestrator.config.document import NO_BREAK_HINT, Fault, Items, Node, Pairs, Scalar, is_null
+from orchestrator.config.document import (
+    NO_BREAK_HINT,
+    Fault,
+    Items,
+    Node,
+    Pairs,
+    Scalar,
+    is_null,
+    list_items,
+)
 from orchestrator.config.problems import Place, Problems, nearest, quote, suggest
 from orchestrator.core.errors import BadInput
 
@@ -15,7 +24,7 @@ Schema = dict[str, Any]
 
 @dataclass(frozen=True)
 class Section:
-    """A mapping that was read. A key whose value was refused has a place, but no value."""
+    """A section is a mapping once read. A key whose value was refused has only a place."""
 
     place: Place
     values: dict[str, Any] = field(default_factory=dict)
@@ -42,12 +51,12 @@ class Shape(ABC):
     expected: str
 
     def read(self, node: Node, key: str, problems: Problems) -> Any:
-        """The value; or None, with the cause added to `problems`."""
+        """Return the node's value, or add the cause to `problems` and return None."""
         try:
             if isinstance(node, Fault):
                 raise BadInput(node.message, node.hint)
             if not self.takes(node):
-                raise self._mismatch(node, key)
+                raise self._mismatch_error(node, key)
             return self.convert(node, key, problems)
         except BadInput as error:
             problems.add_error(node.place, error)
@@ -65,7 +74,7 @@ class Shape(ABC):
     @abstractmethod
     def schema(self) -> Schema: ...
 
-    def _mismatch(self, node: Node, key: str) -> BadInput:
+    def _mismatch_error(self, node: Node, key: str) -> BadInput:
         hint = ""
         if isinstance(node, Scalar):
             found = quote(node.text)
@@ -83,13 +92,13 @@ class Shape(ABC):
 
 @dataclass(frozen=True)
 class Value(Shape):
-    """One scalar. `parse` raises BadInput, or ValueError if `expected` says it all."""
+    """This shape is one scalar. `parse` raises BadInput, or ValueError if `expected` says all."""
 
     expected: str
     parse: Callable[[str], Any]
     json: Schema
     hint: str = ""
-    is_path: bool = False  # then a bare ~ is the home folder, and not YAML's null
+    is_path: bool = False  # In a path, a bare ~ is the home folder, and not YAML's null.
 
     def is_unset(self, node: Node) -> bool:
         return is_null(node) and not (self.is_path and getattr(node, "text", "") == "~")
@@ -118,7 +127,7 @@ class Value(Shape):
 class ListOf(Shape):
     item: Shape
     expected: str = "a list"
-    lone: bool = False  # one item may stand for a list of one
+    lone: bool = False  # One item may stand for a list of one.
     may_be_empty: bool = True
     unique: bool = False
     most: int | None = None
@@ -127,7 +136,7 @@ class ListOf(Shape):
         return isinstance(node, Items) or (self.lone and self.item.takes(node))
 
     def convert(self, node: Node, key: str, problems: Problems) -> list[Any] | None:
-        nodes = node.items if isinstance(node, Items) else [node]
+        nodes = list_items(node)
         if not nodes and not self.may_be_empty:
             raise BadInput(f"{key} is an empty list", "Give at least one item.")
         if self.most and len(nodes) > self.most:
@@ -142,15 +151,18 @@ class ListOf(Shape):
 
     def schema(self) -> Schema:
         array: Schema = {"type": "array", "items": self.item.schema()}
-        array |= {} if self.may_be_empty else {"minItems": 1}
-        array |= {"maxItems": self.most} if self.most else {}
-        array |= {"uniqueItems": True} if self.unique else {}
+        if not self.may_be_empty:
+            array["minItems"] = 1
+        if self.most:
+            array["maxItems"] = self.most
+        if self.unique:
+            array["uniqueItems"] = True
         return {"anyOf": [array, self.item.schema()]} if self.lone else array
 
 
 @dataclass(frozen=True)
 class MapOf(Shape):
-    """A mapping whose keys the user chooses."""
+    """This shape is a mapping whose keys the user chooses."""
 
     name: Value
     value: Shape
@@ -166,7 +178,7 @@ class MapOf(Shape):
         return isinstance(node, Pairs) or is_null(node)
 
     def convert(self, node: Node, key: str, problems: Problems) -> Section:
-        pairs = _checked(node, problems)
+        pairs = _open_mapping(node, problems)
         if len(pairs.values) > self.most:
             raise BadInput(f"{key} has more keys than the limit of {self.most:,}", "Use fewer.")
         section = Section(pairs.place)
@@ -202,10 +214,12 @@ class Key:
 
 @dataclass(frozen=True)
 class Record(Shape):
-    """A mapping with fixed keys. A key without a value is as good as absent."""
+    """This shape is a mapping with fixed keys. A key without a value counts as absent."""
 
     keys: Mapping[str, Key]
-    elsewhere: Mapping[str, str] = field(default_factory=dict)  # hints for misplaced keys
+    elsewhere: Mapping[str, str] = field(
+        default_factory=dict
+    )  # These hints are for misplaced keys.
     may_be_empty: bool = True
     expected: str = "a mapping"
 
@@ -221,7 +235,7 @@ class Record(Shape):
         return isinstance(node, Pairs) or is_null(node)
 
     def convert(self, node: Node, key: str, problems: Problems) -> Section:
-        pairs = _checked(node, problems)
+        pairs = _open_mapping(node, problems)
         if not self.may_be_empty and all(map(is_null, pairs.values.values())):
             raise BadInput(f"{key} is empty", f"Give it {' or '.join(self.keys)}.")
         section = Section(pairs.place)
@@ -246,17 +260,20 @@ class Record(Shape):
             name: {"description": key.description, "anyOf": [key.shape.schema(), {"type": "null"}]}
             for name, key in self.keys.items()
         }
-        return {
+        schema: Schema = {
             "type": ["object", "null"],
             "properties": properties,
             "patternProperties": {"^x-": {}},
             "additionalProperties": False,
-        } | ({} if self.may_be_empty else {"minProperties": 1})
+        }
+        if not self.may_be_empty:
+            schema["minProperties"] = 1
+        return schema
 
 
 @dataclass(frozen=True)
 class Either(Shape):
-    """The first of the shapes that takes this kind of node."""
+    """This shape reads a node with the first of `shapes` that takes its kind."""
 
     expected: str
     shapes: tuple[Shape, ...]
@@ -271,7 +288,8 @@ class Either(Shape):
         return {"anyOf": [shape.schema() for shape in self.shapes]}
 
 
-def _checked(node: Node, problems: Problems) -> Pairs:
+def _open_mapping(node: Node, problems: Problems) -> Pairs:
+    """Return the node as a mapping, and report the faults that were found in its keys."""
     pairs = node if isinstance(node, Pairs) else Pairs(node.place)
     for fault in pairs.faults:
         problems.add(fault.place, fault.message, fault.hint)
