@@ -1,8 +1,8 @@
 import re
 import sys
 
+from tests.support.jobs import job
 from tests.support.pythons import CHECKOUT
-from tests.support.verbs import job
 
 PROGRAM = """
 import pytest

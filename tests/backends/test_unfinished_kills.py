@@ -10,7 +10,8 @@ from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
 from orchestrator.core.wire.messages import StopOptions
 from orchestrator.lookup.discovery import open_run
-from tests.support.verbs import another_laptop, job
+from tests.support.jobs import job
+from tests.support.verbs import another_laptop
 from tests.support.wait import until
 
 

@@ -2,7 +2,8 @@ import pytest
 
 from orchestrator.cli import main
 from orchestrator.cli.completion import complete_line
-from tests.support.verbs import Screen, finished, job
+from tests.support.jobs import job
+from tests.support.verbs import Screen, finished
 
 SHELLS = {"bash": ("bash", "--norc", "--noprofile"), "zsh": ("zsh", "-f")}
 

@@ -8,8 +8,9 @@ import sys
 
 import pytest
 
+from tests.support.jobs import job
 from tests.support.sshd import free_port
-from tests.support.verbs import another_laptop, job
+from tests.support.verbs import another_laptop
 from tests.support.wait import until
 
 

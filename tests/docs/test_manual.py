@@ -9,8 +9,8 @@ import pytest
 import orchestrator
 from orchestrator.cli.verbs import COMMON, JOB, VERBS
 from orchestrator.core.model.report import State
+from tests.support.jobs import job
 from tests.support.pythons import CHECKOUT
-from tests.support.verbs import job
 
 _, *PARTS = re.split(r"(?m)^#+ (.*)\n", (CHECKOUT / "docs/commands.md").read_text())
 SECTIONS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))

@@ -14,5 +14,5 @@ def follow(desk, *flags, check=0):
     return done.stdout + done.stderr
 
 
-def states(desk):
+def hosts_and_states(desk):
     return {each["name"]: (each["host"], each["state"]) for each in desk.status()["processes"]}

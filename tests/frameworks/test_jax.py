@@ -1,6 +1,6 @@
 import pytest
 
-from tests.frameworks.jobs import HEAVY, follow, states
+from tests.frameworks.jobs import HEAVY, follow, hosts_and_states
 
 pytestmark = HEAVY
 
@@ -9,7 +9,7 @@ def test_gradients_are_summed_over_hosts_whose_names_are_loopback(cluster):
     assert cluster.hosts["gpu2"].run("getent hosts gpu2").stdout.startswith("127.0.1.1")
     output = follow(cluster, "--job", "examples/jax/job.yaml")
     assert output.count("final slope 1.500") == 2
-    assert states(cluster) == {"w-0": ("gpu1", "succeeded"), "w-1": ("gpu2", "succeeded")}
+    assert hosts_and_states(cluster) == {"w-0": ("gpu1", "succeeded"), "w-1": ("gpu2", "succeeded")}
 
 
 @pytest.mark.parametrize("culprit", [0, 1])

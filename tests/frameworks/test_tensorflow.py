@@ -1,4 +1,4 @@
-from tests.frameworks.jobs import HEAVY, follow, states
+from tests.frameworks.jobs import HEAVY, follow, hosts_and_states
 
 pytestmark = HEAVY
 
@@ -7,7 +7,7 @@ def test_a_parameter_server_run_ends_with_its_chief(cluster):
     output = follow(cluster, "--job", "examples/tensorflow/parameter_server.yaml")
     assert "the variable is on /job:ps/" in output
     assert "final slope 3.000" in output
-    assert states(cluster) == {
+    assert hosts_and_states(cluster) == {
         "chief-0": ("gpu1", "succeeded"),
         "ps-0": ("gpu1", "stopped"),
         "w-0": ("gpu1", "stopped"),
@@ -18,7 +18,7 @@ def test_a_parameter_server_run_ends_with_its_chief(cluster):
 def test_mirrored_workers_average_over_both_hosts(cluster):
     output = follow(cluster, "--job", "examples/tensorflow/mirrored.yaml")
     assert output.count("final slope 1.500") == 2
-    assert states(cluster) == {"w-0": ("gpu1", "succeeded"), "w-1": ("gpu2", "succeeded")}
+    assert hosts_and_states(cluster) == {"w-0": ("gpu1", "succeeded"), "w-1": ("gpu2", "succeeded")}
 
 
 def test_the_mirrored_worker_that_failed_first_is_named(cluster):

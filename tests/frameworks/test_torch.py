@@ -2,7 +2,7 @@ import json
 import re
 
 from tests.frameworks.clock import skew_clock
-from tests.frameworks.jobs import BOTH, HEAVY, PATIENCE, follow, states
+from tests.frameworks.jobs import BOTH, HEAVY, PATIENCE, follow, hosts_and_states
 from tests.support.jobs import log_of
 from tests.support.wait import until
 
@@ -41,7 +41,7 @@ def test_hosts_with_unequal_cards_train_one_model(cluster):
     output = follow(cluster, *EXAMPLE, "--args", "--steps 20")
     assert sorted(re.findall(r"rank (\d) of 3", output)) == ["0", "1", "2"]
     assert len(norms(output)) == 3 and len(set(norms(output))) == 1
-    assert [host for host, _ in states(cluster).values()] == ["gpu1", "gpu1", "gpu2"]
+    assert [host for host, _ in hosts_and_states(cluster).values()] == ["gpu1", "gpu1", "gpu2"]
 
 
 def test_training_goes_on_from_its_checkpoint_when_a_rank_is_killed(cluster):

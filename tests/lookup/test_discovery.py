@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.verbs import job, second_desk
+from tests.support.jobs import job
+from tests.support.verbs import second_desk
 from tests.support.wait import until
 
 

@@ -4,8 +4,8 @@ import ast
 import re
 
 from orchestrator.cli.verbs import VERBS
+from tests.support.jobs import job
 from tests.support.pythons import CHECKOUT
-from tests.support.verbs import job
 
 ACT_ON_A_RUN = ("kill", "restart", "resume", "wait", "pull")
 EXAMPLES_OF_SYNTAX = ("`orch restart w-3`",)

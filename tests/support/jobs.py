@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
+from orchestrator.agent.state import events
+from orchestrator.core.model.folders import Folders
 from tests.support.wait import until
 
 FOREVER = "sleep 600"
+PATIENT = "echo up; until [ -e ~/go ]; do sleep 0.1; done"  # It runs until the test creates ~/go.
+AWAIT_GO = "until [ -e ~/shared/go ]; do sleep 0.05; done"  # This needs the `shared` fixture.
 
 
 def job(command=FOREVER, workers=2, **keys):
@@ -12,8 +16,29 @@ def job(command=FOREVER, workers=2, **keys):
     return {**defaults, "command": command, "roles": {"worker": {"count": workers}}, **keys}
 
 
+def job_with_roles(roles=None, command=PATIENT, **keys):
+    """A job whose roles take no GPU unless they ask for one."""
+    roles = {name: {"gpus": 0, **role} for name, role in (roles or {"worker": {}}).items()}
+    return job(command, **{"name": "j", "grace": 5, "roles": roles, **keys})
+
+
 def states(status):
     return {process["name"]: process["state"] for process in status["processes"]}
+
+
+def trial_states(status):
+    return [trial["state"] for trial in status["trials"]]
+
+
+def await_state(desk, state, *names):
+    until(lambda: set(map(states(desk.status()).get, names)) == {state}, 90)
+
+
+def events_of(desk, status, subject):
+    """The kind and cause of each event that the run has recorded about a process or trial."""
+    root = desk.hosts[status["head"]].home / ".orchestrator"
+    recorded = events.read(Folders(str(root), status["run"], status["head"]))
+    return [(event.kind.value, event.cause) for event in recorded if event.subject == subject]
 
 
 def runs_on(host):

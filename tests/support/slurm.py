@@ -3,6 +3,7 @@
 import os
 import shlex
 
+from tests.support import jobs
 from tests.support.lab import Lab
 from tests.support.pythons import VENV
 from tests.support.wait import until
@@ -78,10 +79,10 @@ class SlurmLab(Lab):
         return self.admin(f"squeue --noheader --array --format={shlex.quote(fields)}").splitlines()
 
     def states(self, *args):
-        return {each["name"]: each["state"] for each in self.status(*args)["processes"]}
+        return jobs.states(self.status(*args))
 
     def await_state(self, state, *names):
-        until(lambda: set(map(self.states().get, names)) == {state}, 90)
+        jobs.await_state(self, state, *names)
 
     def await_empty_queue(self):
         """Without any command of the product, which could tidy up by itself."""

@@ -12,13 +12,6 @@ import pytest
 from tests.support.desk import ORCH
 from tests.support.wait import until
 
-SLEEP = "sleep 600"
-
-
-def job(command=SLEEP, workers=2, **keys):
-    roles = {"worker": {"count": workers}}
-    return {"name": "job", "command": command, "tensorboard": False, "roles": roles, **keys}
-
 
 def finished(desk, *flags):
     """Deploy, wait for success, and return the run's id."""

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.desk import ORCH, patched_orch
-from tests.support.verbs import another_laptop, finished, folder, job, second_desk
+from tests.support.jobs import job
+from tests.support.verbs import another_laptop, finished, folder, second_desk
 from tests.support.wait import until
 from tests.verbs.test_pull import HELD_UP
 

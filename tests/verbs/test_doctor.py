@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.agent.rpc.doctor import Basics
 from orchestrator.ops.doctor.findings import of_any_host
-from tests.support.verbs import job
+from tests.support.jobs import job
 
 
 def faults(desk, *flags, check=1):

@@ -2,7 +2,8 @@ import signal
 
 import pytest
 
-from tests.support.verbs import finished, job, mute_host, next_line
+from tests.support.jobs import job
+from tests.support.verbs import finished, mute_host, next_line
 from tests.support.wait import until
 
 

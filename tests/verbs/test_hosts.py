@@ -2,7 +2,8 @@ import re
 
 from orchestrator.cli.commands.hosts import gpu_rows
 from orchestrator.ops.hosts import Gpu, HostState
-from tests.support.verbs import Screen, job
+from tests.support.jobs import job
+from tests.support.verbs import Screen
 
 
 def test_shows_every_card_with_who_is_on_it(desk):

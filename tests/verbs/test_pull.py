@@ -8,7 +8,8 @@ from orchestrator.agent.rpc.pull.outputs import File
 from orchestrator.ops.pull.local_files import Download
 from tests.records.test_format1 import restore
 from tests.support.desk import patched_orch
-from tests.support.verbs import finished, folder, job
+from tests.support.jobs import job
+from tests.support.verbs import finished, folder
 from tests.support.wait import until
 
 WRITES = "echo {host} > {logdir}/model.pt; echo made > result.txt; echo said {index}"

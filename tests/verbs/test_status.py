@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from tests.support.verbs import Screen, job, next_line
+from tests.support.jobs import job
+from tests.support.verbs import Screen, next_line
 from tests.support.wait import until
 
 ECHOES = "until [ -e ~/stop ]; do printf '\\033[2J'; cat ~/say 2>/dev/null; sleep 0.3; done"

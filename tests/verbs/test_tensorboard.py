@@ -11,8 +11,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tests.support.jobs import job
 from tests.support.sshd import free_port
-from tests.support.verbs import finished, folder, job, next_line, second_desk
+from tests.support.verbs import finished, folder, next_line, second_desk
 from tests.support.wait import until
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -1,5 +1,6 @@
 """Find what one process must wait for before it starts, from what the other tasks publish."""
 
+import time
 from typing import Dict, List, NamedTuple, Optional, Set
 
 from orchestrator.agent.slurm.shared_files import SharedFiles
@@ -10,6 +11,8 @@ from orchestrator.core.scheduling import policy
 from orchestrator.core.slurm.batches import Element
 from orchestrator.core.slurm.group import TaskInfo, UnplacedGroup
 from orchestrator.core.slurm.rules import TaskOrder
+
+_SECONDS_TO_OBEY = 10.0  # This long after the grace, a task that has not obeyed is taken for gone.
 
 
 class Obstacle(NamedTuple):
@@ -32,6 +35,8 @@ class Dependencies:
         self._earlier = {placement.name for placement in group.slots if placement.role in after}
         needed = self._same_job | self._earlier | group.dialled_by(own)
         self._needed = [placement.name for placement in group.slots if placement.name in needed]
+        self._others = [placement.name for placement in group.slots if placement.name not in needed]
+        self._others_stop_by = 0.0
         self._placed: Dict[str, TaskInfo] = {}
         self._satisfied: Set[str] = set()  # These need no second look for this attempt.
         self._restarts_at_last_start: Optional[Set[str]] = None
@@ -44,6 +49,9 @@ class Dependencies:
     def reset(self) -> None:
         """Look at every needed process again, as a new attempt must."""
         self._satisfied.clear()
+        self._others_stop_by = (
+            time.monotonic() + self._shared_files.plan.job.grace + _SECONDS_TO_OBEY
+        )
 
     def first_obstacle(self, restarts: Dict[str, TaskOrder], is_retry: bool) -> Optional[Obstacle]:
         """`restarts` are all the orders to restart that this task has read, by their ids."""
@@ -53,6 +61,8 @@ class Dependencies:
             if obstacle := self._obstacle(name, restarts, is_retry):
                 return obstacle
             self._satisfied.add(name)
+        if obstacle := self._regroup_obstacle(restarts):
+            return obstacle
         self._restarts_at_last_start = set(restarts)
         return None
 
@@ -80,6 +90,23 @@ class Dependencies:
             report = attempts.read(self._shared_files.folders, process, info.attempt)
             if not policy.is_ready(report):
                 return Obstacle(f"{name} to be ready", is_permanent=info.is_over)
+        return None
+
+    def _regroup_obstacle(self, restarts: Dict[str, TaskOrder]) -> Optional[Obstacle]:
+        """After a regroup nothing starts beside an old attempt, even one in an unrelated job.
+
+        Such a job may have vanished and left no record, so the wait for it is limited.
+        """
+        regroups = {key for key, order in restarts.items() if order.regroup}
+        if not regroups or time.monotonic() > self._others_stop_by:
+            return None
+        for name in self._others:
+            if name in self._satisfied:
+                continue
+            info = self._task_info(name)
+            if info and not (info.is_over or regroups.issubset(info.restarts_seen)):
+                return Obstacle(f"{name} to stop")
+            self._satisfied.add(name)
         return None
 
     def _task_info(self, name: str) -> Optional[TaskInfo]:

@@ -91,9 +91,6 @@ def as_if_idle(resources_by_host: ResourcesByHost) -> ResourcesByHost:
     }
 
 
-emptied = as_if_idle
-
-
 def gpu_need(role: Role, hosts: Sequence[Host], resources_by_host: ResourcesByHost) -> float:
     if role.gpus is not None:
         return role.gpus

@@ -62,10 +62,6 @@ def resolve_role(defaults: Options, role: Role, has_gpus: bool) -> Role:
     return replace(role, count=count, gpus=gpus, fills_gpus=False)
 
 
-merged = merge
-settled = resolve_role
-
-
 def for_allocation(defaults: Options, roles: List[Role]) -> Options:
     """Return the options of one job that holds all the processes of these resolved roles."""
     own = [merge(defaults, role) for role in roles]

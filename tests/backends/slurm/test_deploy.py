@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.backends.slurm.jobs import PATIENT, job
+from tests.support.jobs import PATIENT, job_with_roles
 from tests.support.wait import until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
@@ -19,7 +19,7 @@ def test_options_reach_slurm_as_text_and_the_dry_run_shows_the_same_script(clust
     comment = "a \"b\" 'c' \\ #d --exclusive $(touch ~/ran); hetjob"
     own = {"cpus": 2, "mem": "300M", "comment": comment, "partition": "closed"}
     defaults = {"time": "12:00:00", "mem-per-cpu": "1G", "partition": "main"}
-    desk.inventory(job({"worker": {"gpus": 2, "slurm": own}}), defaults)
+    desk.inventory(job_with_roles({"worker": {"gpus": 2, "slurm": own}}), defaults)
     desk.login.write(".bashrc", "export SBATCH_PARTITION=urgent SQUEUE_PARTITION=urgent\n")
     fields = "%P|%c|%m|%l|%b|%h|%k"
     asked = f"closed|2|300M|12:00:00|gres:gpu:2|OK|{comment}"
@@ -42,7 +42,9 @@ def test_options_reach_slurm_as_text_and_the_dry_run_shows_the_same_script(clust
 
 def test_a_refusal_withdraws_the_earlier_jobs_and_spares_the_run_to_be_replaced(cluster):
     desk = cluster()
-    bad = job({"ps": {"command": "touch ~/ran"}, "worker": {"slurm": {"partition": "nope"}}})
+    bad = job_with_roles(
+        {"ps": {"command": "touch ~/ran"}, "worker": {"slurm": {"partition": "nope"}}}
+    )
     desk.inventory(bad)
 
     refused = desk.orch("deploy", check=1).stderr
@@ -54,16 +56,16 @@ def test_a_refusal_withdraws_the_earlier_jobs_and_spares_the_run_to_be_replaced(
     desk.orch("deploy", check=1)
     assert "no live run" in desk.orch("kill", "--all").stdout
     assert "invalid partition" in desk.orch("doctor", check=1).stdout
-    desk.inventory(job(), {"exclusive": True, "comment": "", "time": 5})
+    desk.inventory(job_with_roles(), {"exclusive": True, "comment": "", "time": 5})
     assert "comment needs a value" in desk.orch("deploy", check=2).stderr
 
-    desk.inventory(job())
+    desk.inventory(job_with_roles())
     old = desk.json("deploy")["run"]
     assert "is live" in desk.orch("deploy", check=1).stderr
     desk.inventory(bad)
     desk.orch("deploy", "--replace", check=1)
     assert desk.queue("%j") == [f"worker:{old}:0"]
-    desk.inventory(job())
+    desk.inventory(job_with_roles())
     new = desk.json("deploy", "--replace")["run"]
     assert desk.queue("%j") == [f"worker:{new}:0"]
 
@@ -72,7 +74,7 @@ def test_counted_ranks_each_get_a_card(cluster):
     desk = cluster()
     ranks = {"worker": {"count": 3, "gpus": None}}
     command = "echo $LOCAL_RANK {host}"
-    desk.inventory(job(ranks, framework="torch", command=command), {"gres": "gpu:2"})
+    desk.inventory(job_with_roles(ranks, framework="torch", command=command), {"gres": "gpu:2"})
     desk.orch("deploy")
     desk.orch("wait", timeout=120)
 
@@ -86,7 +88,9 @@ def test_a_named_cluster_and_a_warning_from_sbatch(cluster):
         shim = desk.login.bin / name
         shim.write_text(SHIM)
         shim.chmod(0o755)
-    desk.inventory(job({"ps": {"slurm": {"partition": "closed"}}, "worker": {"after": "ps"}}))
+    desk.inventory(
+        job_with_roles({"ps": {"slurm": {"partition": "closed"}}, "worker": {"after": "ps"}})
+    )
 
     deployed = desk.orch("deploy", "--json")
 
@@ -121,7 +125,7 @@ esac
 def test_a_role_larger_than_an_array_may_be_is_split(cluster):
     desk = cluster(config=["MaxArraySize=2"])
     worker = {"count": 5, "command": "echo {index} {port}"}
-    desk.inventory(job({"worker": worker}), root="~/a %j root")
+    desk.inventory(job_with_roles({"worker": worker}), root="~/a %j root")
 
     jobs = [each["slurm_job"] for each in desk.json("deploy")["processes"]]
     desk.orch("wait", timeout=120)
@@ -147,20 +151,20 @@ def test_ranks_get_slurms_cards_whatever_the_login_shell_exports(cluster):
 
     desk.slurm("sbatch -w gpu2 --gres gpu:1 -o /dev/null --wrap 'sleep 999'")
     until(lambda: desk.queue("%T") == ["RUNNING"])
-    desk.inventory(job({"worker": {"gpus": 1}}), {"nodelist": "gpu2"})
+    desk.inventory(job_with_roles({"worker": {"gpus": 1}}), {"nodelist": "gpu2"})
     desk.orch("deploy", "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES {gpus}")
     desk.orch("wait", timeout=120)
     desk.admin("scancel --user dev")
     assert desk.orch("logs", "w-0").stdout == "1 1\n"
 
-    desk.inventory(job({"worker": {"gpus": 2, "slurm": {"gres": "gpu:1"}}}))
+    desk.inventory(job_with_roles({"worker": {"gpus": 2, "slurm": {"gres": "gpu:1"}}}))
     desk.orch("deploy", check=None)
     assert "too few cards" in desk.orch("wait", check=1, timeout=120).stdout
 
 
 def test_a_secret_arrives_but_is_in_no_file_of_ours_and_no_command_line(cluster):
     desk = cluster(nodes=1)
-    desk.inventory(job(command=f"echo ${{#TOKEN}}; {PATIENT}", secrets=["TOKEN"]))
+    desk.inventory(job_with_roles(command=f"echo ${{#TOKEN}}; {PATIENT}", secrets=["TOKEN"]))
     secret = "hunter2-hunter2"
 
     deployed = desk.orch("deploy", env={"TOKEN": secret})
@@ -174,7 +178,10 @@ def test_a_secret_arrives_but_is_in_no_file_of_ours_and_no_command_line(cluster)
 
 def test_a_desk_on_the_login_node_needs_no_ssh(cluster):
     desk = cluster(nodes=1)
-    inventory = {"hosts": {"here": {"local": True, "slurm": {}}}, "job": job(command="hostname")}
+    inventory = {
+        "hosts": {"here": {"local": True, "slurm": {}}},
+        "job": job_with_roles(command="hostname"),
+    }
     desk.login.write("project/hosts.yaml", json.dumps(inventory))
 
     said = desk.slurm("cd project && python -m orchestrator deploy --follow", timeout=120)
@@ -187,7 +194,7 @@ def test_a_desk_that_dies_between_two_submissions_leaves_nothing(cluster):
     shim = desk.login.bin / "sbatch"
     shim.write_text('#!/bin/sh\n/run/slurm/bin/sbatch "$@"\ncase $* in *worker*) sleep 50; esac\n')
     shim.chmod(0o755)
-    desk.inventory(job({"ps": {}, "worker": {}}, command="touch ~/ran"))
+    desk.inventory(job_with_roles({"ps": {}, "worker": {}}, command="touch ~/ran"))
     deploying = desk.spawn("deploy")
     until(lambda: desk.queue("%T") == ["RUNNING", "RUNNING"], 60)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.backends.slurm.jobs import PATIENT, job
+from tests.support.jobs import PATIENT, job_with_roles
 from tests.support.verbs import another_laptop
 from tests.support.wait import until
 from tests.transport.rig import frozen
@@ -24,7 +24,7 @@ while True:
 def test_signal_restart_and_kill(cluster):
     desk = cluster()
     desk.write("stubborn.py", STUBBORN)
-    desk.inventory(job({"worker": {"count": 2}}, command="python3 stubborn.py", grace=4))
+    desk.inventory(job_with_roles({"worker": {"count": 2}}, command="python3 stubborn.py", grace=4))
     desk.orch("deploy")
     until(lambda: desk.orch("logs").stdout.count("up") == 2, 90)
     port = desk.process("w-0")["port"]
@@ -53,42 +53,18 @@ def test_signal_restart_and_kill(cluster):
     until(lambda: "up 2" in desk.orch("logs", "w-0").stdout, 90)
 
 
-def test_retries_of_one_process_and_of_a_whole_group(cluster):
-    desk = cluster()
-    desk.inventory(job({"worker": {"restarts": 2}}, command="test $ORCH_RESTARTS = 1"))
-    desk.orch("deploy")
-    desk.orch("wait", timeout=120)
-    assert desk.process("w-0")["restarts"] == 1
-
-    # At first one rank succeeds, one hangs and one fails.
-    command = """touch ~/began$RANK; case $ORCH_RESTARTS$RANK in
-        01) sleep 999 ;;
-        02) until [ -e ~/began0 -a -e ~/began1 ]; do sleep 0.1; done; sleep 1; exit 1 ;;
-    esac"""
-    ranks = {"worker": {"count": 3, "restarts": 1}}
-    desk.inventory(job(ranks, command=command, framework="torch"), {"nodes": 2})
-    desk.orch("deploy")
-    desk.orch("wait", timeout=120)
-    assert [each["restarts"] for each in desk.status()["processes"]] == [1, 1, 1]
-
-    desk.inventory(job(ranks, framework="torch", command="((RANK == 1)) && exit 5; sleep 999"))
-    desk.orch("deploy", check=None)
-    desk.orch("wait", check=1, timeout=120)
-    assert list(desk.states().values()) == ["stopped", "failed", "stopped"]
-
-
 def test_a_rank_that_is_too_late_for_an_attempt_counts_it_like_the_others(cluster):
     desk = cluster(nodes=1)
     ps = {"command": f"{PATIENT}; echo warm; sleep 999", "ready": {"log": "warm"}, "service": True}
     ranks = {"count": 2, "restarts": 1, "after": "first"}
     command = "echo try $TORCHELASTIC_RESTART_COUNT; test $ORCH_RESTARTS = 1"
-    desk.inventory(job({"first": ps, "worker": ranks}, command=command, framework="torch"))
+    desk.inventory(
+        job_with_roles({"first": ps, "worker": ranks}, command=command, framework="torch")
+    )
     desk.orch("deploy")
     until(lambda: "w-0, w-1: for first-0 to be ready" in desk.status()["waiting_for"], 90)
-    keepers = [p.outer_pid for p in desk.nodes[0].processes() if p.name == "orch:task"]
-    late = [
-        pid for pid in keepers if b"SLURM_PROCID=1" in Path(f"/proc/{pid}/environ").read_bytes()
-    ]
+    tasks = [p.outer_pid for p in desk.nodes[0].processes() if p.name == "orch:task"]
+    late = [pid for pid in tasks if b"SLURM_PROCID=1" in Path(f"/proc/{pid}/environ").read_bytes()]
     with frozen(late):
         desk.login.write("go", "")
         until(lambda: desk.process("w-0")["restarts"] == 1, 60)
@@ -102,7 +78,7 @@ def test_a_rank_that_is_too_late_for_an_attempt_counts_it_like_the_others(cluste
 
 def test_a_second_desk_finds_and_kills_a_queued_run_that_clean_leaves_alone(cluster):
     desk = cluster(nodes=1)
-    desk.inventory(job(command=PATIENT), {"partition": "closed"})
+    desk.inventory(job_with_roles(command=PATIENT), {"partition": "closed"})
     run = desk.json("deploy")["run"]
     folder = desk.login.home / ".orchestrator/runs" / run
     shutil.rmtree(desk.env["XDG_STATE_HOME"])
@@ -119,7 +95,7 @@ def test_a_second_desk_finds_and_kills_a_queued_run_that_clean_leaves_alone(clus
 
 def test_nothing_is_taken_for_ended_while_the_controller_is_down(cluster):
     desk = cluster(nodes=1, config=["MessageTimeout=4"])
-    desk.inventory(job(), {"partition": "closed"})
+    desk.inventory(job_with_roles(), {"partition": "closed"})
     run = desk.json("deploy")["run"]
     desk.admin("scontrol shutdown slurmctld")
     until(lambda: "DOWN" in desk.admin("scontrol ping || true"))
@@ -140,7 +116,7 @@ def test_nothing_is_taken_for_ended_while_the_controller_is_down(cluster):
 
 def test_a_partial_kill_is_finished_by_a_later_verb_that_spares_anothers_namesake(cluster):
     desk = cluster(nodes=1, config=["MessageTimeout=4"])
-    desk.inventory(job(), {"partition": "closed"})
+    desk.inventory(job_with_roles(), {"partition": "closed"})
     bob = another_laptop(desk.folder / "bob")
     ours = desk.json("deploy")["run"]
     his = desk.json("deploy", "--replace", **bob)["run"]

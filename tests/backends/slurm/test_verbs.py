@@ -2,9 +2,10 @@ import sys
 
 import pytest
 
+from tests.support.jobs import job
 from tests.support.lab import why_no_lab
 from tests.support.slurm import SlurmLab
-from tests.support.verbs import job, next_line, second_desk
+from tests.support.verbs import next_line, second_desk
 from tests.support.wait import until
 
 LOGS_A_CURVE = """\

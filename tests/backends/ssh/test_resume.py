@@ -1,5 +1,6 @@
 from collections import Counter
 
+from tests.support.jobs import trial_states
 from tests.support.wait import until
 
 
@@ -8,33 +9,8 @@ def sweep(desk, command, trials=6, **keys):
     desk.inventory({**job, "matrix": {"n": f"0..{trials - 1}"}, **keys})
 
 
-def trial_states(status):
-    return [trial["state"] for trial in status["trials"]]
-
-
 def lines(path):
     return path.read_text().split() if path.exists() else []
-
-
-def test_after_a_kill_only_unfinished_trials_run_and_failed_ones_wait_to_be_asked_for(desk):
-    began, go = desk.folder / "began", desk.folder / "go"
-    hold = f"until [ -e {go} ]; do sleep 0.02; done"
-    sweep(desk, f"echo {{n}} >> {began}; case {{n}} in 0) ;; 1) test -e {go};; *) {hold};; esac")
-    desk.orch("deploy")
-    until(lambda: len(lines(began)) == 4)
-    desk.orch("kill", "t5")
-    desk.orch("kill")
-    expected = ["succeeded", "failed", "killed", "killed", "pending", "killed"]
-    assert trial_states(desk.status()) == expected
-    go.touch()
-    desk.orch("resume", check=None)
-    expected = ["succeeded", "failed", "succeeded", "succeeded", "succeeded", "killed"]
-    assert trial_states(desk.json("wait", check=1)) == expected
-    assert Counter(lines(began)) == {"0": 1, "1": 1, "2": 2, "3": 2, "4": 1}
-    assert "--failed" in desk.orch("resume", check=1).stderr
-    desk.orch("resume", "--failed")
-    assert trial_states(desk.json("wait")) == ["succeeded"] * 6
-    assert Counter(lines(began)) == {"0": 1, "1": 2, "2": 2, "3": 2, "4": 1, "5": 1}
 
 
 def test_a_sweep_is_rebuilt_from_the_hosts_when_the_head_cannot_read_its_notes(desk):

@@ -7,7 +7,8 @@ import pytest
 from orchestrator.cli.ui import terminal
 from orchestrator.cli.ui.cells import Bar, Styled
 from orchestrator.cli.ui.console import Console
-from tests.support.verbs import finished, job
+from tests.support.jobs import job
+from tests.support.verbs import finished
 
 REMOTE = "[rank0] [/tmp/x] [red]:smile: 12 'a' http://localhost \\[b]"
 

@@ -1,6 +1,6 @@
 import random
 
-from tests.support.verbs import job
+from tests.support.jobs import job
 
 
 def test_progress_is_a_bar_on_a_terminal_and_plain_in_a_pipe(local_desk):

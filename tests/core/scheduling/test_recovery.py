@@ -6,7 +6,6 @@ from orchestrator.core.model.job import Host, Job, Role
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
 from orchestrator.core.model.report import Report, State
-from orchestrator.core.scheduling.lifecycle import Trial
 from orchestrator.core.scheduling.progress import Progress, QueuedTrial
 from orchestrator.core.scheduling.recovery import (
     HostHistory,
@@ -14,6 +13,7 @@ from orchestrator.core.scheduling.recovery import (
     rebuild_progress,
     recover_trials,
 )
+from orchestrator.core.scheduling.trial import Trial
 
 HOSTS = [PlannedHost(Host(name), "127.0.0.1", "/home", "/root") for name in "ab"]
 SWEEP = Plan("run", Job("j", [Role("worker", "x")], matrix={"n": list("01234")}), HOSTS, [])
@@ -38,14 +38,14 @@ def numbers(trials):
 
 
 def test_only_trials_that_the_head_does_not_account_for_are_recovered():
-    progress = Progress([Trial.placed(1, on("a"), 0)], turns=[QueuedTrial(2, 1)])
-    finished = {0: Trial.placed(0, on("a"), 0)}
+    progress = Progress([Trial.from_placements(1, on("a"), 0)], turns=[QueuedTrial(2, 1)])
+    finished = {0: Trial.from_placements(0, on("a"), 0)}
     hosts = {"a": ran("a", *[State.FAILED] * 4)}
     assert numbers(recover_trials(RunHistory(SWEEP, {"a": progress}, finished, hosts))) == [3]
 
 
 def test_a_trial_is_recovered_where_its_latest_attempt_ran():
-    finished = {0: Trial.placed(0, on("a"), 0)}
+    finished = {0: Trial.from_placements(0, on("a"), 0)}
     hosts = {"b": ran("b", State.RUNNING, attempt=1), "a": ran("a", State.FAILED)}
     (trial,) = recover_trials(RunHistory(SWEEP, {}, finished, hosts))
     assert (trial.hosts, trial.last_attempt) == (["b"], 1)

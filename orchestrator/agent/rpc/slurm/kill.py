@@ -8,8 +8,11 @@ from typing import List, Optional, Tuple
 from orchestrator.agent.rpc.slurm.status import QueueCache, open_run
 from orchestrator.agent.session import Session
 from orchestrator.agent.slurm.reconcile import Reconciler
+from orchestrator.agent.state import events
 from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.model.event import Event, EventKind
 from orchestrator.core.model.report import State
+from orchestrator.core.scheduling import decisions
 from orchestrator.core.slurm import rules as slurm_rules
 from orchestrator.core.slurm.queue import SlurmJob
 from orchestrator.core.slurm.rules import Evidence, TaskOrder
@@ -55,6 +58,9 @@ def kill(
         if names is not None:
             raise
         cancel_at = 0
+    if names is None and (running or unstarted):
+        killed = Event(EventKind.RUN_KILLED, cause=decisions.KILLED_BY_USER)
+        events.append(shared_files.folders, session.host, [killed])
     give_up_at = max(cancel_at, time.monotonic()) + _SLURM_KILLS_WITHIN
     pause = 0.3
     while True:
