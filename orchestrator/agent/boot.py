@@ -1,4 +1,4 @@
-"""The first code on a host: loads the agent from its cache, or asks the desk for it.
+"""This is the first code on a host. It loads the agent from its cache, or asks the desk for it.
 
 The desk sends this file's text, so it imports nothing of ours and as little else as it can.
 """
@@ -43,7 +43,7 @@ class Importer:
         exec(marshal.loads(self.modules[module.__name__]), vars(module))
 
 
-def cached(path: str) -> "dict[str, bytes]":
+def read_cache(path: str) -> "dict[str, bytes]":
     try:
         with open(path, "rb") as file:
             return marshal.load(file) if os.fstat(file.fileno()).st_uid == os.getuid() else {}
@@ -51,7 +51,7 @@ def cached(path: str) -> "dict[str, bytes]":
         return {}
 
 
-def fetched() -> "dict[str, bytes]":
+def fetch() -> "dict[str, bytes]":
     import json
     import zlib
 
@@ -63,7 +63,7 @@ def fetched() -> "dict[str, bytes]":
         data = os.read(0, 1 << 16)
         if not data:
             sys.exit(1)
-        if BUNDLE not in received:  # the first request is ahead of it, and will be sent again
+        if BUNDLE not in received:  # The first request comes before it, and is sent again later.
             received += data
             data = received.partition(BUNDLE)[2]
         text += inflater.decompress(data)
@@ -79,13 +79,11 @@ def fetched() -> "dict[str, bytes]":
 
 
 def boot(root: str, host: str, version: str, may_write: bool, timeout: float) -> None:
-    gc.set_threshold(50_000)  # imports make many objects, and no garbage
-    # What forks here has no threads, and the hook of `threading` would double a fork's cost.
-    os.register_at_fork = lambda **hooks: None
+    gc.set_threshold(50_000)  # Imports make many objects, and no garbage.
     root = os.path.abspath(os.path.expanduser(root))
     path = f"{root}/agent/{version}.{sys.implementation.cache_tag}"
-    found = cached(path)
-    modules = found or fetched()
+    found = read_cache(path)
+    modules = found or fetch()
     sys.meta_path.insert(0, Importer(modules))
     from orchestrator.agent import server
     from orchestrator.agent.system import store

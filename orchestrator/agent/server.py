@@ -1,4 +1,4 @@
-"""Answer the desk: each request names a function of this package, and gives its arguments."""
+"""Answer the desk: each request names a function in agent/rpc/, and gives its arguments."""
 
 import os
 import select
@@ -6,30 +6,33 @@ import signal
 import time
 from collections import deque
 from importlib import import_module
-from typing import Any, Deque
+from typing import Any, Callable, Deque
 
 from orchestrator.agent.session import Session
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.wire import codec, frames
 
 BEAT = frames.pack(None)
-BEATS = 5  # in the time that the desk waits for one
-_MORE_PATIENT = 1.5  # than the desk
+BEATS = 5  # This many heartbeats are sent within the desk's timeout.
+_TIMEOUT_FACTOR = 1.5  # We wait longer than the desk does, so that it gives up first.
+_RPC_PACKAGE = "orchestrator.agent.rpc."
 
 
 class DeskGone(BaseException):
-    pass
+    """The desk has closed the connection, or has been silent for too long."""
 
 
 class Channel:
-    """Stdin and stdout. A timer keeps both ends informed while a request is being worked on."""
+    """Frames on stdin and stdout. A timer exchanges heartbeats while a request is answered."""
 
     def __init__(self, timeout: float) -> None:
-        self.patience, self.interval = timeout * _MORE_PATIENT, timeout / BEATS
+        self.timeout = timeout * _TIMEOUT_FACTOR
+        self.interval = timeout / BEATS
         self.unpacker = frames.Unpacker()
         self.requests: Deque[Any] = deque()
-        self.heard = time.monotonic()
-        self.reading = self.writing = False
+        self.heard_at = time.monotonic()
+        self.reading = False
+        self.writing = False
 
     def receive(self) -> Any:
         self.reading = True
@@ -59,14 +62,15 @@ class Channel:
             data = os.read(0, 1 << 20)
             if not data:
                 raise DeskGone
-            self.heard = time.monotonic()
+            self.heard_at = time.monotonic()
             self.requests.extend(frame for frame in self.unpacker.feed(data) if frame)
-        elif time.monotonic() - self.heard > self.patience:
+        elif time.monotonic() - self.heard_at > self.timeout:
             raise DeskGone
 
 
 def serve(root: str, host: str, timeout: float) -> None:
-    session, channel = Session(root, host), Channel(timeout)
+    session = Session(root, host)
+    channel = Channel(timeout)
     signal.signal(signal.SIGALRM, channel.on_timer)
     signal.setitimer(signal.ITIMER_REAL, channel.interval, channel.interval)
     try:
@@ -80,9 +84,18 @@ def serve(root: str, host: str, timeout: float) -> None:
     os._exit(0)
 
 
+def find_handler(module: str, name: str) -> Callable[..., Any]:
+    """Return the public function of that name that a module in agent/rpc/ defines."""
+    if module.startswith(_RPC_PACKAGE) and not name.startswith("_"):
+        function: Callable[..., Any] = getattr(import_module(module), name)
+        if getattr(function, "__module__", None) == module:
+            return function
+    raise LookupError(f"{module}.{name} is not a function of agent/rpc/")
+
+
 def _answer(session: Session, module: str, name: str, arguments: Any) -> Any:
     try:
-        function = getattr(import_module(module), name)
+        function = find_handler(module, name)
         kinds = list(function.__annotations__.values())[1:]
         return {"result": function(session, *map(codec.decode, kinds, arguments))}
     except OrchestratorError as error:

@@ -1,45 +1,58 @@
 """What an agent keeps between the requests of one command."""
 
 from contextlib import suppress
-from typing import Any, Callable, Dict, Sequence, Type, TypeVar
+from typing import Any, Callable, Dict, Optional, Sequence, Type, TypeVar
 
 from orchestrator.core.model.folders import Folders
 
 
 class SessionState:
-    """State that one module needs for the length of a session."""
+    """State that one module needs for the length of a session. A session has one of each class."""
 
     def __init__(self, session: "Session") -> None:
         self.session = session
 
     def close(self) -> None:
-        """Undo what was not handed over: the desk has finished, or is gone."""
+        """Undo what was not handed over, because the desk has finished or is gone."""
 
 
-P = TypeVar("P", bound=SessionState)
+S = TypeVar("S", bound=SessionState)
 
 
 class Session:
     def __init__(self, root: str, host: str) -> None:
-        self.root, self.host = root, host
-        self._parts: Dict[type, Any] = {}
+        self.root = root
+        self.host = host
+        self._states: Dict[type, Any] = {}
 
     def folders(self, run: str) -> Folders:
         return Folders(self.root, run, self.host)
 
-    def part(self, kind: Type[P]) -> P:
-        if kind not in self._parts:
-            self._parts[kind] = kind(self)
-        part: P = self._parts[kind]
-        return part
+    def part(self, kind: Type[S]) -> S:
+        """Return the state of this class. One whose constructor needs more must be added first."""
+        return self.find(kind) or self.add(kind(self))
 
     def has(self, kind: Type[SessionState]) -> bool:
-        return kind in self._parts
+        return kind in self._states
+
+    def find(self, kind: Type[S]) -> Optional[S]:
+        return self._states.get(kind)
+
+    def add(self, state: S) -> S:
+        """Keep the state for later requests, in the place of any other of its class."""
+        self.remove(type(state))
+        self._states[type(state)] = state
+        return state
+
+    def remove(self, kind: Type[SessionState]) -> None:
+        if kind in self._states:
+            self._states.pop(kind).close()
 
     def close(self) -> None:
-        while self._parts:
+        """Close every state, the newest first."""
+        while self._states:
             with suppress(OSError):
-                self._parts.popitem()[1].close()
+                self._states.popitem()[1].close()
 
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])

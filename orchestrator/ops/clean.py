@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TypeVar
 
+from orchestrator.agent.rpc import locks
 from orchestrator.agent.rpc import runs as runs_rpc
 from orchestrator.agent.rpc.clean import in_use as clean_in_use
 from orchestrator.agent.rpc.clean import run_folders
 from orchestrator.agent.rpc.clean.run_folders import Remains
 from orchestrator.agent.session import Session
-from orchestrator.agent.state import locks
 from orchestrator.client import ownership, run_index
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk

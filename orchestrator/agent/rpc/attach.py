@@ -20,19 +20,19 @@ _SHOWN_HAS_CLOSED = "#{?#{m:*<#{@shown}>*,#{W:<#{window_id}>}},,#{W:1}}"
 
 @read_only_unless("may_act")
 def command(session: Session, run: str, process: str, may_act: bool) -> List[str]:
-    """Unless it `may_act`, tmux is left exactly as it is."""
+    """Return the command that attaches. Without `may_act`, tmux is left exactly as it is."""
     folders = session.folders(run)
     if not control_socket.connect_all(folders, process):
         raise OrchestratorError(
             f"{process} is not running", f"See `orch logs {process} --run {run}`."
         )
-    argv = _attach(folders, process)
+    argv = _attach_command(folders, process)
     if not argv and not may_act:
         hint = "Without --dry, `attach` opens it again."
         raise OrchestratorError(f"the window of {process} is closed", hint)
     if not argv:
         control_socket.ask(folders, messages.Show(process), 20)
-        argv = _attach(folders, process)
+        argv = _attach_command(folders, process)
     if not argv:
         raise OrchestratorError(
             f"{process} has no window", f"Use `orch logs -f {process} --run {run}`."
@@ -42,7 +42,7 @@ def command(session: Session, run: str, process: str, may_act: bool) -> List[str
     return argv
 
 
-def _attach(folders: Folders, process: str) -> List[str]:
+def _attach_command(folders: Folders, process: str) -> List[str]:
     folder = supervisor_info(folders).tmux
     for title, window in tmux.windows(folder).items():
         if title.partition(" ")[0] == process:
@@ -52,7 +52,7 @@ def _attach(folders: Folders, process: str) -> List[str]:
 
 
 def _leave_with_the_window(folder: str) -> None:
-    """Apart from the attach itself, which an older tmux should do without this."""
+    """This is a separate call, so that a tmux too old for the hook can still attach."""
     hook = f"if-shell -F '{_SHOWN_HAS_CLOSED}' 'detach-client -s :' ; {_NOTE_SHOWN}"
     words = [*shlex.split(_NOTE_SHOWN), ";", "set-hook", "-g", "session-window-changed", hook]
     programs.run([*tmux.command(folder), *words], 10)

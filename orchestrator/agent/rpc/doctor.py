@@ -1,4 +1,4 @@
-"""What `doctor` learns on one host. Nothing on it is changed."""
+"""Examine one host for `doctor`. Nothing on it is changed."""
 
 import os
 import socket
@@ -36,14 +36,14 @@ class Basics:
     disk_free: int
     root_is_writable: bool
     own_name: str
-    own_addresses: List[str]  # what that name resolves to, here
-    missing_folders: List[str]  # the workdir, and what sync.links points to
+    own_addresses: List[str]  # That name resolves to these here.
+    missing_folders: List[str]  # These are among the workdir and the targets of sync.links.
     login_warning: str = ""
 
 
 @dataclass(frozen=True)
 class SetupResult:
-    """How `setup` went, and what can be run after it."""
+    """This tells how `setup` went, and what can be run after it."""
 
     failure: str = ""
     missing: List[str] = field(default_factory=list)
@@ -60,7 +60,9 @@ class TestListener:
 
 @read_only
 def basics(session: Session, context: ExecContext) -> Basics:
-    name, planned_host, addresses = socket.gethostname(), context.planned_host(session), []
+    name = socket.gethostname()
+    planned_host = context.planned_host(session)
+    addresses = []
     with suppress(OSError, UnicodeError):
         addresses = sorted({str(info[4][0]) for info in socket.getaddrinfo(name, None)})
     links = [path for path in context.job.sync.links.values() if path.startswith(("/", "~"))]
@@ -84,26 +86,30 @@ def basics(session: Session, context: ExecContext) -> Basics:
 def try_setup(
     session: Session, context: ExecContext, setup: str, programs: List[str]
 ) -> SetupResult:
-    """With a role's `setup` in the place of the job's."""
+    """Run a role's `setup` in the place of the job's, and then look for the programs."""
     lines = [r"printf '\0orchestrator:passed\0'", f"{{ {_TENSORBOARD}; }} &>/dev/null; echo $?"]
     words = (quote(os.path.expanduser(program)) for program in programs)
     lines += [f"command -v -- {word} &>/dev/null; echo $?" for word in words]
     process = context.process(session, "\n".join(lines))
     layers = [process.layers[0], Layer(process.layers[1].env, setup)]
-    command_run, said, out, code = session.part(RunningCommand), b"", b"", None
-    command_run.begin(replace(process, layers=layers), context.bin)
+    command = session.add(RunningCommand(session, replace(process, layers=layers), context.bin))
+    stdout = b""
+    both = b""
+    code = None
     deadline = time.monotonic() + _SETUP_TIMEOUT
     while code is None and time.monotonic() < deadline:
-        output = command_run.read()
-        out, said, code = out + output.out, said[-20000:] + output.out + output.err, output.code
-        answers = out.partition(_PASSED)[2].split(b"\n")[:-1]
+        output = command.read()
+        stdout += output.out
+        both = both[-20000:] + output.out + output.err
+        code = output.code
+        answers = stdout.partition(_PASSED)[2].split(b"\n")[:-1]
         if len(answers) > len(programs):
-            command_run.close()
+            session.remove(RunningCommand)
             missing = [name for name, answer in zip(programs, answers[1:]) if answer != b"0"]
             return SetupResult("", missing, answers[0] == b"0")
-    command_run.close()
+    session.remove(RunningCommand)
     how = f"took over {_SETUP_TIMEOUT:g} s" if code is None else f"ended with exit code {code}"
-    return SetupResult(f"{how}\n{diagnosis.excerpt(said)}".strip())
+    return SetupResult(f"{how}\n{diagnosis.excerpt(both)}".strip())
 
 
 @read_only
@@ -111,33 +117,34 @@ def start_test_listeners(
     session: Session, address: str, first_ports: List[int]
 ) -> List[TestListener]:
     """Listen where a run would, and greet whoever connects, until the session ends."""
-    held, beacons = session.part(SessionReservations).reservations, []
+    held = session.part(SessionReservations).reservations
+    targets = []
     for first in first_ports:
         free = ports.each_free(first, held.reserved_ports())
         ours = (port for port in free if held.take("doctor", reservations.port_name(port)))
         listener = ports.listen_on_first(address, ours)
         port = listener.getsockname()[1]
-        beacons.append(TestListener(session.host, address, port, os.urandom(8).hex()))
-        threading.Thread(target=_greet, args=[listener, beacons[-1]], daemon=True).start()
-    return beacons
+        targets.append(TestListener(session.host, address, port, os.urandom(8).hex()))
+        threading.Thread(target=_greet, args=[listener, targets[-1]], daemon=True).start()
+    return targets
 
 
 @read_only
-def dial(session: Session, beacons: List[TestListener]) -> Dict[str, str]:
-    """Why each host that cannot be reached from here cannot."""
+def dial(session: Session, targets: List[TestListener]) -> Dict[str, str]:
+    """Connect to the listeners, and return the cause for each host that cannot be reached."""
     failures: Dict[str, str] = {}
 
-    def call(beacon: TestListener) -> None:
+    def call(target: TestListener) -> None:
         try:
-            with socket.create_connection((beacon.address, beacon.port), _DIAL_TIMEOUT) as peer:
-                is_it = peer.recv(64) == beacon.greeting.encode()
-            why = "" if is_it else "something else answers there"
+            with socket.create_connection((target.address, target.port), _DIAL_TIMEOUT) as peer:
+                is_ours = peer.recv(64) == target.greeting.encode()
+            why = "" if is_ours else "something else answers there"
         except OSError as error:
             why = (error.strerror or "no answer").lower()
         if why:
-            failures.setdefault(beacon.host, why)
+            failures.setdefault(target.host, why)
 
-    threads = [threading.Thread(target=call, args=[beacon], daemon=True) for beacon in beacons]
+    threads = [threading.Thread(target=call, args=[target], daemon=True) for target in targets]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -145,9 +152,9 @@ def dial(session: Session, beacons: List[TestListener]) -> Dict[str, str]:
     return failures
 
 
-def _greet(listener: socket.socket, beacon: TestListener) -> None:
+def _greet(listener: socket.socket, target: TestListener) -> None:
     while True:
         with suppress(OSError), listener.accept()[0] as peer:
             peer.settimeout(_DIAL_TIMEOUT)
-            peer.sendall(beacon.greeting.encode())
-            peer.recv(1)  # the side that closes first keeps its port busy for a minute
+            peer.sendall(target.greeting.encode())
+            peer.recv(1)  # The side that closes first keeps its port busy for a minute.

@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 import subprocess
 import tempfile
 import time
@@ -10,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Optional
 
 from orchestrator.agent.session import Session, SessionState
-from orchestrator.agent.system import linux, processes
+from orchestrator.agent.system import linux, processes, termination
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.core.command.process import Process, own_workdir, sidecar
 from orchestrator.core.command.script import script
@@ -18,16 +17,16 @@ from orchestrator.core.model.job import Command, Host, Job
 from orchestrator.core.model.plan import Plan, PlannedHost
 
 _GRACE = 2.0
-_PIECE = 1 << 20
+_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
 class ExecContext:
-    """What a job's processes would find, before there is any run."""
+    """This describes what a job's processes would find, before there is any run."""
 
     job: Job
     host: Host
-    bin: str  # leads PATH
+    bin: str  # This folder comes first in PATH.
 
     def planned_host(self, session: Session) -> PlannedHost:
         return PlannedHost(
@@ -37,32 +36,30 @@ class ExecContext:
     def process(self, session: Session, command: Command) -> Process:
         planned_host = self.planned_host(session)
         process = sidecar(Plan("", self.job, [planned_host], []), planned_host, "", command)
-        return (
-            process
-            if own_workdir(self.job, planned_host)
-            else replace(process, workdir=planned_host.home)
-        )
+        if own_workdir(self.job, planned_host):
+            return process
+        return replace(process, workdir=planned_host.home)
 
 
 @dataclass(frozen=True)
 class Output:
     out: bytes
     err: bytes
-    code: Optional[int]  # once it has exited, and its output has ended
+    code: Optional[int]  # It is set once the command has exited and its output has ended.
 
 
 class RunningCommand(SessionState):
-    child: "Optional[subprocess.Popen[bytes]]" = None
-
-    def begin(self, process: Process, bin: str) -> None:
-        login = self.session.part(LoginShell).login()
+    def __init__(self, session: Session, process: Process, bin: str) -> None:
+        super().__init__(session)
+        self._has_finished = False
+        login = session.part(LoginShell).login()
         path = ":".join(filter(None, [bin, login.env.get("PATH", os.defpath)]))
-        linux.adopt_orphans("orch:errand")
+        linux.adopt_orphans("orch:exec")
         with tempfile.TemporaryFile() as file:
             file.write(b"shopt -s extglob\n" + login.functions + b"shopt -u extglob\n")
             file.write(os.fsencode(script(process)))
             file.flush()
-            self.child = subprocess.Popen(
+            self._child = subprocess.Popen(
                 ["bash", "-c", f". /dev/fd/{file.fileno()}", "bash"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -73,42 +70,37 @@ class RunningCommand(SessionState):
             )
 
     def read(self) -> Output:
-        """What comes within a moment."""
-        child = self.child
-        assert child and child.stdout and child.stderr
+        """Return the output that comes within a moment."""
+        child = self._child
+        assert child.stdout and child.stderr
         got = {child.stdout: bytearray(), child.stderr: bytearray()}
         deadline = time.monotonic() + 0.2
-        while (left := deadline - time.monotonic()) > 0 and sum(map(len, got.values())) < _PIECE:
+        while (left := deadline - time.monotonic()) > 0 and sum(map(len, got.values())) < _CHUNK:
             pipes = [pipe for pipe in got if not pipe.closed]
             if not pipes and child.poll() is not None:
-                self.child = None  # like ssh, we leave alone what it has detached on purpose
+                self._has_finished = True
                 break
             for pipe in select.select(pipes, [], [], left if pipes else 0.005)[0]:
-                data = os.read(pipe.fileno(), _PIECE)
+                data = os.read(pipe.fileno(), _CHUNK)
                 got[pipe] += data
                 if not data:
                     pipe.close()
-        code = None if self.child else child.returncode
+        code = child.returncode if self._has_finished else None
         out, err = map(bytes, got.values())
         return Output(out, err, code if code is None or code >= 0 else 128 - code)
 
     def close(self) -> None:
-        if self.child is None:
-            return
-        deadline = time.monotonic() + _GRACE
-        processes.send(processes.descendants([os.getpid()]), signal.SIGTERM)
-        while (
-            left := processes.descendants([os.getpid()])
-        ) and time.monotonic() < deadline + _GRACE:
-            processes.send(left if time.monotonic() > deadline else [], signal.SIGKILL)
-            time.sleep(0.02)
-        self.child = None
+        """End the command. If it has finished, we leave alone what it detached, as ssh does."""
+        if not self._has_finished:
+            termination.terminate(processes.below_us, _GRACE)
 
 
 def begin(session: Session, context: ExecContext, command: Command, with_setup: bool) -> None:
     process = context.process(session, command)
-    bare = replace(process, layers=[], workdir=os.path.expanduser("~"))
-    session.part(RunningCommand).begin(process if with_setup else bare, context.bin)
+    if not with_setup:
+        process = replace(process, layers=[], workdir=os.path.expanduser("~"))
+    session.remove(RunningCommand)  # Ending an earlier command later would end this one too.
+    session.add(RunningCommand(session, process, context.bin))
 
 
 def read(session: Session) -> Output:
@@ -116,4 +108,4 @@ def read(session: Session) -> Output:
 
 
 def end(session: Session) -> None:
-    session.part(RunningCommand).close()
+    session.remove(RunningCommand)

@@ -1,14 +1,12 @@
 """Find who listens on ports with lsof, and end the user's own listeners."""
 
 import os
-import signal
-import time
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import run_files
-from orchestrator.agent.system import control_socket, processes, programs
+from orchestrator.agent.system import control_socket, processes, programs, termination
 from orchestrator.agent.system.ports import can_bind, listening
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.deployer import Deployer
@@ -20,15 +18,15 @@ _GRACE = 5
 
 @dataclass(frozen=True)
 class Holder:
-    """Who listens on a port. Without a pid, it is somebody whom we may not touch."""
+    """A holder listens on a port. Without a pid, it is somebody whom we may not touch."""
 
     port: int
     who: str
     pid: Optional[int] = None
     birth: str = ""
-    run: str = ""  # if a run of this user started it
+    run: str = ""  # It is set if a run of this user started the process.
     run_is_live: bool = False
-    deployer: Deployer = field(default_factory=Deployer)  # of that run
+    deployer: Deployer = field(default_factory=Deployer)  # This is who deployed that run.
 
     @property
     def has_record(self) -> bool:
@@ -50,24 +48,20 @@ def holders(session: Session, ports: List[int]) -> List[Holder]:
             else:
                 found.append(Holder(port, processes.describe(proc.pid)))
         if not own:
-            found.append(Holder(port, _unseen(port, uids.get(port))))
+            found.append(Holder(port, _describe_unseen(port, uids.get(port))))
     return found
 
 
 def evict(session: Session, targets: List[Holder]) -> List[Holder]:
-    """TERM, then KILL, those that are still the same processes. Returns who holds the ports now."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        processes.send(_alive(targets), number)
-        deadline = time.monotonic() + _GRACE
-        while _alive(targets) and time.monotonic() < deadline:
-            time.sleep(0.02)
+    """End those that are still the same processes, and return who holds the ports now."""
+    termination.terminate(lambda: _find_alive(targets), _GRACE)
     return holders(session, sorted({target.port for target in targets}))
 
 
 def evictable(
     session: Session, plan: Plan, ports: List[int], own_too: bool, leaving: List[str]
 ) -> List[Holder]:
-    """Those that a deploy may kill. Any other holder stops it, but for the runs it replaces."""
+    """Return the holders that a deploy may kill. Raise for any other, unless its run is leaving."""
     found = [holder for holder in holders(session, ports) if holder.run not in leaving]
     for holder in found:
         is_own = holder.run == plan.run or holder.deployer.is_same(plan.origin.deployer)
@@ -83,7 +77,7 @@ def evictable(
     return found
 
 
-def _alive(targets: List[Holder]) -> List[processes.Proc]:
+def _find_alive(targets: List[Holder]) -> List[processes.Proc]:
     return [proc for proc in (processes.born(t.pid, t.birth) for t in targets) if proc]
 
 
@@ -101,7 +95,7 @@ def _holder(port: int, proc: processes.Proc) -> Holder:
     )
 
 
-def _unseen(port: int, uid: Optional[int]) -> str:
+def _describe_unseen(port: int, uid: Optional[int]) -> str:
     if uid is None and port < 1024:
         return "the system: only root may use ports below 1024"
     if uid is None:

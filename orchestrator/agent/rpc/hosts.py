@@ -1,4 +1,4 @@
-"""How busy a host is, and which of this user's runs are on it."""
+"""Measure how busy a host is, and list which of this user's runs are on it."""
 
 import os
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from orchestrator.core.model.placement import Placement
 class LiveRun:
     run: str
     processes: List[str]
-    cards: Dict[str, List[str]]  # the processes on each, by UUID
+    cards: Dict[str, List[str]]  # This maps a card's UUID to the processes on it.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Usage:
     cpus: int
     memory_used: int
     memory_total: int
-    disk_free: int  # where `root` is
+    disk_free: int  # This is the disk that holds `root`.
     cards: List[Card]
     gpu_error: str
     runs: List[LiveRun]
@@ -41,15 +41,16 @@ def measure(session: Session) -> Usage:
     listed = runs_rpc.runs(session, store.listing(f"{session.root}/runs"))
     runs = [_live_run(session.folders(each.run)) for each in listed if each.is_live]
     runs += [LiveRun(run, [], {}) for run in live_runs(session)]
-    free = free_space(session.root)
+    memory_used, memory_total = _memory()
     return Usage(
-        os.getloadavg()[0],
-        resources.cpus,
-        *_memory(),
-        free,
-        resources.cards,
-        resources.gpu_error,
-        runs,
+        load=os.getloadavg()[0],
+        cpus=resources.cpus,
+        memory_used=memory_used,
+        memory_total=memory_total,
+        disk_free=free_space(session.root),
+        cards=resources.cards,
+        gpu_error=resources.gpu_error,
+        runs=runs,
     )
 
 
@@ -76,6 +77,8 @@ def _live_run(folders: Folders) -> LiveRun:
     for trial in dict.fromkeys(map(trial_of, names)):
         for placement in store.load(List[Placement], folders.slots(trial)) or []:
             name = qualified(trial, placement.name)
-            for uuid in placement.uuids if name in names else []:
+            if name not in names:
+                continue
+            for uuid in placement.uuids:
                 cards.setdefault(uuid, []).append(name)
     return LiveRun(folders.run, names, cards)

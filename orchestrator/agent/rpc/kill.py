@@ -1,7 +1,7 @@
 """End a run, or some of its processes, on one host, and check that nothing is left.
 
 This works with no supervisor and no readable record: what is ours is what answers at the run's
-doors, what descends from that, and what carries the run's mark.
+control sockets, what descends from that, and what carries the run's mark.
 """
 
 import os
@@ -10,28 +10,31 @@ import socket
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Callable, Dict, List, Optional
+from typing import Callable, Dict, Iterator, List, Optional
 
 from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import attempts, signals
 from orchestrator.agent.state.leftovers import remains
 from orchestrator.agent.state.run_files import process_names, supervisor_info
-from orchestrator.agent.system import control_socket, processes, store, tmux
+from orchestrator.agent.system import control_socket, processes, store, termination, tmux
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.names import is_of_job
 from orchestrator.core.wire import messages
 
-_OVERTIME = 12.0  # beyond the grace: for a last flush, and for the head to give up on a host
+# We wait this long beyond the grace, for a last flush and for the head to give up on a host.
+_OVERTIME = 12.0
 
 
 @dataclass(frozen=True)
 class KillResult:
-    processes: List[str]  # that were running
+    processes: List[str]  # These were running.
     survivors: List[str]
-    overtaken: List[str] = field(default_factory=list)  # ended by an earlier word to kill,
-    overtaken_ago: float = 0  # which came this long ago, perhaps over the link
-    cleared: Dict[str, List[str]] = field(default_factory=dict)  # on a head: see messages.Cleared
-    unstarted: List[str] = field(default_factory=list)  # likewise
+    # An earlier order to kill, perhaps from the head, ended these so many seconds ago.
+    overtaken: List[str] = field(default_factory=list)
+    overtaken_ago: float = 0
+    # A head fills these two from its `messages.Cleared`.
+    cleared: Dict[str, List[str]] = field(default_factory=dict)
+    unstarted: List[str] = field(default_factory=list)
 
 
 def kill_run(
@@ -45,11 +48,9 @@ def kill_run(
     deadline = time.monotonic() + grace
     control = live.get(control_socket.SUPERVISOR)
     cleared = messages.Cleared({})
-    answers = (
-        control_socket.answers(control, messages.Finish(True, stop_options), 3)
-        if control
-        else iter(())
-    )
+    answers: Iterator[messages.Message] = iter(())
+    if control:
+        answers = control_socket.answers(control, messages.Finish(True, stop_options), 3)
     if control and next(answers, None):
         control.settimeout(grace + _OVERTIME)
         cleared = next((each for each in answers if isinstance(each, messages.Cleared)), cleared)
@@ -62,8 +63,8 @@ def kill_run(
         _await_exit(
             {name: live[name] for name in live if name != control_socket.SUPERVISOR}, deadline + 3
         )
-        _await_exit(live, time.monotonic() + _OVERTIME)  # the supervisor may only be busy
-    survivors = _sweep(lambda: remains(folders, None), stop_options, deadline)
+        _await_exit(live, time.monotonic() + _OVERTIME)  # The supervisor may only be busy.
+    survivors = _end_leftovers(lambda: remains(folders, None), stop_options, deadline)
     if not survivors:
         tmux.remove_folder(supervisor_info(folders).tmux)
     overtaken = set(_interrupted_since(folders, killed_at) if killed_at else []).difference(running)
@@ -87,7 +88,7 @@ def _interrupted_since(folders: Folders, since: float) -> List[str]:
 def kill_processes(
     session: Session, run: str, names: List[str], stop_options: messages.StopOptions, grace: float
 ) -> List[str]:
-    """`names` are processes, or trials as `t7/`. Returns the survivors."""
+    """End the named processes, or trials as `t7/`, and return the survivors."""
     folders = session.folders(run)
     live = {
         name: control
@@ -98,7 +99,7 @@ def kill_processes(
     _stop_wrappers(live, stop_options, interrupted=False)
     _await_exit(live, deadline + 3)
     here = [name for name in process_names(folders.process("")) if _is_among(name, names)]
-    return _sweep(lambda: remains(folders, here), stop_options, deadline)
+    return _end_leftovers(lambda: remains(folders, here), stop_options, deadline)
 
 
 @read_only
@@ -109,7 +110,7 @@ def running(session: Session, run: str, names: List[str]) -> List[str]:
 
 
 def steer(session: Session, run: str, request: messages.Control) -> bool:
-    """False if the run has no supervisor here to ask."""
+    """Pass a request to the head. Return False if the run has no supervisor here to ask."""
     return control_socket.ask(session.folders(run), request, 20) is not None
 
 
@@ -148,18 +149,21 @@ def _await_exit(live: Dict[str, socket.socket], deadline: float) -> None:
                     break
 
 
-def _sweep(
+def _end_leftovers(
     find: Callable[[], List[processes.Proc]], stop_options: messages.StopOptions, deadline: float
 ) -> List[str]:
-    """What has no wrapper to stop it gets the same signal and grace from us."""
-    left = {proc.pid: proc for proc in find()}
-    processes.send(left.values(), signal.Signals[stop_options.signal])
-    give_up = max(deadline, time.monotonic()) + 3
-    while left and time.monotonic() < give_up:
-        if time.monotonic() >= deadline:
-            processes.send(left.values(), signal.SIGKILL)
-        time.sleep(0.02)
-        known = [proc for proc in left.values() if processes.born(proc.pid, proc.birth)]
-        family = processes.own_descendants([proc.pid for proc in known])
-        left = {proc.pid: proc for proc in [*known, *family, *find()]}
-    return [processes.describe(pid) for pid in left]
+    """Give what has no wrapper to stop it the same signal and grace, and return the survivors."""
+    known: Dict[int, processes.Proc] = {}
+
+    def find_and_remember() -> List[processes.Proc]:
+        """Keep track of a process without our mark even after its parent has exited."""
+        nonlocal known
+        alive = [proc for proc in known.values() if processes.born(proc.pid, proc.birth)]
+        if alive:
+            alive += processes.own_descendants([proc.pid for proc in alive])
+        known = {proc.pid: proc for proc in [*alive, *find()]}
+        return list(known.values())
+
+    first_signal = signal.Signals[stop_options.signal]
+    survivors = termination.terminate(find_and_remember, deadline - time.monotonic(), first_signal)
+    return [processes.describe(proc.pid) for proc in survivors]

@@ -11,6 +11,7 @@ from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.state.log_file import LogFile
 from orchestrator.agent.state.run_files import process_names
 from orchestrator.agent.system import control_socket
+from orchestrator.core.text import drop_old_states, last_state
 
 _BLOCK = 1 << 16
 _BATCH = 1 << 22
@@ -20,21 +21,20 @@ _POLL = 0.05
 @dataclass(frozen=True)
 class Query:
     run: str
-    pattern: str  # which processes: a regular expression
+    pattern: str  # This regular expression selects the processes.
     lines: Optional[int] = None
     grep: Optional[str] = None
     follow: bool = False
-    offsets: Dict[str, int] = field(default_factory=dict)  # to go on after a lost connection
-    follow_forever: bool = (
-        False  # no door here shows that the run is live: the desk says when it ends
-    )
+    offsets: Dict[str, int] = field(default_factory=dict)  # A new connection goes on from here.
+    # No control socket here shows that the run is live, so the desk says when it ends.
+    follow_forever: bool = False
 
 
 @dataclass(frozen=True)
 class LogChunk:
     process: str
     data: bytes
-    offset: int  # just past it; an empty piece only says where reading has got to
+    offset: int  # This is just past the data. An empty chunk only tells how far we have read.
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,15 @@ class LogBatch:
 
 
 class Reader(SessionState):
-    query: Optional[Query] = None
-
-    def begin(self, query: Query) -> None:
-        self.query, self.folders = query, self.session.folders(query.run)
+    def __init__(self, session: Session, query: Query) -> None:
+        super().__init__(session)
+        self.query = query
+        self.folders = session.folders(query.run)
         self.grep = re.compile(query.grep) if query.grep else None
         self.offsets: Dict[str, int] = dict(query.offsets)
-        self.backlog: Dict[str, int] = {}  # each log's size when we came
+        self.backlog: Dict[str, int] = {}  # This is each log's size when we began.
         self.active: Dict[str, None] = {}
-        self.held: Dict[str, LogFile] = {}  # split logs, as they were when we came
+        self.held: Dict[str, LogFile] = {}  # These split logs are as they were when we began.
         self.rescan_at = 0.0
         self.starts: List[LogChunk] = []
         self.rescan()
@@ -67,7 +67,6 @@ class Reader(SessionState):
 
     def rescan(self) -> None:
         """Of thousands of logs, only those that have grown are polled."""
-        assert self.query
         began = time.monotonic()
         names = process_names(self.folders.process(""))
         for name in sorted(filter(re.compile(self.query.pattern).fullmatch, names), key=natural):
@@ -76,15 +75,14 @@ class Reader(SessionState):
         self.rescan_at = time.monotonic() + 20 * (time.monotonic() - began)
 
     def read(self, to_the_end: bool) -> List[LogChunk]:
-        assert self.query
-        pieces, self.starts, resources = self.starts, [], _BATCH
+        pieces = self.starts
+        self.starts = []
+        room = _BATCH
         for name in list(self.active):
             start = self.offsets.get(name, 0)
             log = self.held.get(name) or LogFile(self.folders.log(name))
-            data, end = log.read(
-                start, log.size if self.query.follow else self.backlog[name], resources
-            )
-            is_cut = len(data) >= resources
+            data, end = log.read(start, log.size if self.query.follow else self.backlog[name], room)
+            is_cut = len(data) >= room
             if is_cut or (self.grep and not to_the_end):
                 whole = data[: (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1)]
                 whole = whole or (data if len(data) == _BATCH else b"")
@@ -92,26 +90,26 @@ class Reader(SessionState):
                 data = whole
             self.offsets[name] = end
             if data:
-                pieces.append(LogChunk(name, self._shown(name, data, start), self.offsets[name]))
-            resources -= len(data)
+                pieces.append(LogChunk(name, self._filter(name, data, start), self.offsets[name]))
+            room -= len(data)
             if is_cut:
-                if self.query.follow:  # to the back, so that a flood does not hide the others
+                if self.query.follow:  # It goes last, so that a flood does not hide the others.
                     self.active[name] = self.active.pop(name)
                 break
-            if not (self.held.pop(name, None) and self.query.follow):  # or it may have grown since
+            was_held = self.held.pop(name, None) is not None
+            if not (was_held and self.query.follow):  # A held log may have grown since.
                 del self.active[name]
         return pieces
 
-    def _shown(self, name: str, data: bytes, start: int) -> bytes:
-        assert self.query
+    def _filter(self, name: str, data: bytes, start: int) -> bytes:
         in_backlog = start < self.backlog.get(name, 0)
         if b"\r" in data and (self.grep or (self.query.lines is not None and in_backlog)):
             if b"\n" not in data and start + len(data) < self.backlog.get(name, 0):
-                return b""  # old states of one long progress bar
+                return b""  # These are old states of one long progress bar.
             *lines, bar = data.split(b"\n")
-            is_redrawn = self.query.follow and not self.grep  # so it needs its carriage returns
-            bar = bar[max(0, bar.rstrip(b"\r").rfind(b"\r")) :] if is_redrawn else _last_state(bar)
-            data = b"\n".join([*map(_last_state, lines), bar])
+            is_redrawn = self.query.follow and not self.grep  # It then needs its carriage return.
+            bar = drop_old_states(bar) if is_redrawn else last_state(bar)
+            data = b"\n".join([*map(last_state, lines), bar])
         if self.grep:
             text = data.decode(errors="surrogateescape")
             found = filter(self.grep.search, text.split("\n")[: -1 if text[-1:] in "\n" else None])
@@ -123,35 +121,32 @@ class Reader(SessionState):
 
     def _start_of_last(self, log: LogFile, count: int) -> int:
         lines = _lines_backward(log)
-        starts = (offset for offset, line in lines if self._matches(_last_state(line)))
+        starts = (offset for offset, line in lines if self._matches(last_state(line)))
         return min(islice(starts, count), default=log.size)
 
 
 @read_only
 def read(session: Session, query: Query) -> LogBatch:
     """Call again until a batch is the last. While following, it waits up to a second for more."""
-    reader = session.part(Reader)
-    if reader.query != query:
-        reader.begin(query)
+    reader = session.find(Reader)
+    if reader is None or reader.query != query:
+        reader = session.add(Reader(session, query))
     deadline = time.monotonic() + 1
-    live = (
-        control_socket.connect_all(reader.folders, control_socket.SUPERVISOR)
-        if query.follow
-        else {}
-    )
-    is_final = not (
-        query.follow and (live or query.follow_forever or control_socket.is_live(reader.folders))
-    )
+    live = {}
+    is_final = True
+    if query.follow:
+        live = control_socket.connect_all(reader.folders, control_socket.SUPERVISOR)
+        is_final = not (live or query.follow_forever or control_socket.is_live(reader.folders))
     while True:
         if query.follow and (is_final or time.monotonic() >= reader.rescan_at):
             reader.rescan()
         pieces = reader.read(is_final)
         if is_final and not reader.active:
-            reader.query = None
+            session.remove(Reader)
             return LogBatch(pieces, is_last=True)
         if pieces or time.monotonic() > deadline:
             return LogBatch(pieces, is_last=False)
-        if select.select(list(live.values()), [], [], _POLL)[0]:  # the supervisor has exited
+        if select.select(list(live.values()), [], [], _POLL)[0]:  # The supervisor has exited.
             return LogBatch([], is_last=False)
 
 
@@ -159,12 +154,8 @@ def natural(name: str) -> List[object]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
-def _last_state(line: bytes) -> bytes:
-    return line.rstrip(b"\r").rpartition(b"\r")[2]
-
-
 def _lines_backward(log: LogFile) -> Iterator[Tuple[int, bytes]]:
-    """Each line's offset, and its text or, of a very long one, the end of that."""
+    """Yield each line's offset and text, last line first. Of a very long line, yield its end."""
     after_gap = None
     for first, last in reversed(log.spans()):
         if after_gap is not None:
@@ -174,14 +165,18 @@ def _lines_backward(log: LogFile) -> Iterator[Tuple[int, bytes]]:
 
 
 def _lines_of_span(log: LogFile, first: int, last: int) -> Iterator[Tuple[int, bytes]]:
-    position, partial = last, b""
+    position = last
+    partial = b""
     while position > first:
         start = max(first, position - _BLOCK)
         block, _ = log.read(start, position, _BLOCK)
-        end = len(block) - (position == last and block.endswith(b"\n"))
+        end = len(block)
+        if position == last and block.endswith(b"\n"):
+            end -= 1
         while (newline := block.rfind(b"\n", 0, end)) >= 0:
             yield start + newline + 1, block[newline + 1 : end] + partial
-            end, partial = newline, b""
+            end = newline
+            partial = b""
         if len(partial) < _BLOCK:
             partial = block[:end] + partial
         position = start

@@ -14,7 +14,7 @@ class Link:
 
 
 def link_of(session: Session, run: str) -> Link:
-    """The key and port of a live head, for hosts that are to join it again."""
+    """Return the key and port of a live head, for hosts that are to join it again."""
     folders = session.folders(run)
-    post = supervisor_info(folders)
-    return Link((store.read(folders.link_key) or b"").decode(), post.link_port)
+    info = supervisor_info(folders)
+    return Link((store.read(folders.link_key) or b"").decode(), info.link_port)

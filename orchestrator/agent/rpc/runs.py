@@ -1,4 +1,4 @@
-"""List the runs that have a part on this host."""
+"""List the runs that have a folder on this host."""
 
 import os
 from dataclasses import dataclass
@@ -24,10 +24,11 @@ def deployers(session: Session, runs: List[str]) -> Dict[str, Deployer]:
 
 @read_only
 def runs(session: Session, known: List[str]) -> List[ListedRun]:
-    """Every run with a part on this host; the plans of `known` ones are left out."""
+    """Return every run that has a plan here. The plans of `known` ones are left out."""
     everything = map(session.folders, store.listing(f"{session.root}/runs"))
     here = [folders for folders in everything if os.path.exists(folders.plan)]
-    live, skip = control_socket.live_among(here), set(known)
+    live = control_socket.live_among(here)
+    skip = set(known)
     return [
         ListedRun(f.run, None if f.run in skip else store.read(f.plan), f in live) for f in here
     ]

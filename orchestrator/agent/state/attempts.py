@@ -19,7 +19,7 @@ def _path(folders: Folders, process: str, attempt: int) -> str:
 
 
 def claim(folders: Folders, report: Report) -> None:
-    """Raises FileExistsError for an attempt that was ever claimed before."""
+    """Create the attempt's record. Raise FileExistsError if it was ever created before."""
     os.makedirs(folders.process(report.process), exist_ok=True)
     path = _path(folders, report.process, report.attempt)
     with open(path, "xb", buffering=0) as file:
@@ -32,10 +32,10 @@ def claim(folders: Folders, report: Report) -> None:
 
 def record(folders: Folders, report: Report) -> None:
     path = _path(folders, report.process, report.attempt)
-    if report.excerpt:  # this part alone may outgrow the block
+    if report.excerpt:  # Only the excerpt can outgrow the block.
         store.append(path, codec.dumps(replace(report, excerpt="")))
         if not report.state.has_ended:
-            return  # the exit must still fit
+            return  # The exit must still fit.
     store.append(path, codec.dumps(report), durable=report.state.has_ended)
 
 
@@ -58,7 +58,7 @@ def latest(folders: Folders, process: str) -> Optional[Report]:
 
 
 def without_wrapper(report: Report) -> Report:
-    """What a record means when no wrapper is left to finish it."""
+    """Return what a record means when no wrapper is left to finish it."""
     if report.state.has_ended or processes.born(report.pid, report.birth):
         return report
     return replace(report, state=State.LOST, interrupted=True)

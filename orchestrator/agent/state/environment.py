@@ -1,4 +1,4 @@
-"""The bash that runs a process's script, with the user's login variables and functions."""
+"""Give the bash that runs a process's script the user's login variables and functions."""
 
 import os
 from typing import Dict
@@ -23,12 +23,12 @@ def environment(
     secrets: Dict[str, str],
     name: str,
 ) -> Dict[str, str]:
-    """Secrets stay in memory, in here: no file or command line ever has them."""
+    """Return the variables. Secrets travel only in them, never in a file or a command line."""
     path = ":".join(filter(None, [planned_host.bin, login.env.get("PATH", os.defpath)]))
-    quoted = "".join(f"\\{c}" if c in "$`\\" else c for c in folders.functions)  # bash expands it
+    # Bash expands the value of BASH_ENV.
+    quoted = "".join(f"\\{c}" if c in "$`\\" else c for c in folders.functions)
     ours = {"PATH": path, "TERM": "screen-256color", "BASH_ENV": quoted, OWNER: folders.mark(name)}
-    if (
-        planned_host.bin
-    ):  # else `conda activate` puts its folder where the last one was, behind `bin`
+    if planned_host.bin:
+        # Otherwise `conda activate` puts its folder where the last one was, behind `bin`.
         ours["CONDA_SHLVL"] = "0"
     return {**login.env, **ours, **secrets}

@@ -8,7 +8,10 @@ from orchestrator.core.model.folders import Folders
 
 
 def _owners(live: Dict[str, socket.socket]) -> List[processes.Proc]:
-    """The door of a wrapper that is just being born still gives the supervisor's pid."""
+    """Return the supervisor and the wrappers that answer at these sockets.
+
+    The socket of a wrapper that is just starting still gives the supervisor's pid.
+    """
     found = {
         name: processes.find(control_socket.credentials(control).pid)
         for name, control in live.items()
@@ -23,16 +26,14 @@ def _owners(live: Dict[str, socket.socket]) -> List[processes.Proc]:
 
 
 def remains(folders: Folders, names: Optional[List[str]]) -> List[processes.Proc]:
-    live = {
-        n: control
-        for n, control in control_socket.connect_all(folders).items()
-        if names is None or n in names
-    }
+    """Return all that is left of the named processes, or with None of the whole run."""
+    live = control_socket.connect_all(folders)
+    marks = [folders.mark()]
+    if names is not None:
+        live = {name: control for name, control in live.items() if name in names}
+        marks = [folders.mark(name) for name in names]
     owners = _owners(live)
-    marks = [folders.mark()] if names is None else map(folders.mark, names)
-    marked = [proc for mark in marks for proc in processes.marked(mark)]
-    return [
-        *(processes.own_descendants([proc.pid for proc in owners]) if owners else []),
-        *marked,
-        *owners,
-    ]
+    found = [proc for mark in marks for proc in processes.marked(mark)]
+    if not owners:
+        return found
+    return [*processes.own_descendants([proc.pid for proc in owners]), *found, *owners]

@@ -1,4 +1,4 @@
-"""How a deploy, a resume or a pull keeps `clean` away from what it needs.
+"""Keep `clean` away from what a deploy, a resume or a pull needs.
 
 These are file locks, which hold across the machines that share a disk, and end with their holder.
 """
@@ -17,17 +17,20 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire import codec
 
-LOCK = "lock"  # in a run's own folder
-PARTS = "parts"  # there too: the objects that list the files of the run's copy
-IN_USE = "in-use"  # in a run's shared folder: names a folder in it that the user has given a job
-OBJECTS_LOCK = "objects.lock"  # in the root
-_NOTICE = "notice-"  # there too, followed by a random part
-_GLANCE = 2.0  # seconds for which a `clean` that only looks may hold a run's lock
+# These two lie in a run's own folder. The second names the objects that list its copy's files.
+LOCK = "lock"
+PARTS = "parts"
+# This lies in a run's shared folder, and names a folder in it that the user has given a job.
+IN_USE = "in-use"
+# These two lie in the root. A notice's name ends in random digits.
+OBJECTS_LOCK = "objects.lock"
+_NOTICE = "notice-"
+_INSPECTION_TIME = 2.0  # A `clean` that only looks may hold a run's lock for this many seconds.
 
 
 @dataclass(frozen=True)
 class Notice:
-    """What a command at work needs of other runs: all that its plan names, or some paths."""
+    """A notice lists what a command needs of other runs: its plan, or some paths."""
 
     host: str
     plan: Optional[Plan] = None
@@ -51,16 +54,26 @@ class RunLocks(SessionState):
             self.locks[run] = lock
         return True
 
+    def share(self, run: str) -> bool:
+        """Return False if `clean` has the run. On a disk without locks, it deletes nothing."""
+        deadline = time.monotonic() + _INSPECTION_TIME
+        with suppress(OSError):
+            while not self.take(run, fcntl.LOCK_SH):
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.05)
+        return True
+
     def release(self, run: str) -> None:
         if run in self.locks:
             self.locks.pop(run).close()
 
-    def post(self, notice: Notice) -> None:
+    def announce(self, notice: Notice) -> None:
         """The notice counts for as long as its file is locked."""
         self.withdraw()
         with suppress(OSError):  # A pull must work on a full disk.
             path = f"{self.session.root}/{_NOTICE}{os.urandom(8).hex()}"
-            self._notice = open(path, "xb", 0, opener=_privately)  # noqa: SIM115
+            self._notice = open(path, "xb", 0, opener=_open_private)  # noqa: SIM115
             fcntl.flock(self._notice, fcntl.LOCK_EX)
             self._notice.write(codec.dumps(notice))
 
@@ -78,11 +91,12 @@ class RunLocks(SessionState):
 
 def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[str]) -> None:
     """Call once the run's folder is made, and before its copy is built."""
-    folders, planned_host = session.folders(plan.run), plan.planned_host(session.host)
-    with suppress(OSError):  # on a disk without locks, `clean` deletes nothing
+    folders = session.folders(plan.run)
+    planned_host = plan.planned_host(session.host)
+    with suppress(OSError):  # On a disk without locks, `clean` deletes nothing.
         while not session.part(RunLocks).take(plan.run, fcntl.LOCK_SH):
             time.sleep(0.05)
-    session.part(RunLocks).post(Notice(session.host, plan))
+    session.part(RunLocks).announce(Notice(session.host, plan))
     with open(f"{session.root}/{OBJECTS_LOCK}", "a+b") as lock:
         with suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_SH)
@@ -98,29 +112,11 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
 
 
 def for_resume(session: Session, plan: Plan) -> None:
-    if not _share(session, plan.run) or not os.path.exists(session.folders(plan.run).plan):
+    if not session.part(RunLocks).share(plan.run) or not os.path.exists(
+        session.folders(plan.run).plan
+    ):
         raise OrchestratorError(f"`orch clean` has taken {plan.run}", "Deploy it anew.")
-    session.part(RunLocks).post(Notice(session.host, plan))
-
-
-def for_reading(session: Session, run: str, path: Optional[str]) -> bool:
-    """Keep the run until `release`, and also any run that an absolute `path` lies in.
-
-    Return whether the run is still here.
-    """
-    if not _share(session, run):
-        raise OrchestratorError(
-            f"`orch clean` is deleting {run}", "`orch runs` lists what is left."
-        )
-    if path and path.startswith(("/", "~")):
-        session.part(RunLocks).post(Notice(session.host, paths=[os.path.expanduser(path)]))
-    return os.path.exists(session.folders(run).plan)
-
-
-def release(session: Session, runs: List[str]) -> None:
-    session.part(RunLocks).withdraw()
-    for run in runs:
-        session.part(RunLocks).release(run)
+    session.part(RunLocks).announce(Notice(session.host, plan))
 
 
 def notices(root: str) -> Iterator[Notice]:
@@ -150,19 +146,8 @@ def _is_held(path: str) -> bool:
     return False
 
 
-def _privately(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _share(session: Session, run: str) -> bool:
-    """Return False if `clean` has the run. On a disk without locks, it deletes nothing."""
-    deadline = time.monotonic() + _GLANCE
-    with suppress(OSError):
-        while not session.part(RunLocks).take(run, fcntl.LOCK_SH):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.05)
-    return True
 
 
 def _mark_in_use(root: str, folders: List[str]) -> None:

@@ -16,14 +16,14 @@ from orchestrator.agent.system import store
 LARGEST_DROPPED = 16 * 2**20  # A larger file was written while there was room, and stays.
 _DIGITS = 16
 _TRIES = 100
-_GROWING = 60.0  # seconds since a log's last output
+_GROWING = 60.0  # A log counts as growing for this many seconds after its last output.
 
 
 class Segment(NamedTuple):
     start: int
     size: int
     path: str
-    modified: int = 0  # in nanoseconds
+    modified: int = 0  # This is in nanoseconds.
 
     @property
     def end(self) -> int:
@@ -145,7 +145,7 @@ class LogText(io.RawIOBase):
     def __init__(self, log: LogFile) -> None:
         self._log = log
         self._position = 0
-        self._parts: List[Tuple[bytes, int, int]] = []  # A gap's line, and the span after it.
+        self._parts: List[Tuple[bytes, int, int]] = []  # Each has a gap's line and a span.
         reached = 0
         for start, end in log.spans():
             line = log.gap_line(reached, start) if start > reached else b""

@@ -9,17 +9,17 @@ from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.plan import Plan
 
-DEPLOYER = "deployer.json"  # in a run's own folder
+DEPLOYER = "deployer.json"  # It lies in a run's own folder.
 
 
 @dataclass(frozen=True)
 class SupervisorInfo:
-    """What a supervisor notes of itself."""
+    """A supervisor records this about itself."""
 
     pid: int = 0
     birth: str = ""
     link_port: int = 0
-    tmux: str = ""  # the folder of the tmux server's socket
+    tmux: str = ""  # This is the folder of the tmux server's socket.
 
 
 def supervisor_info(folders: Folders) -> SupervisorInfo:

@@ -18,7 +18,8 @@ from orchestrator.agent.system import store
 from orchestrator.agent.system.disk import space
 from orchestrator.core.model.folders import CopyFolders, Folders
 
-Placed = Dict[str, List[int]]  # for each path that came from code/, how it looked when it was put
+# This holds the signature that each path from code/ had when it was copied.
+Placed = Dict[str, List[int]]
 
 # A copied file is dated this much before its source. Any write then changes its time, even
 # within one tick of a disk that counts in seconds.
@@ -34,27 +35,27 @@ class Copy:
         self._keeps_spare = keeps_spare
         user = process.rpartition("/")[2]
         self._mark = f"{folders.users}/{user}"
-        self._draft = f"{folders.top}/{user}.tmp"
+        self._staging = f"{folders.top}/{user}.tmp"
 
-    def enter(self, meanwhile: Callable[[], None]) -> None:
-        """Make the copy whole. `meanwhile` is called often, and may raise to give up."""
+    def enter(self, poll: Callable[[], None]) -> None:
+        """Make the copy whole. `poll` is called often, and may raise to give up."""
         folders = self._folders
         os.makedirs(folders.users, exist_ok=True)
-        with self._locked(meanwhile):
+        with self._lock(poll):
             with open(self._mark, "wb"):
                 pass
-            store.remove_tree(self._draft)
+            store.remove_tree(self._staging)
             try:
                 if not os.path.isdir(folders.code):
-                    self._create(meanwhile)
+                    self._create(poll)
                 elif store.read(folders.placed) is None:
-                    self._restore(meanwhile)
+                    self._restore(poll)
             finally:
-                store.remove_tree(self._draft)
+                store.remove_tree(self._staging)
 
     def leave(self) -> None:
         """Take away the files that are unchanged, unless another process still works here."""
-        with self._locked(lambda: None) as is_locked:
+        with self._lock(lambda: None) as is_locked:
             store.remove(self._mark)
             if store.listing(self._folders.users):
                 return
@@ -63,50 +64,50 @@ class Copy:
                 self._trim()
 
     @contextmanager
-    def _locked(self, meanwhile: Callable[[], None]) -> Iterator[bool]:
+    def _lock(self, poll: Callable[[], None]) -> Iterator[bool]:
         with open(self._folders.lock, "ab") as lock:
             is_locked = False
             with suppress(OSError):
                 while not (is_locked := _try_lock(lock.fileno())):
-                    meanwhile()
+                    poll()
                     time.sleep(0.005)
             yield is_locked
 
-    def _create(self, meanwhile: Callable[[], None]) -> None:
+    def _create(self, poll: Callable[[], None]) -> None:
         folders = self._folders
-        self._begin_draft()
-        placed = _Filler(folders.source, self._draft, self._draft, set(), meanwhile).fill()
+        self._make_staging()
+        placed = _Filler(folders.source, self._staging, self._staging, set(), poll).fill()
         store.write(folders.placed, json.dumps(placed).encode())
         store.remove(folders.changed)
         try:
-            os.rename(self._draft, folders.code)
+            os.rename(self._staging, folders.code)
         except OSError:
-            if not os.path.isdir(folders.code):  # without locks, a peer may have been quicker
+            if not os.path.isdir(folders.code):  # Without locks, a peer may have been quicker.
                 raise
 
-    def _restore(self, meanwhile: Callable[[], None]) -> None:
+    def _restore(self, poll: Callable[[], None]) -> None:
         folders = self._folders
-        self._begin_draft()
-        filler = _Filler(folders.source, self._draft, folders.code, _changed(folders), meanwhile)
+        self._make_staging()
+        filler = _Filler(folders.source, self._staging, folders.code, _read_changed(folders), poll)
         store.write(folders.placed, json.dumps(filler.fill()).encode())
 
-    def _begin_draft(self) -> None:
+    def _make_staging(self) -> None:
         """Every start takes a spare if there is one, so they never outnumber the trials at work."""
         spares = self._folders.spares
         for name in store.listing(spares):
-            with suppress(FileNotFoundError):  # another trial was quicker
-                os.rename(f"{spares}/{name}", self._draft)
+            with suppress(FileNotFoundError):  # Another trial was quicker.
+                os.rename(f"{spares}/{name}", self._staging)
                 break
-        os.makedirs(self._draft, exist_ok=True)
+        os.makedirs(self._staging, exist_ok=True)
 
     def _trim(self) -> None:
         folders = self._folders
-        placed = _placed(folders)
+        placed = _read_placed(folders)
         if not placed:
             return
-        same = list(_same(folders.code, placed))
-        changed = _changed(folders).union(placed).difference(same)
-        # Stored first, so that a file that we took is never mistaken for one the trial deleted.
+        same = list(_find_unchanged(folders.code, placed))
+        changed = _read_changed(folders).union(placed).difference(same)
+        # This is stored first, so that no file that we take looks as if the trial deleted it.
         if changed:
             store.write(folders.changed, json.dumps(sorted(changed)).encode(), durable=True)
         store.remove(folders.placed)
@@ -114,20 +115,20 @@ class Copy:
             self._move_out(same, placed)
             if self._keeps_spare:
                 os.makedirs(folders.spares, exist_ok=True)
-                os.rename(self._draft, f"{folders.spares}/{os.urandom(8).hex()}")
+                os.rename(self._staging, f"{folders.spares}/{os.urandom(8).hex()}")
         finally:
-            store.remove_tree(self._draft)
+            store.remove_tree(self._staging)
 
     def _move_out(self, same: List[str], placed: Placed) -> None:
         """Links stay, since they take no room, and so do folders that hold anything else."""
         code = self._folders.code
         inner = [path for path in same if stat.S_ISDIR(placed[path][0])]
         for folder in ["", *inner]:
-            os.makedirs(f"{self._draft}/{folder}", exist_ok=True)
+            os.makedirs(f"{self._staging}/{folder}", exist_ok=True)
         for path in same:
             if stat.S_ISREG(placed[path][0]):
                 with suppress(OSError):
-                    os.rename(f"{code}/{path}", f"{self._draft}/{path}")
+                    os.rename(f"{code}/{path}", f"{self._staging}/{path}")
         for folder in ["", *reversed(inner)]:
             _remove_bytecode(f"{code}/{folder}/{_BYTECODE}")
         for folder in reversed(inner):
@@ -137,10 +138,10 @@ class Copy:
 
 def unchanged(folders: CopyFolders) -> Set[str]:
     """Return the paths in a copy that are still as the project has them."""
-    placed = _placed(folders)
+    placed = _read_placed(folders)
     if placed:
-        return set(_same(folders.code, placed))
-    changed = _changed(folders)
+        return set(_find_unchanged(folders.code, placed))
+    changed = _read_changed(folders)
     links: Set[str] = set()
     for folder, inner, names in os.walk(folders.code):
         paths = (os.path.relpath(f"{folder}/{name}", folders.code) for name in inner + names)
@@ -149,7 +150,7 @@ def unchanged(folders: CopyFolders) -> Set[str]:
 
 
 def is_from_project(path: str) -> bool:
-    """Whether this is an experiment's unchanged copy of a file of the project."""
+    """Tell whether this is an experiment's unchanged copy of a file of the project."""
     source = CopyFolders.source_of(path)
     return source is not None and os.path.isfile(source) and _is_copy_of(path, os.stat(source))
 
@@ -167,25 +168,25 @@ def discard_spares(run: Folders) -> None:
 class _Filler:
     """Puts into `target` what `source` has, except the `changed` paths.
 
-    Each file is made in `draft`, unless a spare has brought it there, and then moved, so that it
-    appears whole. Nothing in the target is replaced. A new copy is its own draft.
+    Each file is made in `staging`, unless a spare has brought it there, and then moved, so that it
+    appears whole. Nothing in the target is replaced. A new copy is its own staging folder.
     """
 
     def __init__(
         self,
         source: str,
-        draft: str,
+        staging: str,
         target: str,
         changed: Set[str],
-        meanwhile: Callable[[], None],
+        poll: Callable[[], None],
     ) -> None:
         self._source = source
-        self._draft = draft
+        self._staging = staging
         self._target = target
         self._changed = changed
-        self._meanwhile = meanwhile
+        self._poll = poll
         # The last of the disk is left for the checkpoints of those that already run.
-        disk = space(draft)
+        disk = space(staging)
         self._allowance = max(disk.free - disk.reserve, disk.free // 2)
 
     def fill(self) -> Placed:
@@ -195,7 +196,7 @@ class _Filler:
             with os.scandir(f"{self._source}/{folder}") as scan:
                 entries = [entry for entry in scan if entry.name != _BYTECODE]
             for entry in entries:
-                self._meanwhile()
+                self._poll()
                 path = folder + entry.name
                 target = f"{self._target}/{path}"
                 is_folder = entry.is_dir(follow_symlinks=False) and not _is_environment(entry)
@@ -206,7 +207,7 @@ class _Filler:
         return placed
 
     def _put(self, entry: "os.DirEntry[str]", path: str, is_folder: bool) -> bool:
-        """Returns whether the target now is what the source has."""
+        """Return whether the target now is what the source has."""
         target = f"{self._target}/{path}"
         if is_folder:
             with suppress(FileExistsError):
@@ -215,7 +216,7 @@ class _Filler:
         if entry.is_file(follow_symlinks=False):
             return self._put_file(entry, path)
         if not (entry.is_symlink() or entry.is_dir()):
-            return False  # a socket or a pipe
+            return False  # It is a socket or a pipe.
         text = self._link_text(path) if entry.is_symlink() else entry.path
         with suppress(FileExistsError):
             os.symlink(text, target)
@@ -223,23 +224,23 @@ class _Filler:
 
     def _put_file(self, entry: "os.DirEntry[str]", path: str) -> bool:
         source = entry.stat()
-        draft = f"{self._draft}/{path}"
+        staging = f"{self._staging}/{path}"
         target = f"{self._target}/{path}"
-        if draft != target and os.path.lexists(target):
+        if staging != target and os.path.lexists(target):
             return _is_copy_of(target, source)
-        if not _is_copy_of(draft, source):
+        if not _is_copy_of(staging, source):
             from shutil import copyfile
 
             self._allowance -= source.st_size
             if self._allowance < 0:
                 raise OSError(errno.ENOSPC, "the disk is too full for another copy of the project")
-            os.makedirs(os.path.dirname(draft), exist_ok=True)
-            store.remove(draft)
-            copyfile(entry.path, draft)
-            os.chmod(draft, stat.S_IMODE(source.st_mode))
-            os.utime(draft, ns=(source.st_atime_ns, _backdated(source)))
-        if draft != target:
-            os.rename(draft, target)
+            os.makedirs(os.path.dirname(staging), exist_ok=True)
+            store.remove(staging)
+            copyfile(entry.path, staging)
+            os.chmod(staging, stat.S_IMODE(source.st_mode))
+            os.utime(staging, ns=(source.st_atime_ns, _copy_mtime(source)))
+        if staging != target:
+            os.rename(staging, target)
         return True
 
     def _link_text(self, path: str) -> str:
@@ -257,7 +258,7 @@ class _Filler:
         return text
 
 
-def _backdated(source: os.stat_result) -> int:
+def _copy_mtime(source: os.stat_result) -> int:
     return max(0, source.st_mtime_ns - _BACKDATED_NS)
 
 
@@ -267,7 +268,7 @@ def _is_copy_of(path: str, source: os.stat_result) -> bool:
     except FileNotFoundError:
         return False
     looks = (found.st_mode, found.st_size, found.st_mtime_ns)
-    return looks == (source.st_mode, source.st_size, _backdated(source))
+    return looks == (source.st_mode, source.st_size, _copy_mtime(source))
 
 
 def _is_environment(folder: "os.DirEntry[str]") -> bool:
@@ -287,7 +288,7 @@ def _signature(status: os.stat_result) -> List[int]:
     return [status.st_mode, status.st_size, status.st_ino, status.st_nlink, *times]
 
 
-def _same(code: str, placed: Placed) -> Iterator[str]:
+def _find_unchanged(code: str, placed: Placed) -> Iterator[str]:
     """Yield what is as it was put, parents first. Nothing counts that lies behind a link."""
     is_reached = {"": True}
     for path, signature in placed.items():
@@ -300,15 +301,15 @@ def _same(code: str, placed: Placed) -> Iterator[str]:
                 yield path
 
 
-def _placed(folders: CopyFolders) -> Placed:
-    """Empty if the record is missing or damaged, and then nothing is taken away."""
+def _read_placed(folders: CopyFolders) -> Placed:
+    """Return no paths if the record is missing or damaged, so that nothing is taken away."""
     with suppress(ValueError):
         return dict(json.loads(store.read(folders.placed) or b"{}"))
     return {}
 
 
-def _changed(folders: CopyFolders) -> Set[str]:
-    """The project's paths that the experiment has edited or deleted."""
+def _read_changed(folders: CopyFolders) -> Set[str]:
+    """Return the project's paths that the experiment has edited or deleted."""
     return set(json.loads(store.read(folders.changed) or b"[]"))
 
 

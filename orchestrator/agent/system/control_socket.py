@@ -29,8 +29,8 @@ def digest(text: str) -> str:
 
 
 def credentials(connection: socket.socket) -> Credentials:
-    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return Credentials(*struct.unpack("iII", packed)[:2])
+    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return Credentials(*struct.unpack("iII", raw)[:2])
 
 
 def listen(folders: Folders, name: str) -> socket.socket:
@@ -57,8 +57,9 @@ def bound_names() -> List[str]:
 
 
 def connect_all(folders: Folders, only: Optional[str] = None) -> Dict[str, socket.socket]:
-    """Connect to the run's doors, by the name of each one's process."""
-    prefix, found = _prefix(folders), {}
+    """Connect to the run's sockets, and return the connections by their process's name."""
+    prefix = _prefix(folders)
+    found = {}
     for address in bound_names():
         name = address[len(prefix) :].partition("/")[2]
         if address.startswith(prefix) and only in (None, name):
@@ -91,7 +92,7 @@ def live_among(candidates: Iterable[Folders]) -> List[Folders]:
 def ask(
     folders: Folders, request: messages.Message, timeout: float = _TIMEOUT
 ) -> Optional[messages.Message]:
-    """The supervisor's answer, or None if nobody is there or it does not come in time."""
+    """Return the supervisor's answer, or None if nobody is there or it does not come in time."""
     connection = connect_all(folders, SUPERVISOR).get(SUPERVISOR)
     if connection is None:
         return None
@@ -105,7 +106,7 @@ def ask(
 def answers(
     connection: socket.socket, request: messages.Message, timeout: float
 ) -> Iterator[messages.Message]:
-    """Until the other end closes, or is silent for the connection's timeout."""
+    """Send the request, and yield answers until the other end closes or is silent too long."""
     unpacker = frames.Unpacker()
     with suppress(OSError):
         connection.settimeout(timeout)

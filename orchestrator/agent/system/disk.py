@@ -8,7 +8,7 @@ _LARGEST_RESERVE = 20 * 10**9
 
 class Space(NamedTuple):
     free: int
-    reserve: int  # what is left to checkpoints, and to other people
+    reserve: int  # We leave this much to checkpoints, and to other people.
 
 
 def space(where: Union[int, str]) -> Space:
@@ -21,7 +21,7 @@ def space(where: Union[int, str]) -> Space:
 
 
 class Allowance:
-    """What one mirror may store. A large disk that is nearly full still has room for curves."""
+    """Limits what one mirror stores. A large, nearly full disk still has room for event files."""
 
     def __init__(self) -> None:
         self._taken_of_reserve = 0

@@ -6,7 +6,8 @@ import socket
 from contextlib import suppress
 from typing import Dict, List, Tuple
 
-_SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
+_SET_NAME = 15
+_SET_CHILD_SUBREAPER = 36
 _IS_UP = 1
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -31,7 +32,7 @@ def adopt_orphans(name: str) -> None:
 def set_session_niceness(niceness: int) -> bool:
     """Most kernels share the CPU out among sessions first, and `nice` counts only within one.
 
-    It may be set back without root. False if it is refused, as it is within 0.1 s of another.
+    It may be set back without root. Return False if it is refused, as within 0.1 s of another.
     """
     with suppress(OSError), open("/proc/self/autogroup", "wb", buffering=0) as session:
         return bool(session.write(b"%d" % niceness))

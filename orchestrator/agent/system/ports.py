@@ -1,4 +1,4 @@
-"""Which TCP ports can be bound, who listens on the others, and freeing them with lsof."""
+"""Find which TCP ports can be bound, and which have a listener."""
 
 import errno
 import os
@@ -8,11 +8,11 @@ from typing import Container, Dict, Iterable, Iterator, List
 
 from orchestrator.core.errors import Unavailable
 
-_EPHEMERAL = 32768  # the kernel hands out ports from here up, reserved or not
+_EPHEMERAL = 32768  # The kernel hands out ports from here up, reserved or not.
 
 
 def can_bind(port: int, lingering: bool) -> bool:
-    """`lingering`: closed connections are no obstacle, as for a server with SO_REUSEADDR."""
+    """With `lingering`, closed connections are no obstacle, as under SO_REUSEADDR."""
     for family in (socket.AF_INET, socket.AF_INET6):
         try:
             with socket.socket(family) as probe:
@@ -25,7 +25,7 @@ def can_bind(port: int, lingering: bool) -> bool:
 
 
 def free_from(first: int, count: int, reserved: Container[int], untried: int = 0) -> List[int]:
-    """`count` ports that can be bound, and then `untried` more that only are not reserved."""
+    """Return `count` ports that can be bound, and `untried` more that are merely not reserved."""
     unreserved = (port for port in range(first, _EPHEMERAL) if port not in reserved)
     free = (port for port in unreserved if can_bind(port, False))
     return [*islice(free, count), *islice(unreserved, untried)]
@@ -38,7 +38,7 @@ def each_free(first: int, reserved: Container[int]) -> Iterator[int]:
 
 
 def listen_on_first(address: str, candidates: Iterable[int]) -> socket.socket:
-    """Another process may take a port between our look and our bind."""
+    """Another process may take a port between our check and our bind."""
     for port in candidates:
         try:
             return _listen(address, port)
@@ -58,7 +58,7 @@ def _listen(address: str, port: int) -> socket.socket:
 
 
 def listening() -> Dict[int, int]:
-    """Each port with a listener, and that listener's uid."""
+    """Return each port that has a listener, with that listener's uid."""
     found = {}
     for path in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(path) as table:

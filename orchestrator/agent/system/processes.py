@@ -31,7 +31,7 @@ def boot_id() -> str:
 
 
 def find(pid: int) -> Optional[Proc]:
-    """None for a zombie too, unless it still has threads at work."""
+    """Return a live process. A zombie counts only while it still has threads at work."""
     head, _, tail = _read(f"{pid}/stat").rpartition(b") ")
     fields = tail.split()
     if not fields or (fields[0] in b"ZX" and fields[17] in (b"0", b"1")):
@@ -42,6 +42,7 @@ def find(pid: int) -> Optional[Proc]:
 
 
 def born(pid: Optional[int], birth: str) -> Optional[Proc]:
+    """Return the process with this pid, unless the pid has since gone to another."""
     proc = find(pid) if pid else None
     return proc if proc and proc.birth == birth else None
 
@@ -52,7 +53,7 @@ def everything() -> List[Proc]:
 
 
 def descendants(roots: Iterable[int], among: Optional[List[Proc]] = None) -> List[Proc]:
-    """Parents come before their children."""
+    """Return all that descend from the roots, with parents before their children."""
     children: Dict[int, List[Proc]] = {}
     for proc in everything() if among is None else among:
         children.setdefault(proc.parent, []).append(proc)
@@ -62,14 +63,19 @@ def descendants(roots: Iterable[int], among: Optional[List[Proc]] = None) -> Lis
     return found
 
 
+def below_us() -> List[Proc]:
+    """Return the descendants of this process."""
+    return descendants([os.getpid()])
+
+
 def own_descendants(roots: Iterable[int], among: Optional[List[Proc]] = None) -> List[Proc]:
-    """Without any other run that was deployed from one of this run's windows."""
+    """Return the descendants, less any other run that was deployed from this run's windows."""
     table = everything() if among is None else among
     return descendants(roots, [proc for proc in table if proc.name != SUPERVISOR_NAME])
 
 
 def mark_of(pid: int) -> str:
-    """The ORCH_OWNER of one of this user's processes."""
+    """Return the ORCH_OWNER of a process, if it is this user's."""
     if uid_of(pid) != os.getuid():
         return ""
     environment = b"\0" + _read(f"{pid}/environ")
@@ -77,7 +83,10 @@ def mark_of(pid: int) -> str:
 
 
 def marked(mark: str) -> List[Proc]:
-    """Those with this mark (or, if it names no process, any of its run's), and their children."""
+    """Return the processes with this mark, and their descendants.
+
+    A mark that names no process matches all of its run's.
+    """
     table = everything()
     marks = ((proc, mark_of(proc.pid)) for proc in table)
     found = [p for p, own in marks if own == mark or (mark[-1] == "|" and own.startswith(mark))]
@@ -91,7 +100,7 @@ def send(targets: Iterable[Proc], number: int) -> None:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(target.pid, number)
                 if number in (signal.SIGTERM, signal.SIGINT):
-                    os.kill(target.pid, signal.SIGCONT)  # a stopped process cannot act on them
+                    os.kill(target.pid, signal.SIGCONT)  # A stopped process cannot act on them.
 
 
 def uid_of(pid: int) -> Optional[int]:
@@ -107,7 +116,8 @@ def user_name(uid: int) -> str:
 
 
 def describe(pid: int) -> str:
-    proc, uid = find(pid), uid_of(pid)
+    proc = find(pid)
+    uid = uid_of(pid)
     if proc is None or uid is None:
         return f"pid {pid}"
     return f"{proc.name} (pid {pid}, {user_name(uid)})"
@@ -121,5 +131,5 @@ def _read(path: str) -> bytes:
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
             return file.read()
-    except OSError:  # gone, or hidden from us
+    except OSError:  # The process is gone, or hidden from us.
         return b""

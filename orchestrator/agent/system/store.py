@@ -29,7 +29,7 @@ def private_folder(root: str, name: str) -> str:
 
 
 def cache_agent(root: str, path: str, data: bytes) -> None:
-    with suppress(OSError, OrchestratorError):  # on a full disk, `kill` must still work
+    with suppress(OSError, OrchestratorError):  # On a full disk, `kill` must still work.
         private_folder(root, "agent")
         write(path, data)
 
@@ -38,18 +38,19 @@ def write(
     path: str, data: bytes, mode: int = 0o600, durable: bool = False, old_size: Optional[int] = None
 ) -> None:
     """A file there that no longer has `old_size` was damaged, and is kept beside the new one."""
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(temporary, flags, mode), "wb") as file:
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         if old_size is not None and os.path.exists(path) and os.path.getsize(path) != old_size:
             _set_aside(path)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except BaseException:
-        remove(draft)
+        remove(temporary)
         raise
     if durable:
         sync_folder(os.path.dirname(path))
@@ -81,7 +82,7 @@ def read(path: str) -> Optional[bytes]:
 
 
 def load(kind: Type[T], path: str) -> Optional[T]:
-    """None if the record is missing or cannot be read."""
+    """Return None if the record is missing or cannot be read."""
     try:
         return codec.loads(kind, read(path) or b"")
     except codec.MALFORMED:
@@ -119,7 +120,7 @@ def remove_tree(path: str) -> None:
 
 
 def mark_killed(folders: Folders, state: str) -> None:
-    """Made in place, so that the mark stands even if a full disk refuses the word in it."""
+    """Write the mark in place, so that it stands even if a full disk refuses its contents."""
     with open(folders.killed, "w") as mark:
         mark.write(state)
 

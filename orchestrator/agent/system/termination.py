@@ -9,6 +9,7 @@ from orchestrator.agent.system.processes import Proc
 
 POLL_INTERVAL = 0.02
 KILL_TIMEOUT = 3.0  # What KILL has not ended after this many seconds is stuck in the kernel.
+NO_SIGNAL = 0  # Use this as the first signal when somebody else has already sent it.
 
 Finder = Callable[[], List[Proc]]
 
@@ -24,7 +25,8 @@ class Termination:
         self.kill_at = time.monotonic()
         if first_signal != signal.SIGKILL:
             self.kill_at += max(0, grace)
-        processes.send(find(), first_signal)
+        self.found = find()
+        processes.send(self.found, first_signal)
 
     def shorten(self, grace: float) -> None:
         """Send KILL within `grace` seconds, if that is sooner than planned."""
@@ -45,6 +47,13 @@ class Termination:
 def terminate(find: Finder, grace: float, first_signal: int = signal.SIGTERM) -> List[Proc]:
     """End the processes that `find` returns, wait for them, and return any that survive."""
     termination = Termination(find, grace, first_signal)
+    if not termination.found:
+        return []
     while (left := termination.step()) and not termination.is_stuck:
         time.sleep(POLL_INTERVAL)
     return left
+
+
+def kill(find: Finder) -> List[Proc]:
+    """End the processes that `find` returns without a grace period."""
+    return terminate(find, 0, signal.SIGKILL)

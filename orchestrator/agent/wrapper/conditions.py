@@ -1,56 +1,85 @@
-"""Watch for the signs that a process is ready, or done."""
+"""The conditions that a wrapper watches for, and what happens when each is met.
+
+A new kind of condition is a subclass of `Condition`, and a line in `triggers_for`.
+"""
 
 import os
 import re
-from typing import Optional, Tuple
+import time
+from enum import Enum, auto
+from math import inf
+from typing import List, NamedTuple, Optional, Tuple
 
 from orchestrator.agent.system import ports
+from orchestrator.core.model.job import Role
+from orchestrator.core.model.report import Report
 from orchestrator.core.text import printable
 
 _LONGEST_LINE = 8192
+_POLL_INTERVAL = 0.05
 
 
-class LogCondition:
+class Condition:
+    """A question about a running process. The wrapper asks it until the answer is yes."""
+
+    def begin(self) -> None:
+        """Take note that the process is about to start, in its copy of the project."""
+
+    def feed(self, data: bytes) -> None:
+        """Take note of new output."""
+
+    def is_met(self, report: Report) -> bool:
+        raise NotImplementedError
+
+    def check_within(self, report: Report) -> float:
+        """Return how many seconds may pass without output before `is_met` is asked again."""
+        return _POLL_INTERVAL
+
+
+class LogCondition(Condition):
+    """The output has matched a pattern."""
+
     def __init__(self, pattern: str) -> None:
         self._pattern = re.compile(pattern, re.MULTILINE)
         self._open_line = b""
-        self._seen = False
+        self._has_matched = False
 
     def feed(self, data: bytes) -> None:
-        if not self._seen:
-            text = self._open_line + data.replace(b"\r", b"\n")
-            self._seen = bool(self._pattern.search(printable(text.decode(errors="replace"))))
-            self._open_line = text.rpartition(b"\n")[2][-_LONGEST_LINE:]
+        if self._has_matched:
+            return
+        text = self._open_line + data.replace(b"\r", b"\n")
+        self._has_matched = bool(self._pattern.search(printable(text.decode(errors="replace"))))
+        self._open_line = text.rpartition(b"\n")[2][-_LONGEST_LINE:]
 
-    def is_met(self) -> bool:
-        return self._seen
+    def is_met(self, report: Report) -> bool:
+        return report.started and self._has_matched
 
-    @property
-    def needs_a_look(self) -> bool:
-        return self._seen
+    def check_within(self, report: Report) -> float:
+        return _POLL_INTERVAL if self._has_matched else inf
 
 
-class PortCondition:
-    """Looks rather than connects: a server might take a probe for its first client."""
+class PortCondition(Condition):
+    """A port is open. We do not connect, since a server might take us for its first client."""
 
     def __init__(self, port: int) -> None:
         self._port = port
 
-    def is_met(self) -> bool:
-        return self._port in ports.listening()
+    def is_met(self, report: Report) -> bool:
+        return report.started and self._port in ports.listening()
 
 
-class FileCondition:
-    """A file that an earlier attempt left does not count until it is written again."""
-
-    needs_a_look = True
+class FileCondition(Condition):
+    """A file was written. One that came with the project or an earlier attempt does not count."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._before = self._version()
+        self._first_version: Optional[Tuple[int, int]] = None
 
-    def is_met(self) -> bool:
-        return self._version() not in (None, self._before)
+    def begin(self) -> None:
+        self._first_version = self._version()
+
+    def is_met(self, report: Report) -> bool:
+        return report.started and self._version() not in (None, self._first_version)
 
     def _version(self) -> Optional[Tuple[int, int]]:
         try:
@@ -58,3 +87,52 @@ class FileCondition:
         except OSError:
             return None
         return status.st_ino, status.st_ctime_ns
+
+
+class ReadyTimeout(Condition):
+    """The process is still not ready after some seconds, which include its `setup`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._deadline = inf
+
+    def begin(self) -> None:
+        self._deadline = time.monotonic() + self._seconds
+
+    def is_met(self, report: Report) -> bool:
+        return not report.ready and time.monotonic() > self._deadline
+
+    def check_within(self, report: Report) -> float:
+        return inf if report.ready else 1
+
+
+class Action(Enum):
+    MARK_READY = auto()
+    SUCCEED = auto()  # The process is stopped, and counts as succeeded.
+    FAIL = auto()  # The process is stopped, and counts as failed for the trigger's reason.
+
+
+class Trigger(NamedTuple):
+    """A condition, and what the wrapper does when it is first met."""
+
+    condition: Condition
+    action: Action
+    reason: str = ""
+
+
+def triggers_for(role: Optional[Role], port: int, done_file: Optional[str]) -> List[Trigger]:
+    """Return what a role asks us to watch for. Of two that are met at once, the first wins."""
+    if role is None:
+        return []
+    triggers = []
+    if role.done_log:
+        triggers.append(Trigger(LogCondition(role.done_log), Action.SUCCEED))
+    elif done_file:
+        triggers.append(Trigger(FileCondition(done_file), Action.SUCCEED))
+    if role.ready_log:
+        triggers.append(Trigger(LogCondition(role.ready_log), Action.MARK_READY))
+    elif role.ready_port:
+        triggers.append(Trigger(PortCondition(port), Action.MARK_READY))
+    reason = f"not ready within {role.ready_timeout:g} s"
+    triggers.append(Trigger(ReadyTimeout(role.ready_timeout), Action.FAIL, reason))
+    return triggers

@@ -25,8 +25,8 @@ class Log:
         self.fd = _open(last.path)
         opened.callback(lambda: os.close(self.fd))
         self._unwritten = bytearray()
-        self._skipped = 0  # The bytes that were dropped just before the unwritten ones.
-        self._unmeasured = 0  # What may be written before the disk is measured again.
+        self._skipped = 0  # This many bytes were dropped just before the unwritten ones.
+        self._unmeasured = 0  # This much may be written before the disk is measured again.
         self._ends_a_line = True
 
     @property
@@ -75,9 +75,9 @@ class Log:
         """Half of the share is for the start, and half for the latest part."""
         half = share // 2
         if not self._skipped:
-            resources = (half // 2 if self._start else half) - self._size
-            if resources > 0:
-                self._append(self._line_start(resources))
+            room = (half // 2 if self._start else half) - self._size
+            if room > 0:
+                self._append(self._line_start(room))
             elif not self._ends_a_line:
                 self._append(self._unwritten.find(b"\n", 0, _LONGEST_LINE) + 1)
         if not self._unwritten:
@@ -116,12 +116,14 @@ class Log:
         if start == self._start:
             return
         fd = _open(segment_path(self._path, start))
-        self.fd, old = fd, self.fd
+        old = self.fd
+        self.fd = fd
         self._earlier.append(
             Segment(self._start, self._size, segment_path(self._path, self._start))
         )
         self._start = start
-        self._size = self._skipped = 0
+        self._size = 0
+        self._skipped = 0
         os.close(old)
 
     def _append(self, count: int) -> None:

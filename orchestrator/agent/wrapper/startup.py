@@ -1,4 +1,4 @@
-"""Tell when a command that has just begun is past the point where a slip ends it at once.
+"""Tell when a command that has just begun is past the point where a typo ends it at once.
 
 A fixed wait would be too short on a busy host and too long on an idle one. So a command has
 settled once it waits for something, or has had enough CPU to start an interpreter several times.
@@ -10,7 +10,7 @@ from typing import Tuple
 
 from orchestrator.agent.system import store
 
-LOOK_EVERY = 0.01
+POLL_INTERVAL = 0.01
 _ENOUGH_CPU = 0.1
 _LONGEST = 1.0
 
@@ -19,7 +19,7 @@ class Settling:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._ends_at = time.monotonic() + _LONGEST
-        self._ticks_before = _activity(pid)[1]  # `setup` has used these
+        self._ticks_before = _activity(pid)[1]  # `setup` has used these.
 
     def is_over(self) -> bool:
         is_asleep, ticks = _activity(self._pid)
@@ -40,5 +40,5 @@ def _activity(pid: int) -> Tuple[bool, int]:
 def _read(pid: int, name: str) -> bytes:
     try:
         return store.read(f"/proc/{pid}/{name}") or b""
-    except OSError:  # it has just gone
+    except OSError:  # The process has just gone.
         return b""

@@ -30,13 +30,15 @@ class Terminal:
         on_ctrl_c: Callable[[], None],
     ) -> None:
         """Without a log it serves a full-screen program, whose bytes pass unchanged."""
-        self._loop, self._log = loop, log
-        self._on_output, self._on_ctrl_c = on_output, on_ctrl_c
+        self._loop = loop
+        self._log = log
+        self._on_output = on_output
+        self._on_ctrl_c = on_ctrl_c
         self.tail = b""
         self._unshown = b""
         self._window: Optional[int] = None
-        self._tether: Optional[int] = None
-        self._tether_path = ""
+        self._window_pipe: Optional[int] = None  # The window closes when we close this pipe.
+        self._window_pipe_path = ""
         self._size = struct.pack("4H", 50, 160, 0, 0)
         self._master, self.device = os.openpty()
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, self._size)
@@ -52,16 +54,17 @@ class Terminal:
     @property
     def descriptors(self) -> List[int]:
         both_ends = [self._master, self.device]
-        return both_ends + [fd for fd in (self._window, self._tether) if fd is not None]
+        return both_ends + [fd for fd in (self._window, self._window_pipe) if fd is not None]
 
     def take_control(self) -> None:
-        """The wrapper leads the session: the command's exit would hang up its children."""
+        """Lead the terminal's session. If the command did, its exit would hang up its children."""
         fcntl.ioctl(self.device, termios.TIOCSCTTY, 0)
 
     def show_in(self, window: Window) -> None:
         self.close_window()
         with suppress(OSError, termios.error):
-            self._tether, self._tether_path = os.open(window.tether, os.O_RDWR), window.tether
+            self._window_pipe = os.open(window.tether, os.O_RDWR)
+            self._window_pipe_path = window.tether
             self._window = os.open(window.tty, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
             tty.setraw(self._window, termios.TCSANOW)
             self.tick()
@@ -71,14 +74,15 @@ class Terminal:
         if self._window is not None:
             self._loop.forget(self._window)
             os.close(self._window)
-        if self._tether is not None:
-            store.remove(self._tether_path)
-            os.close(self._tether)
-        self._window = self._tether = None
+        if self._window_pipe is not None:
+            store.remove(self._window_pipe_path)
+            os.close(self._window_pipe)
+        self._window = None
+        self._window_pipe = None
 
     @property
     def needs_ticks(self) -> bool:
-        """Even while silent: a full-screen program redraws at once in a resized window."""
+        """Tell whether `tick` is due even without output, for a resize or an unwritten log."""
         return self._log is None or self._log.is_behind
 
     def tick(self) -> None:

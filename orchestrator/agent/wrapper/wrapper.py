@@ -1,42 +1,47 @@
-"""The owner of one attempt: it starts the script, keeps all its descendants, and records the end.
+"""A wrapper owns one attempt: it starts the script, adopts its descendants and records the end.
 
 It is a fork of the supervisor, and goes on by itself if the supervisor dies.
 """
 
 import os
 import signal
-import socket
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Dict, Iterable, List, Optional, Union
+from enum import Enum, auto
+from math import inf
+from typing import Any, Dict, Iterable, Optional
 
 from orchestrator.agent.state import attempts
 from orchestrator.agent.state.working_copies import Copy
-from orchestrator.agent.system import control_socket, forks, linux, processes, store
+from orchestrator.agent.system import forks, linux, processes, store
 from orchestrator.agent.system.loop import Loop, Peer
-from orchestrator.agent.wrapper import startup
-from orchestrator.agent.wrapper.conditions import FileCondition, LogCondition, PortCondition
+from orchestrator.agent.system.termination import NO_SIGNAL, Termination
+from orchestrator.agent.wrapper import exit_status, startup
+from orchestrator.agent.wrapper.clients import Clients
+from orchestrator.agent.wrapper.conditions import Action, Trigger, triggers_for
 from orchestrator.agent.wrapper.log_writer import Log
+from orchestrator.agent.wrapper.spawn import spawn
 from orchestrator.agent.wrapper.terminal import Terminal
 from orchestrator.core import diagnosis
 from orchestrator.core.command import runnable
-from orchestrator.core.command.script import STARTED_FD
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.wire import messages
 
+# Slurm sends these to every process of a step, and they are meant for the user's.
+USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
+
 _TRACEBACK = diagnosis.TRACEBACK.encode()
-_TRACEBACK_COUNTS_FOR = 10.0  # seconds: a failure began when its traceback was printed
-_OOM_INTERVAL = 10.0  # between readings of the kernel's count, of which four are kept
-_GIVES_WAY_FOR = 10.0
+# All of these are in seconds.
+_IDLE_SLEEP = 10.0
+_CHECK_INTERVAL = 0.04  # Conditions are checked no more often, however much output there is.
+_OOM_INTERVAL = 10.0  # The kernel's count of kills is read this often, and four readings are kept.
+_LOW_PRIORITY_FOR = 10.0
 _DISK_RETRY_INTERVAL = 5.0
-_HEEDS_EVERY = 0.05  # seconds between looks for orders, while the copy is made
-_MAY_BE_IGNORED = [
-    signal.Signals[f"SIG{name}"] for name in ("INT", "QUIT", "HUP", "PIPE", "XFSZ", "TTOU")
-]
+_ORDERS_INTERVAL = 0.05  # Orders are read this often while the project is copied.
 
 
 @dataclass(frozen=True)
@@ -44,111 +49,118 @@ class WrapperSpec:
     report: Report
     env: Dict[str, str]
     grace: float
-    role: Optional[Role] = None  # None for TensorBoard and extra windows
+    role: Optional[Role] = None  # TensorBoard and extra windows have none.
     port: int = 0
     done_file: Optional[str] = None
     is_logged: bool = True
-    low_priority: bool = False  # to the job, while that starts
+    low_priority: bool = False  # The process leaves the CPU to the job while that starts.
     window: Optional[messages.Window] = None
     copy: Optional[Copy] = None
+    # Slurm signals the command itself, and the attempt must not outlive the wrapper's parent.
+    in_slurm_step: bool = False
+
+
+class Phase(Enum):
+    PREPARING = auto()  # The copy of the project is being made.
+    RUNNING = auto()
+    EXITED = auto()  # The command has exited, but has left processes, and nobody knows it yet.
+    CLEANING_UP = auto()  # The exit is reported, and those processes have their grace.
+    FINISHED = auto()  # No descendant is left.
 
 
 class _StoppedEarly(Exception):
-    """An order to stop came while the copy was being made."""
+    """An order to stop came while the project was being copied."""
 
 
 class Wrapper:
-    """Made before the fork, since a fork pays for every page of memory that it touches."""
-
-    IDLE = 10.0  # seconds asleep when nothing is due
+    """It is constructed before the fork, since a fork pays for every page that it touches."""
 
     def __init__(self, folders: Folders, spec: WrapperSpec, opened: ExitStack) -> None:
-        """`opened` closes the maker's copies of what is the wrapper's. `line` leads to it."""
-        self.folders, self.spec, self.report = folders, spec, spec.report
-        self.loop = Loop()
-        self.stop: Optional[messages.Stop] = None
-        self.status: Optional[int] = None
-        self.has_children, self.was_terminated, self.is_culprit = True, False, False
-        self.kill_at = self.ctrl_c_at = float("inf")
-        self.traceback_at = self.ticked = self.heeded = 0.0
-        self.oom_kills = [processes.out_of_memory_kills()]
-        role = spec.role
-        self.ready: Union[LogCondition, PortCondition, None] = None
-        self.done: Union[LogCondition, FileCondition, None] = None
-        if role and (role.ready_log or role.ready_port):
-            self.ready = (
-                LogCondition(role.ready_log) if role.ready_log else PortCondition(spec.port)
-            )
-        if role and role.done_log:
-            self.done = LogCondition(role.done_log)
-        elif spec.done_file:
-            self.done = FileCondition(spec.done_file)
-        self.began = time.monotonic()
-        self.is_giving_way = False
-        self.settling: Optional[startup.Settling] = None
-        self.has_told_of_exit = False
-        self.door = opened.enter_context(control_socket.listen(folders, self.report.process))
-        self.loop.watch(self.door.fileno(), self._admit)
-        log = Log(folders.log(self.report.process), opened) if spec.is_logged else None
-        self.log = log
-        self.terminal = Terminal(self.loop, log, self._on_output, self._on_ctrl_c)
+        """`opened` closes the parent's copies of our descriptors. The parent keeps `line`."""
+        self.report = spec.report
+        self._folders = folders
+        self._spec = spec
+        self._loop = Loop()
+        self._phase = Phase.PREPARING
+        self._triggers = triggers_for(spec.role, spec.port, spec.done_file)
+        self._settling: Optional[startup.Settling] = None
+        self._has_low_priority = False
+
+        self._stop_order: Optional[messages.Stop] = None
+        self._termination: Optional[Termination] = None
+        self._wait_status = 0
+        self._got_sigterm = False
+        self._had_raised = False
+        self._oom_kills = [processes.out_of_memory_kills()]
+
+        self._began_at = time.monotonic()
+        self._checked_at = 0.0
+        self._orders_read_at = 0.0
+        self._ctrl_c_at = -inf
+        self._traceback_at = 0.0  # This one goes into reports, so it is on the wall clock.
+
+        self._log = Log(folders.log(self.report.process), opened) if spec.is_logged else None
+        self._terminal = Terminal(self._loop, self._log, self._on_output, self._on_ctrl_c)
         if spec.window:
-            self.terminal.show_in(spec.window)
-        for fd in self.terminal.descriptors:
+            self._terminal.show_in(spec.window)
+        for fd in self._terminal.descriptors:
             opened.callback(os.close, fd)
-        self.line, end = socket.socketpair()
-        self.peers: List[Peer] = []
-        self._take_on(opened.enter_context(end))
-        self._own = [self.door.fileno(), end.fileno(), *self.terminal.descriptors]
-        self._own += [log.fd] if log else []
+        self._clients = Clients(self._loop, folders, self.report, self._on_message, opened)
+        self.line = self._clients.parent_end
 
     def start(self, keep: Iterable[int], detach: bool) -> int:
+        """Fork the wrapper, which also holds the descriptors in `keep`, and return its pid."""
+        descriptors = [*self._clients.descriptors, *self._terminal.descriptors, *keep]
+        if self._log:
+            descriptors.append(self._log.fd)
         try:
-            return forks.fork(self.run, [*self._own, *keep], self.folders.crash_log, detach)
+            return forks.fork(self._run, descriptors, self._folders.crash_log, detach)
         except OSError:
             self.line.close()
             raise
 
-    def run(self) -> None:
-        os.setsid()
-        linux.adopt_orphans(f"orch:{self.report.process}")
-        self.is_giving_way = self.spec.low_priority and linux.set_session_niceness(19)
-        self.door.listen(128)  # from now on, those who connect learn this pid and not the maker's
-        self.loop.on_signals({signal.SIGCHLD: self._reap, signal.SIGTERM: self._on_term})
+    def _run(self) -> None:
+        self._set_up_process()
         try:
             self._enter_copy()
-            self._spawn()
+            self._start_command()
         except OSError as error:
-            self._leave_copy()
-            return self._publish(state=State.FAILED, reason=f"could not start: {error}")
-        except _StoppedEarly:
-            assert self.stop
-            self._leave_copy()
-            interrupted = self.stop.interrupted or (self.was_terminated and not self.peers)
-            return self._publish(
-                state=self.stop.state, interrupted=interrupted, reason="never started"
+            self.report = replace(
+                self.report, state=State.FAILED, reason=f"could not start: {error}"
             )
-        while self.has_children:
-            self.loop.turn(self._pause())
-            self._tick(time.monotonic())
-            self._note_gap()
-        while self.terminal.drain():
-            pass
-        self.loop.turn(0)
-        if self.log:
-            self.log.finish()
-        self._note_gap()
-        self.terminal.close_window()
-        ending = self._ending()
-        self._leave_copy()  # first, so that the next trial finds the spare
-        self._publish(**ending, settling=False)
+        except _StoppedEarly:
+            assert self._stop_order
+            report = replace(self.report, reason="never started")
+            self.report = exit_status.stopped_report(
+                report, self._stop_order, self._host_is_shutting_down
+            )
+        else:
+            while self._phase is not Phase.FINISHED:
+                self._loop.turn(self._sleep_time())
+                self._tick(time.monotonic())
+            self._finish_output()
+            self.report = self._final_report()
+        self._leave_copy()  # This comes first, so that the next trial finds the spare copy.
+        self._publish()
+
+    def _set_up_process(self) -> None:
+        if self._spec.in_slurm_step:
+            for number in USER_SIGNALS:
+                signal.signal(number, lambda *_: None)
+        os.setsid()
+        linux.adopt_orphans(f"orch:{self.report.process}")
+        self._has_low_priority = self._spec.low_priority and linux.set_session_niceness(19)
+        self._clients.listen()
+        self._loop.on_signals({signal.SIGCHLD: self._reap, signal.SIGTERM: self._on_sigterm})
+
+    # The copy of the project
 
     def _enter_copy(self) -> None:
-        if self.spec.copy is None:
+        if self._spec.copy is None:
             return
         while True:
             try:
-                self.spec.copy.enter(self._heed_orders)
+                self._spec.copy.enter(self._read_orders)
                 break
             except OSError as error:
                 # A full disk must not use up a sweep's trials, one after another.
@@ -157,232 +169,214 @@ class Wrapper:
             if not self.report.waits_for_disk:
                 self._publish(waits_for_disk=True)
             retry_at = time.monotonic() + _DISK_RETRY_INTERVAL
-            while not self.stop and time.monotonic() < retry_at:
-                self.loop.turn(retry_at - time.monotonic())
-            if self.stop:
+            while not self._stop_order and time.monotonic() < retry_at:
+                self._loop.turn(retry_at - time.monotonic())
+            if self._stop_order:
                 raise _StoppedEarly
         self.report = replace(self.report, waits_for_disk=False)
-        self.began = time.monotonic()
-        if isinstance(self.done, FileCondition) and self.spec.done_file:
-            self.done = FileCondition(
-                self.spec.done_file
-            )  # one that the project has does not count
 
-    def _heed_orders(self) -> None:
-        if time.monotonic() - self.heeded > _HEEDS_EVERY:
-            self.heeded = time.monotonic()
-            self.loop.turn(0)
-            if self.stop:
+    def _read_orders(self) -> None:
+        if time.monotonic() - self._orders_read_at > _ORDERS_INTERVAL:
+            self._orders_read_at = time.monotonic()
+            self._loop.turn(0)
+            if self._stop_order:
                 raise _StoppedEarly
 
     def _leave_copy(self) -> None:
-        if self.spec.copy:
-            with suppress(OSError, ValueError):  # the copy then only keeps more than it needs
-                self.spec.copy.leave()
+        if self._spec.copy:
+            with suppress(OSError, ValueError):  # The copy then only keeps more than it needs.
+                self._spec.copy.leave()
 
-    def _pause(self) -> float:
-        if self.settling:
-            return startup.LOOK_EVERY
-        is_ending, is_ready = self.kill_at < float("inf"), self.report.ready
-        # What KILL has not ended within seconds is stuck, and not worth watching closely.
-        polling = is_ending and time.monotonic() < self.kill_at + 3
-        polling |= self.done is not None and not self.stop and self.done.needs_a_look
-        if polling or (self.ready and not is_ready):
-            return 0.05
-        is_settled = is_ready and not (is_ending or self.is_giving_way or self.terminal.needs_ticks)
-        return self.IDLE if is_settled else 1
+    # The command
 
-    def _spawn(self) -> None:
-        started, tell = os.pipe()
-        os.set_inheritable(tell, True)
-        self.terminal.take_control()
-        device = os.dup(self.terminal.device)  # to a number within the user's limit
-        keyboard = device if self.spec.window else os.open(os.devnull, os.O_RDONLY)
-        linux.restore_file_limit()
-        pid = os.posix_spawnp(
-            "bash",
-            ["bash", self.folders.script(self.report.process)],
-            {**self.spec.env, STARTED_FD: str(tell)},
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate([keyboard, device, device])
-            ],
-            setpgroup=0,
-            setsigdef=_MAY_BE_IGNORED,
-        )
-        os.close(tell)
-        with suppress(OSError):
-            os.tcsetpgrp(device, pid)
-            os.killpg(pid, signal.SIGCONT)  # in case it was quick enough to read the terminal first
-        self.loop.watch(started, lambda: self._on_started(started))
+    def _start_command(self) -> None:
+        self._began_at = time.monotonic()
+        for trigger in self._triggers:
+            trigger.condition.begin()
+        script = self._folders.script(self.report.process)
+        has_input = self._spec.window is not None
+        pid, started_pipe = spawn(script, self._spec.env, self._terminal, has_input)
+        self._phase = Phase.RUNNING
+        self._loop.watch(started_pipe, lambda: self._on_started(started_pipe))
         proc = processes.find(pid)
         birth = proc.birth if proc else ""
         self._publish(state=State.RUNNING, pid=pid, birth=birth, began_at=time.time())
 
     def _on_started(self, pipe: int) -> None:
-        self.loop.forget(pipe)
-        word = os.read(pipe, 1)
-        if word == runnable.REFUSED.encode():
+        self._loop.forget(pipe)
+        byte = os.read(pipe, 1)
+        if byte == runnable.REFUSED.encode():
             self.report = replace(self.report, unrunnable=True)
-        elif word:
-            if self.spec.role and self.ready is None and self.report.pid:
-                self.settling = startup.Settling(self.report.pid)
-            self._publish(started=True, ready=self.ready is None, settling=bool(self.settling))
+        elif byte:
+            is_ready = all(trigger.action is not Action.MARK_READY for trigger in self._triggers)
+            if is_ready and self._spec.role and self.report.pid:
+                self._settling = startup.Settling(self.report.pid)
+            self._publish(started=True, ready=is_ready, settling=self._settling is not None)
 
-    def _watch_command(self) -> None:
-        if self.status is None:
-            if self.settling and self.settling.is_over():
-                self.settling = None
-                self._publish(settling=False)
-        elif self.has_children and not self.has_told_of_exit:
-            self.loop.turn(0)  # for its last output, and for word that it began
-            self.settling = None
-            self.has_told_of_exit = True
-            self._tell_of_exit()
-
-    def _tell_of_exit(self) -> None:
-        """The attempt goes on until what the command left is gone, which may take the grace."""
-        if self.stop:  # the command may be a shell, whose child is still saving its work
-            return self._publish(settling=False)
-        ending = self._ending()
-        ending["outcome"] = ending.pop("state")
-        self._publish(**ending, settling=False)
+    def _sleep_time(self) -> float:
+        if self._settling:
+            return startup.POLL_INTERVAL
+        if self._termination:
+            return 1 if self._termination.is_stuck else 0.05
+        needs_ticks = self._spec.in_slurm_step or self._terminal.needs_ticks
+        longest = 1 if needs_ticks or self._has_low_priority else _IDLE_SLEEP
+        return min([longest, *(t.condition.check_within(self.report) for t in self._triggers)])
 
     def _tick(self, now: float) -> None:
-        self._watch_command()
-        if self.is_giving_way and (self.stop or now > self.began + _GIVES_WAY_FOR):
-            self.is_giving_way = not linux.set_session_niceness(0)
-        if now >= self.kill_at:
-            processes.send(processes.descendants([os.getpid()]), signal.SIGKILL)
-        if now - self.ticked < 0.04:
-            return
-        if int(now) != int(self.ticked):
-            self.terminal.tick()
-        if self.ticked and now // _OOM_INTERVAL != self.ticked // _OOM_INTERVAL:
-            self.oom_kills = [*self.oom_kills[-3:], processes.out_of_memory_kills()]
-        self.ticked = now
-        role = self.spec.role
-        if role is None or self.stop or self.status is not None:
-            return
-        if self.done and self.report.started and self.done.is_met():
-            self._stop(State.SUCCEEDED)
-        elif self.report.ready:
-            return
-        elif self.ready and self.report.started and self.ready.is_met():
+        if self._spec.in_slurm_step and self._clients.are_gone and now > self._began_at + 1:
+            # Some of Slurm's ways to track processes miss us, and we must not outlive the job.
+            self._stop(State.KILLED, messages.StopOptions(grace=0, signal="SIGKILL"))
+        if self._phase is Phase.RUNNING and self._settling and self._settling.is_over():
+            self._settling = None
+            self._publish(settling=False)
+        if self._phase is Phase.EXITED:
+            self._report_exit()
+        if self._has_low_priority and (
+            self._stop_order or now > self._began_at + _LOW_PRIORITY_FOR
+        ):
+            self._has_low_priority = not linux.set_session_niceness(0)
+        if self._termination and now >= self._termination.kill_at:
+            self._termination.step()
+        if now - self._checked_at >= _CHECK_INTERVAL:
+            self._check(now)
+            self._checked_at = now
+        self._report_log_gap()
+
+    def _check(self, now: float) -> None:
+        if int(now) != int(self._checked_at):
+            self._terminal.tick()
+        if self._checked_at and now // _OOM_INTERVAL != self._checked_at // _OOM_INTERVAL:
+            self._oom_kills = [*self._oom_kills[-3:], processes.out_of_memory_kills()]
+        for trigger in list(self._triggers):
+            if self._phase is not Phase.RUNNING or self._stop_order:
+                return
+            if trigger.condition.is_met(self.report):
+                self._triggers.remove(trigger)
+                self._act_on(trigger)
+
+    def _act_on(self, trigger: Trigger) -> None:
+        if trigger.action is Action.MARK_READY:
             self._publish(ready=True)
-        elif now - self.began > role.ready_timeout:
-            reason = f"not ready within {role.ready_timeout:g} s"
-            self.report = replace(self.report, reason=reason, failed_at=time.time())
-            self._stop(State.FAILED)
-
-    def _note_gap(self) -> None:
-        if self.log and not self.report.log_cut and self.log.is_cut:
-            self._publish(log_cut=True)
-
-    def _reap(self) -> None:
-        try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self.report.pid and self.status is None:
-                    self.status = child[1]
-                    self.report = replace(self.report, ended_at=time.time())
-        except ChildProcessError:
-            self.has_children = False
-        if self.status is not None and self.has_children and self.kill_at == float("inf"):
-            self._terminate(messages.StopOptions())  # what it left behind
-
-    def _stop(self, state: State, interrupted: bool = False) -> None:
-        report = self.report
-        self._obey(messages.Stop(report.process, report.attempt, state, interrupted=interrupted))
-
-    def _obey(self, stop: messages.Stop) -> None:
-        self._reap()
-        if self.status is None and self.stop is None:
-            self.stop = stop
-            self.is_culprit = stop.seeks_culprit and self._has_just_raised()
-        elif self.stop and self.stop.state is State.STOPPED and stop.state is State.KILLED:
-            self.stop = self.stop if stop.interrupted else stop  # a restart was overtaken
-        self._terminate(stop.manner)
-
-    def _has_just_raised(self) -> bool:
-        """A rank may raise, drop its peers, and then take its time to exit."""
-        last_words = replace(self.report, excerpt=diagnosis.excerpt(self.terminal.tail))
-        is_recent = time.time() - self.traceback_at < _TRACEBACK_COUNTS_FOR
-        return is_recent and not diagnosis.followed_a_peer(last_words)
-
-    def _terminate(self, stop_options: messages.StopOptions) -> None:
-        """The signal is sent once: a second one would cut a checkpoint short."""
-        if self.kill_at == float("inf"):
-            processes.send(
-                processes.descendants([os.getpid()]), signal.Signals[stop_options.signal]
-            )
-        grace = self.spec.grace if stop_options.grace is None else stop_options.grace
-        self.kill_at = min(
-            self.kill_at, time.monotonic() + (grace * (stop_options.signal != "SIGKILL"))
-        )
-
-    def _on_term(self) -> None:
-        report = self.report
-        self.stop = self.stop or messages.Stop(report.process, report.attempt, State.KILLED)
-        self.was_terminated = True
-        self._terminate(messages.StopOptions())
-
-    def _ending(self) -> Dict[str, Any]:
-        assert self.status is not None and self.report.ended_at is not None
-        code = os.WEXITSTATUS(self.status) if os.WIFEXITED(self.status) else None
-        # A bash that outlives its command reports the signal as 128 + its number.
-        number = os.WTERMSIG(self.status) if code is None else code - 128
-        name = next((each.name for each in signal.Signals if each == number), None)
-        ending: Dict[str, Any] = {"exit_code": code, "signal": name}
-        if self.is_culprit:
-            ending.update(state=State.FAILED, failed_at=self.traceback_at)
-        elif self.stop:
-            shutting_down = self.was_terminated and not self.peers  # the supervisor is gone too
-            ending.update(state=self.stop.state, interrupted=self.stop.interrupted or shutting_down)
-        elif 0 <= time.monotonic() - self.ctrl_c_at < self.spec.grace + 1:
-            ending.update(state=State.KILLED)
-        elif code == 0 and self.report.started:
-            ending.update(state=State.SUCCEEDED)
+        elif trigger.action is Action.SUCCEED:
+            self._stop(State.SUCCEEDED, messages.StopOptions())
         else:
-            recent = self.report.ended_at - self.traceback_at < _TRACEBACK_COUNTS_FOR
-            failed_at = self.traceback_at if recent else self.report.ended_at
-            ending.update(state=State.FAILED, failed_at=failed_at)
-            if name == "SIGKILL" and processes.out_of_memory_kills() > self.oom_kills[0]:
-                ending.update(reason=diagnosis.OUT_OF_MEMORY)
-        if ending["state"] is State.FAILED:
-            ending.update(excerpt=diagnosis.excerpt(self.terminal.tail))
-        return ending
+            self.report = replace(self.report, reason=trigger.reason, failed_at=time.time())
+            self._stop(State.FAILED, messages.StopOptions())
 
-    def _publish(self, **changes: Any) -> None:
-        self.report = replace(self.report, **changes)
-        with suppress(OSError):  # on a broken disk, the supervisor still hears of it
-            attempts.record(self.folders, self.report)
-        for peer in self.peers:
-            self._tell(peer)
+    def _on_output(self, data: bytes) -> None:
+        if _TRACEBACK in data:
+            self._traceback_at = time.time()
+        for trigger in self._triggers:
+            trigger.condition.feed(data)
 
-    def _tell(self, peer: Peer) -> None:
-        peer.send(messages.Reported(self.report, time.time()))
-        peer.flush()
-
-    def _admit(self) -> None:
-        connection = control_socket.accept(self.door)
-        if connection:
-            self._tell(self._take_on(connection))
-
-    def _take_on(self, connection: socket.socket) -> Peer:
-        self.peers.append(Peer(self.loop, connection, self._on_message, self.peers.remove))
-        return self.peers[-1]
+    def _on_ctrl_c(self) -> None:
+        self._ctrl_c_at = time.monotonic()
 
     def _on_message(self, peer: Peer, message: messages.Message) -> None:
         if isinstance(message, messages.Stop):
             self._obey(message)
         elif isinstance(message, messages.Window):
-            self.terminal.show_in(message)
+            self._terminal.show_in(message)
 
-    def _on_output(self, data: bytes) -> None:
-        if _TRACEBACK in data:
-            self.traceback_at = time.time()
-        for cue in (self.ready, self.done):
-            if isinstance(cue, LogCondition):
-                cue.feed(data)
+    # Stopping
 
-    def _on_ctrl_c(self) -> None:
-        self.ctrl_c_at = time.monotonic()
+    def _stop(self, state: State, options: messages.StopOptions) -> None:
+        self._obey(messages.Stop(self.report.process, self.report.attempt, state, options))
+
+    def _obey(self, stop: messages.Stop) -> None:
+        self._reap()  # A command that has already exited keeps its own outcome.
+        earlier = self._stop_order
+        if earlier is None and self._phase in (Phase.PREPARING, Phase.RUNNING):
+            self._stop_order = stop
+            self._had_raised = stop.seeks_culprit and exit_status.has_just_raised(
+                self.report, self._terminal.tail, time.time() - self._traceback_at
+            )
+        elif earlier and _overtakes(stop, earlier):
+            self._stop_order = stop
+        self._terminate(signal.Signals[stop.manner.signal], stop.manner.grace)
+
+    def _on_sigterm(self) -> None:
+        if self._stop_order is None:
+            self._stop_order = messages.Stop(self.report.process, self.report.attempt, State.KILLED)
+        self._got_sigterm = True
+        # Slurm has sent TERM to the command too, and a second would cut its checkpoint short.
+        self._terminate(NO_SIGNAL if self._spec.in_slurm_step else signal.SIGTERM)
+
+    def _terminate(self, first_signal: int, grace: Optional[float] = None) -> None:
+        if grace is None:
+            grace = self._spec.grace
+        if self._termination is None:
+            self._termination = Termination(processes.below_us, grace, first_signal)
+        else:
+            self._termination.shorten(0 if first_signal == signal.SIGKILL else grace)
+
+    def _reap(self) -> None:
+        if self._phase is Phase.PREPARING:
+            return
+        try:
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    break
+                if pid == self.report.pid and self._phase is Phase.RUNNING:
+                    self._phase = Phase.EXITED
+                    self._wait_status = status
+                    self.report = replace(self.report, ended_at=time.time())
+        except ChildProcessError:
+            self._phase = Phase.FINISHED
+        if self._phase is Phase.EXITED and self._termination is None:
+            self._terminate(signal.SIGTERM)  # This ends what the command has left behind.
+
+    # Reports
+
+    @property
+    def _host_is_shutting_down(self) -> bool:
+        """A shutdown sends TERM to every process, so our supervisor is gone too."""
+        return self._got_sigterm and self._clients.are_gone
+
+    def _report_exit(self) -> None:
+        """Report the outcome now, though the attempt goes on until every descendant is gone."""
+        self._phase = Phase.CLEANING_UP
+        self._loop.turn(0)  # This reads its last output, and whether `setup` had passed.
+        self._settling = None
+        # A command that was stopped may be a shell, whose child is still saving its work.
+        if self._stop_order is None:
+            final = self._final_report()
+            self.report = replace(final, state=self.report.state, outcome=final.state)
+        self._publish(settling=False)
+
+    def _finish_output(self) -> None:
+        while self._terminal.drain():
+            pass
+        self._loop.turn(0)
+        if self._log:
+            self._log.finish()
+        self._report_log_gap()
+        self._terminal.close_window()
+
+    def _final_report(self) -> Report:
+        evidence = exit_status.Evidence(
+            output_tail=self._terminal.tail,
+            traceback_at=self._traceback_at,
+            stop=self._stop_order,
+            had_raised=self._had_raised,
+            host_is_shutting_down=self._host_is_shutting_down,
+            after_ctrl_c=time.monotonic() - self._ctrl_c_at < self._spec.grace + 1,
+            after_oom_kill=processes.out_of_memory_kills() > self._oom_kills[0],
+        )
+        return exit_status.final_report(self.report, self._wait_status, evidence)
+
+    def _report_log_gap(self) -> None:
+        if self._log and not self.report.log_cut and self._log.is_cut:
+            self._publish(log_cut=True)
+
+    def _publish(self, **changes: Any) -> None:
+        self.report = replace(self.report, **changes)
+        with suppress(OSError):  # On a broken disk, the supervisor still hears of it.
+            attempts.record(self._folders, self.report)
+        self._clients.broadcast(self.report)
+
+
+def _overtakes(later: messages.Stop, earlier: messages.Stop) -> bool:
+    """Tell whether the user has killed a process that was being stopped for a restart."""
+    return earlier.state is State.STOPPED and later.state is State.KILLED and not later.interrupted

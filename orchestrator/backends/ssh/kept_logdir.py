@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 
-from orchestrator.agent.state import kept_files as on_host
+from orchestrator.agent.rpc.deploy import logdirs
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import Answers, folded
@@ -64,7 +64,7 @@ def _ask(
     known = {host.name: host for host in [*earlier, *request.left_out, *request.hosts]}
 
     def ask(hosts: list[Host]) -> Answers[kept_logdir.Findings]:
-        return desk.fleet.ask(hosts, lambda connection: connection.call(on_host.look, plan))
+        return desk.fleet.ask(hosts, lambda connection: connection.call(logdirs.look, plan))
 
     first = {host.name for host in [*request.hosts, *earlier]}
     answers = ask([host for name, host in known.items() if name in first])

@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.agent.rpc import locks
 from orchestrator.agent.rpc.pull import outputs, receipts
 from orchestrator.agent.rpc.pull.outputs import File, FileListing, Span
-from orchestrator.agent.state import locks
 from orchestrator.backends.base import Run
 from orchestrator.client.connection import Connection
 from orchestrator.core.errors import BadInput, OrchestratorError

@@ -5,8 +5,8 @@ from collections import Counter
 from concurrent.futures import Future
 from pathlib import Path
 
+from orchestrator.agent.rpc import locks
 from orchestrator.agent.rpc import tensorboard as tensorboard_rpc
-from orchestrator.agent.state import locks
 from orchestrator.agent.system import disk
 from orchestrator.agent.tensorboard import mirror
 from orchestrator.backends.base import Run

@@ -22,7 +22,7 @@ def find(session: Session, runs: List[str], asked: List[str], roots: List[str]) 
     The `asked` hosts speak for themselves. Other projects may keep their runs in `roots`.
     """
     found: Dict[str, str] = {}
-    for reason, texts in _namers(session, asked, roots):
+    for reason, texts in _find_mentions(session, asked, roots):
         text = "\0".join(texts)
         found.update({run: reason for run in runs if run not in found and run in text})
     wanted = set(runs)
@@ -32,7 +32,9 @@ def find(session: Session, runs: List[str], asked: List[str], roots: List[str]) 
     return found
 
 
-def _namers(session: Session, asked: List[str], roots: List[str]) -> Iterator[Tuple[str, Set[str]]]:
+def _find_mentions(
+    session: Session, asked: List[str], roots: List[str]
+) -> Iterator[Tuple[str, Set[str]]]:
     """Notices come first, because a deploy withdraws its own once its run shows as live."""
     marked = {Folders.of_mark(processes.mark_of(proc.pid)) for proc in processes.everything()}
     home = os.path.expanduser("~")
@@ -46,12 +48,12 @@ def _namers(session: Session, asked: List[str], roots: List[str]) -> Iterator[Tu
                     yield reason, mentions.of_plan(notice.plan, notice.host)
                 else:
                     yield "another command is reading it", mentions.of_paths(notice.paths)
-            for folders, state in _not_ended(session, root, asked).items():
+            for folders, state in _find_unended(session, root, asked).items():
                 if plan := store.load(Plan, folders.plan):
                     yield f"{plan.run} {state}, and names it", mentions.of_plan(plan, folders.host)
 
 
-def _not_ended(session: Session, root: str, asked: List[str]) -> Dict[Folders, str]:
+def _find_unended(session: Session, root: str, asked: List[str]) -> Dict[Folders, str]:
     """Look at the runs of every host that shares this disk."""
     everything = [
         Folders(root, run, host)

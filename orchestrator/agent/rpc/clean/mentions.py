@@ -20,10 +20,10 @@ _SEPARATORS = r"""[\s=:,;'"`()<>|&@\[\]{}]+"""
 _VARIABLE = r"\$(?:(\w+)|\{(\w+)\})"
 _ASSIGNMENT = r"""\b(\w+)=("[^"]*"|[^\s;]+)"""
 _CHANGE_OF_FOLDER = r"""\b(?:cd|pushd)\s+("[^"]*"|'[^']*'|[^\s;&|)]+)"""
-_MOST_FILLINGS = 10_000  # of one text
-_MOST_MATCHES = 5_000  # of one pattern
-_MOST_PER_HOST = 16  # processes of a role whose count follows the cards
-_MOST_LINKS = 40  # in one path, as in Linux
+_MOST_FILLINGS = 10_000  # One text is filled in at most this many ways.
+_MOST_MATCHES = 5_000  # One pattern matches at most this many paths.
+_MOST_PER_HOST = 16  # We assume this many processes where the count follows the cards.
+_MOST_LINKS = 40  # Linux follows no more links in one path.
 
 
 def of_plan(plan: Plan, host: str) -> Set[str]:
@@ -51,20 +51,21 @@ def _of_role(plan: Plan, planned_host: PlannedHost, role: Role) -> Set[str]:
     command = [role.command] if isinstance(role.command, str) else role.command
     scripts = [*command, planned_host.host.setup, job.setup, role.setup, job.install, *job.windows]
     templates = [*scripts, role.done_file or "", job.logdir or "", *job.sync.links.values()]
-    templates += job.tensorboard.args if job.tensorboard else []
-    texts = {text for template in templates for text in _filled(template, values)}
+    if job.tensorboard:
+        templates += job.tensorboard.args
+    texts = {text for template in templates for text in _each_filling(template, values)}
     texts.update(value for each in values.values() for value in each)
 
     variables = {name: {value} for name, value in os.environ.items()}
     for env in (planned_host.host.env, job.env, role.env):
         for name, template in env.items():
-            variables[name] = set(_filled(template or "", values))
+            variables[name] = set(_each_filling(template or "", values))
             texts |= variables[name]
     for script in scripts:
         for name, template in re.findall(_ASSIGNMENT, script):
-            variables.setdefault(name, set()).update(_filled(template.strip('"'), values))
+            variables.setdefault(name, set()).update(_each_filling(template.strip('"'), values))
     for _ in range(2):  # One variable is often made of another.
-        texts = {expanded for text in texts for expanded in _expanded(text, variables)}
+        texts = {expanded for text in texts for expanded in _each_expansion(text, variables)}
 
     workdir = own_workdir(job, planned_host)
     if workdir is None:
@@ -75,7 +76,9 @@ def _of_role(plan: Plan, planned_host: PlannedHost, role: Role) -> Set[str]:
             *(c.code for c in islice(copies.values(), 1)),
         }
     else:
-        bases = {planned_host.expand(text, planned_host.home) for text in _filled(workdir, values)}
+        bases = {
+            planned_host.expand(text, planned_host.home) for text in _each_filling(workdir, values)
+        }
     entered = {word.strip("'\"") for text in texts for word in re.findall(_CHANGE_OF_FOLDER, text)}
     bases |= {planned_host.expand(word, base) for word in entered for base in bases}
     words = {os.path.expanduser(word) for text in texts for word in _words(text)}
@@ -100,7 +103,7 @@ def _values(plan: Plan, planned_host: PlannedHost, role: Role) -> Dict[str, List
     }
 
 
-def _filled(template: str, values: Dict[str, List[str]]) -> Iterator[str]:
+def _each_filling(template: str, values: Dict[str, List[str]]) -> Iterator[str]:
     """A placeholder that cannot lead to another run, such as {port}, is filled with its name."""
     names = sorted({reference.name for reference in placeholders.references(template)})
     for chosen in islice(product(*(values.get(name) or [name] for name in names)), _MOST_FILLINGS):
@@ -111,7 +114,7 @@ def _fill(template: str, values: Dict[str, str]) -> str:
     return placeholders.fill(template, lambda reference: values[reference.name])
 
 
-def _expanded(text: str, variables: Dict[str, Set[str]]) -> Iterator[str]:
+def _each_expansion(text: str, variables: Dict[str, Set[str]]) -> Iterator[str]:
     names = sorted({bare or braced for bare, braced in re.findall(_VARIABLE, text)} & {*variables})
     for chosen in islice(product(*(variables[name] for name in names)), _MOST_FILLINGS):
         yield _expand(text, dict(zip(names, chosen)))

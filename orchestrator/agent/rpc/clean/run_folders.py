@@ -30,28 +30,29 @@ class Remains:
     """A run's folder. Of the hosts that share it, the first by name counts the shared part."""
 
     size: int = 0
-    idle: float = 0  # seconds since anything in it changed
-    kept: str = ""  # why it may not be deleted
+    idle: float = 0  # Nothing in it has changed for this many seconds.
+    kept: str = ""  # This says why it may not be deleted.
     sharers: List[str] = field(default_factory=list)
-    changed: float = 0  # when a file in it last changed, by the host's clock
+    changed: float = 0  # A file in it last changed at this time, by the host's clock.
     unpulled: Unpulled = field(default_factory=Unpulled)
 
 
 @dataclass(frozen=True)
 class Spare:
     size: int
-    identity: str  # equal for hosts that share the folder
+    identity: str  # It is equal on hosts that share the folder.
 
 
 @read_only
 def leftovers(session: Session) -> List[str]:
-    """Of deploys that never got as far as a record here. One may be under way."""
+    """Return the runs whose deploy never got as far as a record here. One may be under way."""
     found = []
     for run in store.listing(f"{session.root}/runs"):
         folders = session.folders(run)
         if re.fullmatch(_RUN_ID, run) and os.path.isdir(folders.own):
             has_begun = set(store.listing(folders.process(""))) - {"install"}
-            found += [] if has_begun or os.path.exists(folders.plan) else [run]
+            if not has_begun and not os.path.exists(folders.plan):
+                found.append(run)
     return found
 
 
@@ -89,35 +90,36 @@ def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Rem
 
 
 def delete_shared(session: Session, run: str) -> None:
-    """The first step, on every host. The records stay, so that a second try finds the run."""
-    folders = _inspected(session, run)
+    """Delete what hosts share. The records stay, so that a second try finds the run."""
+    folders = _require_lock(session, run)
     if min(store.listing(f"{folders.shared}/hosts")) == session.host:
         _empty(folders.shared, but={"hosts"})
 
 
 def delete_own(session: Session, run: str) -> None:
-    folders = _inspected(session, run)
+    folders = _require_lock(session, run)
     _empty(folders.own, but={locks.LOCK, os.path.basename(folders.plan)})
     store.remove(folders.plan)
-    session.part(RunLocks).release(run)  # NFS keeps a file that is open
+    session.part(RunLocks).release(run)  # NFS keeps a file that is open.
     _remove(folders.own)
-    with suppress(OSError):  # the last of the hosts that share them succeeds
+    with suppress(OSError):  # The last of the hosts that share them succeeds.
         os.rmdir(f"{folders.shared}/hosts")
         os.rmdir(folders.shared)
 
 
 @read_only_unless("to_delete")
 def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spare:
-    """What only the `leaving` runs, or none, were copied from."""
+    """Measure or delete the stored contents that no run lists but the `leaving` ones."""
     if to_delete:
         locks.remove_stale_notices(session.root)
     objects = f"{session.root}/objects"
     if os.path.islink(objects) or not os.path.isdir(objects):
         return Spare(0, "")
-    status, size = os.stat(objects), 0
+    status = os.stat(objects)
+    size = 0
     with open(f"{session.root}/{locks.OBJECTS_LOCK}", "a+b") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        needed = _needed(session, leaving)
+        needed = _find_needed(session, leaving)
         for name in store.listing(objects):
             if needed is not None and name not in needed and re.fullmatch(_OBJECT, name):
                 size += os.lstat(f"{objects}/{name}").st_blocks * 512
@@ -126,14 +128,14 @@ def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spar
     return Spare(size, f"{status.st_ino} {status.st_ctime_ns}")
 
 
-def _inspected(session: Session, run: str) -> Folders:
+def _require_lock(session: Session, run: str) -> Folders:
     if run not in session.part(RunLocks).locks:
         raise OrchestratorError(f"{run} is not ours to delete")
     return session.folders(run)
 
 
 def _lock(session: Session, run: str) -> str:
-    """Returns why the run may not be deleted, if its folder alone shows that."""
+    """Lock the run. Return why the run may not be deleted, if its folder alone shows that."""
     folders = session.folders(run)
     direct = Folders(os.path.realpath(session.root), run, session.host).own
     if os.path.realpath(folders.own) != direct:
@@ -150,7 +152,9 @@ def _lock(session: Session, run: str) -> str:
 
 def _measure(folders: Folders) -> Remains:
     sharers = sorted(store.listing(f"{folders.shared}/hosts"))
-    device, size, newest = os.stat(folders.shared).st_dev, 0, 0.0
+    device = os.stat(folders.shared).st_dev
+    size = 0
+    newest = 0.0
     for folder, inside, names in os.walk(folders.shared):
         if folder == f"{folders.shared}/hosts":
             inside[:] = [folders.host]
@@ -160,7 +164,8 @@ def _measure(folders: Folders) -> Remains:
         for name in names:
             with suppress(FileNotFoundError):
                 status = os.lstat(f"{folder}/{name}")
-                size += status.st_blocks * 512 * counts
+                if counts:
+                    size += status.st_blocks * 512
                 if folder != folders.own or name not in (locks.LOCK, receipts.RECEIPTS):
                     newest = max(newest, status.st_mtime)
     idle = time.time() - (newest or os.stat(folders.shared).st_mtime)
@@ -184,8 +189,8 @@ def _remove(path: str) -> None:
     shutil.rmtree(path)
 
 
-def _needed(session: Session, leaving: List[str]) -> Optional[Set[str]]:
-    """None while a deploy is sending files, since its lists may not have come yet."""
+def _find_needed(session: Session, leaving: List[str]) -> Optional[Set[str]]:
+    """Return the objects in use, or None while a deploy sends files and may lack its lists."""
     needed: Set[str] = set()
     for run in set(store.listing(f"{session.root}/runs")).difference(leaving):
         for host in store.listing(f"{session.folders(run).shared}/hosts"):
@@ -195,7 +200,7 @@ def _needed(session: Session, leaving: List[str]) -> Optional[Set[str]]:
                 return None
             for part in set(parts) - needed:
                 needed.add(part)
-                with suppress(ValueError):  # a damaged list is sent again when it is next needed
+                with suppress(ValueError):  # A damaged list is sent again when it is next needed.
                     files = json.loads(store.read(f"{session.root}/objects/{part}") or b"[]")
                     needed.update(name for _, _, name in files)
     return needed

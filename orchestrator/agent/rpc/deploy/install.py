@@ -14,7 +14,7 @@ from orchestrator.agent.rpc.deploy.prepare import PendingRun
 from orchestrator.agent.session import Session, SessionState
 from orchestrator.agent.state import environment
 from orchestrator.agent.state.log_file import LogFile, segment_path, segments
-from orchestrator.agent.system import control_socket, processes, store
+from orchestrator.agent.system import control_socket, processes, store, termination
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.agent.wrapper.log_writer import Log
 from orchestrator.core import diagnosis
@@ -23,11 +23,11 @@ from orchestrator.core.command.script import script
 from orchestrator.core.errors import OrchestratorError
 
 INSTALL = "install"
-_STEP = 0.3  # seconds
-_LARGEST_STEP = 1 << 20  # bytes
-_STEERS_INSTALLERS = r"PATH$|VIRTUAL_ENV$|PYTHON|PIP_|UV_|CONDA_|POETRY_"
-# What pip leaves in a project that it builds. No later run misses it.
-_LITTER = r"(src/)?[^/]+\.egg-info/|build/(lib|temp|bdist|scripts-)[^/]*/|(.*/)?__pycache__/"
+_STEP = 0.3  # One call reads output for this many seconds, or up to the next limit in bytes.
+_LARGEST_STEP = 1 << 20
+_INSTALLER_VARIABLES = r"PATH$|VIRTUAL_ENV$|PYTHON|PIP_|UV_|CONDA_|POETRY_"
+# Pip leaves these in a project that it builds. No later run misses them.
+_BUILD_OUTPUT = r"(src/)?[^/]+\.egg-info/|build/(lib|temp|bdist|scripts-)[^/]*/|(.*/)?__pycache__/"
 _EDITABLE = r"""(?:^|\s)(?:-e|--editable)[ =]*["']?([^\s"'\[;&]+)"""
 
 
@@ -42,30 +42,71 @@ def advance(session: Session, secrets: Dict[str, str]) -> InstallProgress:
     return session.part(Installer).advance(secrets)
 
 
+class _Script:
+    """The running script. Its output passes through us, so that it cannot fill the disk."""
+
+    def __init__(self, path: str, env: Dict[str, str], log_path: str, opened: ExitStack) -> None:
+        self.log = Log(log_path, opened)
+        self._pipe, write_end = os.pipe()
+        opened.callback(os.close, self._pipe)
+        try:
+            self.child = subprocess.Popen(
+                ["bash", path],
+                stdin=subprocess.DEVNULL,
+                stdout=write_end,
+                stderr=write_end,
+                env=env,
+                start_new_session=True,
+            )
+        finally:
+            os.close(write_end)
+
+    def read_output(self) -> bytes:
+        """Log and return what comes within one step."""
+        child = self.child
+        output = bytearray()
+        deadline = time.monotonic() + _STEP
+        while child.poll() is None and len(output) < _LARGEST_STEP and time.monotonic() < deadline:
+            if select.select([self._pipe], [], [], 0.02)[0]:
+                data = os.read(self._pipe, _LARGEST_STEP)
+                output += data
+                if not data:
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(_STEP)
+        # One read empties the pipe. What the child has left running may never close it.
+        if select.select([self._pipe], [], [], 0)[0]:
+            output += os.read(self._pipe, _LARGEST_STEP)
+        self.log.write(bytes(output))
+        return bytes(output)
+
+
 class Installer(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         plan = session.part(PendingRun).plan
-        self.job, self.site = plan.job, plan.planned_host(session.host)
+        self.job = plan.job
+        self.host = plan.planned_host(session.host)
         self.folders = plan.folders(session.host)
-        self.process = sidecar(plan, self.site, INSTALL, f"set -e\n{self.job.install}")
+        self.process = sidecar(plan, self.host, INSTALL, f"set -e\n{self.job.install}")
         self.inputs = _contents(self.process.workdir, self.job.install_inputs)
-        self.has_copy = own_workdir(self.job, self.site) is None
-        # One stamp for each environment: going back to older inputs must install them again.
+        self.has_copy = own_workdir(self.job, self.host) is None
+        # Each environment has one stamp, so that going back to older inputs installs them again.
         setups = [layer.setup for layer in self.process.layers]
-        where = [plan.origin.project_key, own_workdir(self.job, self.site), setups]
+        where = [plan.origin.project_key, own_workdir(self.job, self.host), setups]
         folder = store.private_folder(session.root, "install")
         digest = control_socket.digest(repr([*where, bool(self.job.install)]))
         base = f"{folder}/{session.host}-{digest}"
-        self.stamp_path, self.log_path = f"{base}.stamp", f"{base}.log"
-        self.child: Optional[subprocess.Popen[bytes]] = None
+        self.stamp_path = f"{base}.stamp"
+        self.log_path = f"{base}.log"
+        self.script: Optional[_Script] = None
+        self.files_before: Set[str] = set()
         self.has_waited = False
         self.files = ExitStack()
         self.lock = self.files.enter_context(open(f"{folder}/lock", "wb"))  # noqa: SIM115
 
     def advance(self, secrets: Dict[str, str]) -> InstallProgress:
-        if self.child is None:
-            try:  # hosts that share a home share its environments, so they take turns
+        if self.script is None:
+            try:  # Hosts that share a home share its environments, so they take turns.
                 fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 time.sleep(0.2)
@@ -75,64 +116,35 @@ class Installer(SessionState):
             if self.job.install and store.read(self.stamp_path) == self._stamp():
                 self.close()
                 return InstallProgress(b"", True)
-            self.child = self._start(secrets)
-        output = self._read_output(self.child)
-        if self.child.returncode is None:
+            self.script = self._start(secrets)
+        output = self.script.read_output()
+        if self.script.child.returncode is None:
             return InstallProgress(output, False)
         try:
-            self._conclude(self.child.returncode)
+            self.script.log.finish()
+            self._conclude(self.script.child.returncode)
         finally:
             self.close()
         return InstallProgress(output, True)
 
     def close(self) -> None:
-        while self.child and (left := processes.marked(self.folders.mark(INSTALL))):
-            processes.send(left, 9)
-        self.child = None
+        if self.script:
+            termination.kill(lambda: processes.marked(self.folders.mark(INSTALL)))
+        self.script = None
         self.files.close()
 
-    def _start(self, secrets: Dict[str, str]) -> "subprocess.Popen[bytes]":
+    def _start(self, secrets: Dict[str, str]) -> _Script:
         store.remove(self.stamp_path)
         os.makedirs(self.folders.process(INSTALL), exist_ok=True)
         path = self.folders.script(INSTALL)
         store.write(path, os.fsencode(script(self.process)), 0o700)
         login = self.session.part(LoginShell).login()
-        self.copied = self._in_copy()
+        self.files_before = self._list_copy()
         _remove_log(self.log_path)
-        self.log = Log(self.log_path, self.files)
-        self.pipe, end = os.pipe()
-        self.files.callback(os.close, self.pipe)
-        try:
-            return subprocess.Popen(
-                ["bash", path],
-                stdin=subprocess.DEVNULL,
-                stdout=end,
-                stderr=end,
-                env=environment.environment(self.folders, self.site, login, secrets, INSTALL),
-                start_new_session=True,
-            )
-        finally:
-            os.close(end)
-
-    def _read_output(self, child: "subprocess.Popen[bytes]") -> bytes:
-        """Log what comes within one step. It passes through us so that it cannot fill the disk."""
-        output = bytearray()
-        deadline = time.monotonic() + _STEP
-        while child.poll() is None and len(output) < _LARGEST_STEP and time.monotonic() < deadline:
-            if select.select([self.pipe], [], [], 0.02)[0]:
-                data = os.read(self.pipe, _LARGEST_STEP)
-                output += data
-                if not data:
-                    with suppress(subprocess.TimeoutExpired):
-                        child.wait(_STEP)
-        # One read empties the pipe. What the child has left running may never close it.
-        if select.select([self.pipe], [], [], 0)[0]:
-            output += os.read(self.pipe, _LARGEST_STEP)
-        self.log.write(bytes(output))
-        return bytes(output)
+        env = environment.environment(self.folders, self.host, login, secrets, INSTALL)
+        return _Script(path, env, self.log_path, self.files)
 
     def _conclude(self, code: int) -> None:
-        self.log.finish()
         log = LogFile(self.log_path)
         if code:
             what = "`install`" if self.job.install else "`setup`"
@@ -148,8 +160,8 @@ class Installer(SessionState):
         for segment in log.segments:
             move(segment.path, segment_path(kept, segment.start))
         # What is built in this run's copy, or points into it, is of no use to the next run.
-        note = f"{self.folders.shared}/installed-in-copy"  # for hosts that share the copy
-        if self._in_copy() - self.copied or self._is_editable_subfolder():
+        note = f"{self.folders.shared}/installed-in-copy"  # Hosts that share the copy read it.
+        if self._list_copy() - self.files_before or self._is_editable_subfolder():
             store.write(note, b"")
         if not os.path.exists(note):
             store.write(self.stamp_path, self._stamp())
@@ -157,16 +169,20 @@ class Installer(SessionState):
     def _stamp(self) -> bytes:
         text = "\n".join([self.job.install, *(layer.setup for layer in self.process.layers)])
         env = {name: value for layer in self.process.layers for name, value in layer.env.items()}
-        read = [name for name in sorted(env) if name in text or re.match(_STEERS_INSTALLERS, name)]
+        read = [
+            name for name in sorted(env) if name in text or re.match(_INSTALLER_VARIABLES, name)
+        ]
         return control_socket.digest(
             repr([text, [(n, env[n]) for n in read], self.inputs])
         ).encode()
 
-    def _in_copy(self) -> Set[str]:
+    def _list_copy(self) -> Set[str]:
+        if not self.has_copy:
+            return set()
         code = self.folders.code
-        tree = os.walk(code) if self.has_copy else []
+        tree = os.walk(code)
         paths = (f"{folder}/{name}"[len(code) + 1 :] for folder, _, names in tree for name in names)
-        return {path for path in paths if not re.match(_LITTER, path)}
+        return {path for path in paths if not re.match(_BUILD_OUTPUT, path)}
 
     def _is_editable_subfolder(self) -> bool:
         """PYTHONPATH puts the copy's top and its src/ first, but no project further down."""

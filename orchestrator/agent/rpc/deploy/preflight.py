@@ -6,7 +6,6 @@ be different by then.
 
 import os
 import re
-import signal
 from dataclasses import replace
 from itertools import takewhile
 from typing import Dict, Iterator, Tuple
@@ -14,7 +13,7 @@ from typing import Dict, Iterator, Tuple
 from orchestrator.agent.rpc.deploy.prepare import PendingRun
 from orchestrator.agent.session import Session
 from orchestrator.agent.state import environment
-from orchestrator.agent.system import processes, programs, store
+from orchestrator.agent.system import processes, programs, store, termination
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.core import diagnosis
 from orchestrator.core.command import runnable
@@ -28,7 +27,7 @@ from orchestrator.core.model.report import Report, State
 
 _NAME = "preflight"
 _TIMEOUT = 60.0
-# A line of `setup` that neither changes the folder nor makes a file.
+# This matches a line of `setup` that neither changes the folder nor makes a file.
 _ONLY_SETS_VARIABLES = re.compile(
     r"""(?:(?:module|ml|export|unset|set|ulimit|(?:conda|mamba|micromamba) activate)(?: [^(`>]*)?"""
     r"""|(?:source|\.) \S*(?:/activate|/conda\.sh)["']?|#.*)?"""
@@ -36,7 +35,7 @@ _ONLY_SETS_VARIABLES = re.compile(
 
 
 def try_commands(session: Session, secrets: Dict[str, str]) -> None:
-    """On a host that will run the commands: run `setup`, and then each one's own check."""
+    """Run `setup` and then each command's own check, on a host that will run them."""
     plan = session.part(PendingRun).plan
     folders = plan.folders(session.host)
     login = session.part(LoginShell).login()
@@ -47,17 +46,17 @@ def try_commands(session: Session, secrets: Dict[str, str]) -> None:
         if re.search("ORCH_|RANK|CUDA_VISIBLE", setups) or not runnable.check(process.command):
             continue
         store.write(path, os.fsencode(check_only(process)))
-        try:  # a pipe would stay open for as long as any daemon that `setup` starts
+        try:  # A pipe would stay open for as long as any daemon that `setup` starts.
             code = programs.run(["sh", "-c", 'bash "$0" >"$0.log" 2>&1', path], _TIMEOUT, env).code
         finally:
-            processes.send(processes.marked(folders.mark(_NAME)), signal.SIGKILL)
+            termination.kill(lambda: processes.marked(folders.mark(_NAME)))
         lines = (store.read(f"{path}.log") or b"").decode(errors="replace").splitlines()
         if code and lines[1:] and lines[-1] == runnable.REFUSED:
             raise _refusal(role, code, lines[-2])
 
 
 def look_for_files(session: Session) -> None:
-    """On a login node, which shares the nodes' files, but may lack their programs and modules."""
+    """Check only for files: a login node shares them, but may lack the nodes' programs."""
     for role, process in _first_processes(session.part(PendingRun).plan, session.host):
         setups = "\n".join(layer.setup for layer in process.layers)
         lines = map(str.strip, re.split(r"[\n;&|]", setups))
@@ -78,7 +77,7 @@ def _is_missing(folder: str, path: str) -> bool:
 
 
 def _first_processes(plan: Plan, host: str) -> Iterator[Tuple[Role, Process]]:
-    """For each role that waits for no other, as much of a process as is known without a place."""
+    """Yield each role that waits for no other, with what is known of its unplaced process."""
     planned_host = plan.planned_host(host)
     for role in plan.job.roles:
         if not role.count or role.after or (role.hosts and host not in role.hosts):
@@ -97,7 +96,7 @@ def _first_processes(plan: Plan, host: str) -> Iterator[Tuple[Role, Process]]:
 
 
 def _depends_on_place(process: Process, env: Env) -> bool:
-    """Whether a placeholder, or a variable that is not set yet, could change what is found."""
+    """Tell whether a placeholder, or a variable that is not set yet, could change the result."""
     if any(re.search("[{$]", word) for word in runnable.words_checked(process.command)):
         return True
     setups = "\n".join(layer.setup for layer in process.layers)

@@ -27,36 +27,38 @@ _RUN = "the run itself"
 
 @dataclass(frozen=True)
 class Needs:
-    """What the desk has worked out that this host must have."""
+    """The desk has worked out that this host must have these."""
 
-    slots: List[Placement]  # to reserve
+    slots: List[Placement]  # These are to be reserved.
     workdirs: List[str] = field(default_factory=list)
     fixed_ports: List[int] = field(default_factory=list)
     free_ports: bool = False
-    leaving: List[str] = field(default_factory=list)  # runs that this one replaces
+    leaving: List[str] = field(default_factory=list)  # This run replaces these runs.
 
 
 @dataclass(frozen=True)
 class Prepared:
-    missing: List[str]  # contents that the copy lacks
+    missing: List[str]  # The copy lacks the contents of these names.
     warning: str
 
 
 class PendingRun(SessionState):
     """A run that has not been handed to a supervisor yet."""
 
-    plan: Plan
-    plan_text: bytes
-    is_ours_to_remove = False
-    link_port: Optional[socket.socket] = None
+    def __init__(self, session: Session, plan: Plan, plan_text: bytes) -> None:
+        super().__init__(session)
+        self.plan = plan
+        self.plan_text = plan_text
+        self.is_ours_to_remove = False
+        self.link_port: Optional[socket.socket] = None
 
     @property
     def folders(self) -> Folders:
         return self.session.folders(self.plan.run)
 
     def close(self) -> None:
-        if self.session.has(locks.RunLocks):
-            self.session.part(locks.RunLocks).withdraw()
+        if run_locks := self.session.find(locks.RunLocks):
+            run_locks.withdraw()
         if self.link_port:
             self.link_port.close()
         if self.is_ours_to_remove:
@@ -64,21 +66,25 @@ class PendingRun(SessionState):
 
 
 def packed(plan: Plan) -> bytes:
-    """Made once for all hosts, since a plan grows with their number."""
+    """Compress a plan. The desk does it once for all hosts, since a plan grows with them."""
     return zlib.compress(codec.dumps(plan), 1)
 
 
 def take_plan(session: Session, plan: bytes) -> None:
-    """The `packed` plan that the next steps work on."""
-    draft = session.part(PendingRun)
-    draft.plan_text = zlib.decompress(plan)
-    draft.plan = codec.loads(Plan, draft.plan_text)
+    """Take the compressed plan that the next steps work on, or a new version of it."""
+    text = zlib.decompress(plan)
+    parsed = codec.loads(Plan, text)
+    if pending := session.find(PendingRun):
+        pending.plan = parsed
+        pending.plan_text = text
+    else:
+        session.add(PendingRun(session, parsed, text))
 
 
 def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, bytes]) -> Prepared:
     """Make the run's folder, with `files` in it, and its copy of the project."""
-    draft = session.part(PendingRun)
-    plan = draft.plan
+    pending = session.part(PendingRun)
+    plan = pending.plan
     planned_host = plan.planned_host(session.host)
     free_ports.evictable(session, plan, needs.fixed_ports, needs.free_ports, needs.leaving)
     has_copy = own_workdir(plan.job, planned_host) is None
@@ -91,23 +97,24 @@ def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, b
     store.private_folder(session.root, "runs")
     if plan.job.logdir:
         store.private_folder(session.root, "projects")
-    draft.is_ours_to_remove = True
-    os.makedirs(draft.folders.shared, mode=0o700, exist_ok=True)
-    os.makedirs(draft.folders.own, mode=0o700, exist_ok=True)
+    pending.is_ours_to_remove = True
+    os.makedirs(pending.folders.shared, mode=0o700, exist_ok=True)
+    os.makedirs(pending.folders.own, mode=0o700, exist_ok=True)
     locks.for_deploy(session, plan, parts, needs.workdirs)
     for name, content in files.items():
-        os.makedirs(os.path.dirname(f"{draft.folders.own}/{name}"), exist_ok=True)
-        store.write(f"{draft.folders.own}/{name}", content)
+        os.makedirs(os.path.dirname(f"{pending.folders.own}/{name}"), exist_ok=True)
+        store.write(f"{pending.folders.own}/{name}", content)
     missing = project_copy.build(session, plan.run, parts, plan.job.sync.links) if has_copy else []
     login = session.part(LoginShell).login()
-    save_functions(draft.folders, login)
+    save_functions(pending.folders, login)
     return Prepared(missing, login.warning)
 
 
 def reserve(session: Session, needs: Needs) -> int:
-    """Take this host's part of the plan. Returns the port of the link, on a head that needs one."""
-    draft, held = session.part(PendingRun), session.part(SessionReservations).reservations
-    plan = draft.plan
+    """Reserve what the plan needs here. Return the link's port, on a head that needs one."""
+    pending = session.part(PendingRun)
+    held = session.part(SessionReservations).reservations
+    plan = pending.plan
     name = _reserved_name(session, plan)
     if plan.resumes:
         refuse_rivals(session, plan, live_namesakes(session, plan.job.name))
@@ -116,12 +123,12 @@ def reserve(session: Session, needs: Needs) -> int:
         if holder is None or holder.uid == os.getuid():
             message = f"another run named {plan.job.name} is starting or running"
             raise Unavailable(message, "Use another --name, or add --replace.")
-    if plan.resumes:  # with the name held, no other resume can come between
-        _check_resumable(session, plan, draft.folders)
-    board = plan.tensorboard_port if session.host == plan.head else None
-    if board and not held.take(_RUN, reservations.port_name(board)):
+    if plan.resumes:  # While the name is held, no other resume can come between.
+        _check_resumable(session, plan, pending.folders)
+    tensorboard_port = plan.tensorboard_port if session.host == plan.head else None
+    if tensorboard_port and not held.take(_RUN, reservations.port_name(tensorboard_port)):
         raise Unavailable(
-            f"port {board} is reserved by another run",
+            f"port {tensorboard_port} is reserved by another run",
             "Choose another `port` for `tensorboard`, or leave it out.",
         )
     free_ports.evict(
@@ -159,14 +166,15 @@ def _check_resumable(session: Session, plan: Plan, folders: Folders) -> None:
 
 
 def _open_link_port(session: Session, plan: Plan) -> int:
-    draft, held = session.part(PendingRun), session.part(SessionReservations).reservations
+    pending = session.part(PendingRun)
+    held = session.part(SessionReservations).reservations
     if session.host != plan.head or len(plan.sites) == 1 or not plan.job.link:
         return 0
     address = plan.planned_host(session.host).address
-    if draft.link_port is None:
+    if pending.link_port is None:
         free = ports.each_free(FIRST_LINK_PORT, held.reserved_ports())
-        draft.link_port = ports.listen_on_first(address, free)
-    return int(draft.link_port.getsockname()[1])
+        pending.link_port = ports.listen_on_first(address, free)
+    return int(pending.link_port.getsockname()[1])
 
 
 def release(session: Session) -> None:

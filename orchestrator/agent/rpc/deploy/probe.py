@@ -12,7 +12,7 @@ from orchestrator.core.model.job import Job
 from orchestrator.core.model.names import slug
 from orchestrator.core.model.plan import Plan
 
-_TRIED_IN_HASTE = 32
+_QUICK_SCAN_PORTS = 32
 
 
 class SessionReservations(SessionState):
@@ -26,15 +26,15 @@ class SessionReservations(SessionState):
 
 @read_only
 def look(session: Session, job: Job, will_start: bool, quick_scan: bool = False) -> HostInfo:
-    """`quick_scan`, only the first ports are tried: a host is seldom given more of a large job."""
+    """Describe the host. A `quick_scan` tries only the first ports, which are mostly enough."""
     if will_start:
-        session.part(LoginShell)
+        session.part(LoginShell)  # This starts the shell, whose variables are needed later.
         linux.raise_file_limit()
     reservations = session.part(SessionReservations).reservations
     came_from, _, arrived_on, _ = (os.environ.get("SSH_CONNECTION", "").split() or [""] * 4)[:4]
     fixed = [range(r.port, r.port + ports_wanted(job)) for r in job.roles if r.port]
     avoided = reservations.reserved_ports().union(*fixed)
-    tried = _TRIED_IN_HASTE if quick_scan else ports_wanted(job)
+    tried = _QUICK_SCAN_PORTS if quick_scan else ports_wanted(job)
     return HostInfo(
         room=reservations.room(job, tried, ports_wanted(job) - tried),
         home=os.path.expanduser("~"),

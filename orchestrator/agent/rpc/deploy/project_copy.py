@@ -17,7 +17,9 @@ from orchestrator.agent.system import store
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
 
-FILE, PROGRAM, LINK = "file", "program", "link"
+FILE = "file"
+PROGRAM = "program"
+LINK = "link"
 NAME_LENGTH = 32
 _STALLED_AFTER = 10.0
 
@@ -25,21 +27,26 @@ _STALLED_AFTER = 10.0
 class CopyLock(SessionState):
     """Of the hosts that share a home, one makes the copy. Its mark grows while it is at work."""
 
-    mark = ""
-    is_settled = False
-    _shown_at = 0.0
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.mark = ""
+        self.is_settled = False
+        self._shown_at = 0.0
 
     def take(self, folders: Folders) -> None:
-        """Returns once the copy is there, or is ours to make. Two makers would only be slower."""
-        mark, seen, since = f"{folders.shared}/copying", None, time.monotonic()
+        """Return once the copy is there, or is ours to make. Two makers would only be slower."""
+        mark = f"{folders.shared}/copying"
+        seen = None
+        since = time.monotonic()
         while not self.is_settled and "code" not in store.listing(folders.shared):
             with suppress(FileExistsError):
                 os.close(os.open(mark, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
                 self.mark = mark
                 break
-            with suppress(OSError):  # NFS, once the mark is removed
+            with suppress(OSError):  # NFS gives an error once the mark is removed.
                 if (progress := store.read(mark)) != seen:
-                    seen, since = progress, time.monotonic()
+                    seen = progress
+                    since = time.monotonic()
             if time.monotonic() - since > _STALLED_AFTER:
                 break
             time.sleep(0.01)
@@ -60,38 +67,39 @@ def name_of(content: bytes) -> str:
     return sha256(content).hexdigest()[:NAME_LENGTH]
 
 
-def receive(session: Session, contents: Dict[str, bytes], part_way: Optional[str]) -> None:
-    """Store deflated contents. More of the one named `part_way` follows in the next request."""
+def receive(session: Session, contents: Dict[str, bytes], unfinished: Optional[str]) -> None:
+    """Store deflated contents. More of the one named `unfinished` follows in the next request."""
     objects = store.private_folder(session.root, "objects")
     session.part(CopyLock).show_progress()
     for name, deflated in contents.items():
-        draft = f"{objects}/{name}.{session.host}.{os.getpid()}.tmp"
-        with open(draft, "ab") as file:
+        staging = f"{objects}/{name}.{session.host}.{os.getpid()}.tmp"
+        with open(staging, "ab") as file:
             file.write(zlib.decompress(deflated))
-        if name != part_way:
-            os.replace(draft, f"{objects}/{name}")
+        if name != unfinished:
+            os.replace(staging, f"{objects}/{name}")
 
 
 def build(session: Session, run: str, parts: List[str], links: Dict[str, str]) -> List[str]:
-    """Returns the contents that are missing or damaged; with none, the copy is complete."""
-    folders, turn = session.folders(run), session.part(CopyLock)
+    """Return the contents that are missing or damaged; with none, the copy is complete."""
+    folders = session.folders(run)
+    lock = session.part(CopyLock)
     targets = {path: os.path.expanduser(target) for path, target in links.items()}
     for path, target in targets.items():
         if not os.path.exists(os.path.join(folders.code, target)):
             message = f"{target}, which sync.links has for {path}, does not exist"
             raise OrchestratorError(message, "Create it there, or change the link.")
-    turn.take(folders)
+    lock.take(folders)
     missing: List[str] = []
     try:
         if not os.path.isdir(folders.code):
-            missing = _build(folders, parts, targets, turn)
+            missing = _build(folders, parts, targets, lock)
     finally:
         if not missing:
-            turn.close()
+            lock.close()
     return missing
 
 
-def _build(folders: Folders, parts: List[str], links: Dict[str, str], turn: CopyLock) -> List[str]:
+def _build(folders: Folders, parts: List[str], links: Dict[str, str], lock: CopyLock) -> List[str]:
     objects = store.private_folder(folders.root, "objects")
     listings = {name: store.read(f"{objects}/{name}") or b"" for name in parts}
     missing = [name for name, text in listings.items() if name_of(text) != name]
@@ -101,37 +109,39 @@ def _build(folders: Folders, parts: List[str], links: Dict[str, str], turn: Copy
     missing = [name for _, _, name in files if not os.path.exists(f"{objects}/{name}")]
     if missing:
         return sorted(set(missing))
-    draft = f"{folders.own}/code.tmp"
+    staging = f"{folders.own}/code.tmp"
     try:
         for parent in {"", *map(os.path.dirname, [*(path for path, _, _ in files), *links])}:
-            os.makedirs(f"{draft}/{parent}", exist_ok=True)
+            os.makedirs(f"{staging}/{parent}", exist_ok=True)
         for path, kind, name in files:
-            turn.show_progress()
-            if not _place(f"{objects}/{name}", f"{draft}/{path}", kind).startswith(name):
+            lock.show_progress()
+            if not _place(f"{objects}/{name}", f"{staging}/{path}", kind).startswith(name):
                 missing.append(name)
         for path, target in links.items():
-            os.symlink(target, f"{draft}/{path}")
+            os.symlink(target, f"{staging}/{path}")
         if not missing:
-            os.rename(draft, folders.code)
+            os.rename(staging, folders.code)
     except OSError:
         if not os.path.isdir(folders.code):
             raise
         return []
     finally:
-        store.remove_tree(draft)
+        store.remove_tree(staging)
     return sorted(set(missing))
 
 
 def _place(source: str, target: str, kind: str) -> str:
-    """A real copy, as a run may write to its files. Returns the hash of what was copied."""
+    """Make a real copy, as a run may write to its files. Return the hash of what was copied."""
     if kind == LINK:
         text = store.read(source) or b""
         if os.path.basename(source) == name_of(text):
             os.symlink(text, target)
         return name_of(text)
-    digest, mode = sha256(), 0o777 if kind == PROGRAM else 0o666
+    digest = sha256()
+    mode = 0o777 if kind == PROGRAM else 0o666
     created = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    with FileIO(created, "w") as out, FileIO(source) as file:  # buffers cost more than small files
+    # A buffer would cost more than a small file does.
+    with FileIO(created, "w") as out, FileIO(source) as file:
         while block := file.read(1 << 16):
             digest.update(block)
             while block:

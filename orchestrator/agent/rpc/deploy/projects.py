@@ -1,4 +1,4 @@
-"""The folders on a host in which projects keep their relative logdirs."""
+"""Find the folders on a host in which projects keep their relative logdirs."""
 
 from dataclasses import dataclass
 from typing import Dict, List
@@ -12,8 +12,8 @@ from orchestrator.core.model.plan import Plan
 @dataclass(frozen=True)
 class Kept:
     parent: str
-    keys: List[str]  # the folders there of every desk whose project has this path
-    users: Dict[str, Deployer]  # by run, of the folder that names no desk
+    keys: List[str]  # Each desk whose project has this path has one of these folders.
+    users: Dict[str, Deployer]  # These runs use the folder that names no desk.
 
 
 @read_only

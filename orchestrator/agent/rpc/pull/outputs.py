@@ -22,18 +22,18 @@ from orchestrator.core.model.plan import Plan
 
 @dataclass(frozen=True)
 class File:
-    path: str  # at the desk, under the host's folder
+    path: str  # This is where it goes at the desk, under the host's folder.
     source: str
     size: int
-    modified: int  # in nanoseconds
+    modified: int  # This is in nanoseconds.
     is_program: bool
-    identity: str  # equal where hosts that share a disk see one file
+    identity: str  # It is equal where hosts that share a disk see one file.
 
 
 @dataclass
 class FileListing:
     files: List[File] = field(default_factory=list)
-    links: List[str] = field(default_factory=list)  # that were not followed
+    links: List[str] = field(default_factory=list)  # These were not followed.
     problems: List[str] = field(default_factory=list)
 
 
@@ -47,7 +47,7 @@ class Span:
 @dataclass(frozen=True)
 class FileChunk:
     data: bytes
-    modified: int  # the file's, after reading
+    modified: int  # This is the file's time of change after reading.
     error: str = ""
 
 
@@ -62,7 +62,8 @@ class _SplitLogs(SessionState):
 @read_only
 def listing(session: Session, plan: Plan, wanted: Optional[str]) -> FileListing:
     lister = _Lister(session, plan, wanted)
-    planned_host, folders = plan.planned_host(session.host), session.folders(plan.run)
+    planned_host = plan.planned_host(session.host)
+    folders = session.folders(plan.run)
     if wanted and wanted.startswith(("/", "~")):
         path = planned_host.expand(wanted, planned_host.home)
         lister.wanted = None
@@ -79,12 +80,12 @@ def listing(session: Session, plan: Plan, wanted: Optional[str]) -> FileListing:
             lister.add_tree(logdir(plan, planned_host, trial), f"logdir{label}", {})
     given = own_workdir(plan.job, planned_host)
     if given is None:
-        sent = {} if wanted else _as_sent(session, plan.run)
+        sent = {} if wanted else _sent_hashes(session, plan.run)
         lister.add_tree(folders.code, "workdir", sent)
         for label, copy in experiment_copies(plan, planned_host, trials).items():
             if os.path.isdir(copy.code):
                 lister.add_tree(copy.code, f"workdir/{label}", sent, working_copies.unchanged(copy))
-    elif wanted:  # nothing tells this run's outputs from the rest of the user's own folder
+    elif wanted:  # Nothing tells this run's outputs from the rest of the user's own folder.
         values = {**plan.job.vars, "run": plan.run, "host": session.host}
         folder = placeholders.fill(given, lambda each: values.get(each.name, "\0"))
         lister.add_tree(
@@ -116,7 +117,7 @@ def digests(session: Session, spans: List[Span]) -> List[str]:
 
 
 def digest(path: str, length: int, log: Optional[LogFile] = None) -> str:
-    """Of a file's first bytes; empty if it cannot be read."""
+    """Return the hash of a file's first bytes, or an empty text if it cannot be read."""
     summed = sha256()
     try:
         with _open(path, log) as file:
@@ -152,7 +153,8 @@ class _Lister:
             path = f"{area}/{inner}"
             target = os.path.realpath(source) if os.path.islink(source) else source
             if target != source and not (target.startswith(f"{root}/") and os.path.isfile(target)):
-                self.found.links += [path] if self._is_wanted(path, inner) else []
+                if self._is_wanted(path, inner):
+                    self.found.links.append(path)
             elif inner not in unchanged or not _is_as_sent(source, unchanged[inner]):
                 self.add(target, path, inner)
 
@@ -178,19 +180,16 @@ class _Lister:
             # Outside the run's folder, hosts that share a home may still have disks of their own.
             is_shared = source.startswith(f"{self.shared}/")
             marks = "" if is_shared else f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
-            basics = (
-                path,
-                source,
-                status.st_size,
-                status.st_mtime_ns,
-                bool(status.st_mode & 0o100),
-            )
-            self.found.files.append(File(*basics, f"{self.sharers[0]} {marks} {source} {path}"))
+            identity = f"{self.sharers[0]} {marks} {source} {path}"
+            is_program = bool(status.st_mode & stat.S_IXUSR)
+            file = File(path, source, status.st_size, status.st_mtime_ns, is_program, identity)
+            self.found.files.append(file)
 
     def _is_wanted(self, path: str, inner: str) -> bool:
         if not self.wanted or self.wanted == ".":
             return True
-        patterns, names = (self.wanted, f"{self.wanted}/*"), (path, inner, os.path.basename(path))
+        patterns = (self.wanted, f"{self.wanted}/*")
+        names = (path, inner, os.path.basename(path))
         return self.wanted in names or any(fnmatchcase(n, p) for n in names for p in patterns)
 
     def _walk(self, root: str) -> Iterator[Tuple[str, str]]:
@@ -200,15 +199,16 @@ class _Lister:
 
         for folder, inside, names in os.walk(root, onerror=complain):
             if folder != root and ("pyvenv.cfg" in names or "conda-meta" in inside):
-                inside[:], names = [], []
+                inside.clear()
+                continue
             inside[:] = sorted(name for name in inside if name != "__pycache__")
             links = [name for name in inside if os.path.islink(f"{folder}/{name}")]
             for source in (os.path.join(folder, name) for name in sorted(names + links)):
                 yield source, source[len(root) :].lstrip("/")
 
 
-def _as_sent(session: Session, run: str) -> Dict[str, str]:
-    """The hash of each file that the desk sent."""
+def _sent_hashes(session: Session, run: str) -> Dict[str, str]:
+    """Return the hash of each file that the desk sent."""
     parts = (store.read(f"{session.folders(run).own}/{locks.PARTS}") or b"").decode().split()
     texts = (store.read(f"{session.root}/objects/{name}") or b"[]" for name in parts)
     return {path: name for text in texts for path, _, name in json.loads(text)}

@@ -11,9 +11,9 @@ from orchestrator.agent.system import store
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire import codec
 
-RECEIPTS = "pulled.json"  # in a run's own folder
+RECEIPTS = "pulled.json"  # It lies in a run's own folder.
 
-Stamps = Dict[str, List[int]]  # the size and the time of change, by a file's path
+Stamps = Dict[str, List[int]]  # This maps a file's path to its size and its time of change.
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Unpulled:
     files: int = 0
     bytes: int = 0
     has_receipts: bool = False
-    is_known: bool = True  # False if the outputs could not all be listed
+    is_known: bool = True  # It is False if the outputs could not all be listed.
 
 
 def record(session: Session, run: str, pulled: Stamps) -> None:
@@ -31,7 +31,7 @@ def record(session: Session, run: str, pulled: Stamps) -> None:
     shared = f"{os.path.realpath(folders.shared)}/"
     inside = {path[len(shared) :]: s for path, s in pulled.items() if path.startswith(shared)}
     with suppress(OSError):  # A full disk is a reason to pull, so it must not fail one.
-        known = _stored(session, run)
+        known = _read_receipts(session, run)
         if not inside.items() <= known.items():
             store.write(f"{folders.own}/{RECEIPTS}", codec.dumps({**known, **inside}))
 
@@ -45,7 +45,7 @@ def unpulled(session: Session, run: str, sharers: List[str]) -> Unpulled:
     is_known = True
     for host in sharers:
         sharer = Session(session.root, host)
-        known |= {(path, *stamp) for path, stamp in _stored(sharer, run).items()}
+        known |= {(path, *stamp) for path, stamp in _read_receipts(sharer, run).items()}
         plan = store.load(Plan, sharer.folders(run).plan)
         if plan is None or all(planned_host.host.name != host for planned_host in plan.sites):
             is_known &= not os.path.exists(sharer.folders(run).plan)
@@ -59,5 +59,5 @@ def unpulled(session: Session, run: str, sharers: List[str]) -> Unpulled:
     return Unpulled(len(sizes), sum(sizes), bool(known), is_known)
 
 
-def _stored(session: Session, run: str) -> Stamps:
+def _read_receipts(session: Session, run: str) -> Stamps:
     return store.load(dict, f"{session.folders(run).own}/{RECEIPTS}") or {}

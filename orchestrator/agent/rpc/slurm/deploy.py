@@ -1,11 +1,11 @@
-"""On the login node: look at the cluster, and submit all of a run's jobs or none."""
+"""Look at the cluster from its login node, and submit all of a run's jobs or none."""
 
 import os
 import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Dict, List, Optional
+from typing import Dict, List
 
 from orchestrator.agent.rpc.deploy.prepare import PendingRun
 from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
@@ -30,19 +30,27 @@ _UNDO_TIMEOUT = 45
 @dataclass(frozen=True)
 class Cluster:
     largest_array: int
-    partitions_with_gpus: List[str]  # the default one also as ""
-    usual_partition: str  # where the user's login shell chooses one
-    archives_variables: bool  # in the accounting database
+    partitions_with_gpus: List[str]  # The default partition is also listed as "".
+    usual_partition: str  # The user's login shell may choose one.
+    archives_variables: bool  # The accounting database keeps each job's environment.
 
 
 class Undo(SessionState):
     """Withdraws a submission that was begun and not completed."""
 
-    shared_files: SharedFiles
-    client: SlurmCommands
-    batches: List[Batch]
-    earlier_plan: Optional[bytes]
-    is_due = False
+    def __init__(
+        self,
+        session: Session,
+        shared_files: SharedFiles,
+        client: SlurmCommands,
+        batches: List[Batch],
+    ) -> None:
+        super().__init__(session)
+        self.shared_files = shared_files
+        self.client = client
+        self.batches = batches
+        self.earlier_plan = store.read(shared_files.folders.plan)
+        self.is_due = True
 
     def close(self) -> None:
         if not self.is_due:
@@ -50,8 +58,8 @@ class Undo(SessionState):
         self.is_due = False
         names = {self.shared_files.job_name(batch) for batch in self.batches}
         deadline = time.monotonic() + _UNDO_TIMEOUT
-        # By name, since sbatch may have lost the answer for a job that was accepted.
-        with suppress(OrchestratorError):  # then they find their folder gone, and exit
+        # Jobs are found by name, since sbatch may have lost the answer for an accepted job.
+        with suppress(OrchestratorError):  # The jobs then find their folder gone, and exit.
             while time.monotonic() < deadline:
                 live = [job for job in self.client.jobs() if job.name in names and not job.ending]
                 if not live:
@@ -65,7 +73,7 @@ class Undo(SessionState):
 
 @read_only
 def look(session: Session, name: str) -> HostInfo:
-    """`name` is the job's."""
+    """Describe the login node, and list the live runs of the job that has this name."""
     session.part(LoginShell)
     similar = [run for run in store.listing(f"{session.root}/runs") if run.startswith(slug(name))]
     plans = (
@@ -96,7 +104,8 @@ def describe(session: Session, cluster: str) -> Cluster:
 def check_switches(session: Session, names: List[str]) -> None:
     """An option that needs a value and has none would take the next option for it."""
     client = SlurmCommands(session.part(LoginShell).login().env)
-    for name in names:  # only sbatch knows a site's own options; with no script, it submits nothing
+    # Only sbatch knows a site's own options. Without a script, it submits nothing.
+    for name in names:
         if "requires an argument" in client.try_run("sbatch", "--test-only", f"--{name}").err:
             raise BadInput(
                 f"the Slurm option {name} needs a value, other than `true`",
@@ -106,7 +115,7 @@ def check_switches(session: Session, names: List[str]) -> None:
 
 @read_only
 def rehearse(session: Session, plan: Plan, batches: List[Batch]) -> None:
-    """Raises if Slurm would refuse one of them. Nothing is submitted or written."""
+    """Raise if Slurm would refuse one of them. Nothing is submitted or written."""
     client = SlurmCommands(session.part(LoginShell).login().env)
     for batch in {repr(each.options): each for each in reversed(batches)}.values():
         _sbatch(client, batch, "--test-only", *slurm_batches.directives(plan, batch), "--wrap=true")
@@ -115,13 +124,12 @@ def rehearse(session: Session, plan: Plan, batches: List[Batch]) -> None:
 def submit(
     session: Session, plan: Plan, batches: List[Batch], agent: bytes, secrets: Dict[str, str]
 ) -> List[str]:
-    """Returns sbatch's warnings."""
-    login, shared_files = session.part(LoginShell).login(), SharedFiles(plan)
+    """Submit the batches, and return sbatch's warnings."""
+    login = session.part(LoginShell).login()
+    shared_files = SharedFiles(plan)
     client = SlurmCommands({**login.env, **secrets})
     submission = Submission(batches, client.variables)
-    undo = session.part(Undo)
-    undo.shared_files, undo.client, undo.batches = shared_files, client, batches
-    undo.earlier_plan, undo.is_due = store.read(shared_files.folders.plan), True
+    undo = session.add(Undo(session, shared_files, client, batches))
     os.makedirs(f"{shared_files.folder}/orders", exist_ok=True)
     os.makedirs(shared_files.folders.process(""), exist_ok=True)
     store.write(f"{shared_files.folder}/agent.zip", agent)
@@ -133,19 +141,22 @@ def submit(
     for batch in batches:
         script = f"{shared_files.folder}/{batch.label}.sbatch"
         store.write(script, os.fsencode(slurm_batches.script(plan, batch)))
-        # The directives again, since SBATCH_* variables would win over those in the script.
+        # The directives are repeated, since SBATCH_* variables would win over the script's.
         options = [*slurm_batches.directives(plan, batch), *slurm_batches.dependency(batch, ids)]
         out, err = _sbatch(client, batch, "--parsable", *options, script)
         accepted = slurm_queue.parse_sbatch(out)
         if accepted is None:
             message = f"sbatch gave no job id for {batch.label}: {(out + err).strip()}"
             raise OrchestratorError(message, "Nothing is left queued. Try again.")
-        ids[batch.label], client.cluster = accepted[0], accepted[1] or client.cluster
+        ids[batch.label] = accepted[0]
+        client.cluster = accepted[1] or client.cluster
         submission = replace(submission, cluster=client.cluster)
         shared_files.save(submission)
         warnings += err.strip().splitlines()
     shared_files.save(replace(submission, is_complete=True))
-    undo.is_due = session.part(PendingRun).is_ours_to_remove = False
+    undo.is_due = False
+    if pending := session.find(PendingRun):
+        pending.is_ours_to_remove = False
     session.part(locks.RunLocks).withdraw()
     return list(dict.fromkeys(warnings))
 

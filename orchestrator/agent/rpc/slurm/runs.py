@@ -1,4 +1,4 @@
-"""Which of a login node's Slurm runs have a job that waits or runs."""
+"""Find which of a login node's Slurm runs have a job that waits or runs."""
 
 from typing import Dict, List, Optional, Set
 
