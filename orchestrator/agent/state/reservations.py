@@ -16,9 +16,10 @@ from orchestrator.core.model.host_info import FIRST_PORT, FreeResources
 from orchestrator.core.model.job import Job
 from orchestrator.core.model.placement import Placement
 
-_PORT, _CARD = "orchestrator/port/", "orchestrator/gpu/"
-_READING_LASTS = 2.0
-_ASKERS_WAIT = 5.0  # they have their answer as they connect, and only fill a queue of 128
+_PORT = "orchestrator/port/"
+_CARD = "orchestrator/gpu/"
+_DRAIN_INTERVAL = 5.0
+_SPARE_PORTS = 64
 
 
 def names_of(placement: Placement) -> List[str]:
@@ -37,32 +38,47 @@ def holder(name: str) -> Optional[control_socket.Credentials]:
     return None
 
 
-def _reserver(name: str) -> str:
+def _describe_holder(name: str) -> str:
     found = holder(name)
     return f"reserved by a run of {processes.user_name(found.uid) if found else 'somebody'}"
 
 
+def wants_gpus(job: Job) -> bool:
+    return any(role.gpus != 0 for role in job.roles)
+
+
 class Reservations:
+    """Methods that take a `reading` run nvidia-smi and wait if they need one and get none."""
+
     def __init__(self) -> None:
         self.sockets: Dict[str, socket.socket] = {}
+        self.readings = nvidia.ReadingCache()
         self._wanted: Dict[Hashable, Set[str]] = {}
-        self._reading = nvidia.Reading([])
-        self._read_at = float("-inf")
-        self._dismissed_at = time.monotonic()
+        self._drained_at = time.monotonic()
 
     def room(
-        self, job: Job, ports_tried: int, untried: int, taken: Iterable[int] = ()
+        self,
+        job: Job,
+        ports_tried: int,
+        untried: int,
+        taken: Iterable[int] = (),
+        reading: Optional[nvidia.Reading] = None,
+        were_ours: Container[str] = (),
     ) -> FreeResources:
-        """What is free, or ours."""
+        """Return the cards and ports of this host. A card that we hold counts as free.
+
+        `were_ours` names what we held when the reading began, which may show our own processes.
+        """
         others = set(control_socket.bound_names()) - set(self.sockets)
-        wants_gpus = any(role.gpus != 0 for role in job.roles)
-        reading = self._measure() if wants_gpus else nvidia.Reading([])
+        if reading is None:
+            reading = self._measure() if wants_gpus(job) else nvidia.Reading([])
         cards = []
         for card in reading.cards:
             name = _CARD + card.uuid
             if name in others:
-                card = replace(card, busy=", ".join(filter(None, [_reserver(name), card.busy])))
-            elif name in self.sockets:
+                reasons = filter(None, [_describe_holder(name), card.busy])
+                card = replace(card, busy=", ".join(reasons))
+            elif name in self.sockets or name in were_ours:
                 card = replace(card, busy="")
             cards.append(card)
         free = ports.free_from(FIRST_PORT, ports_tried, self.reserved_ports(), untried)
@@ -76,6 +92,14 @@ class Reservations:
         )
         return {int(number) for number in numbers if number.isdecimal()}
 
+    def needs_reading(
+        self, job: Job, placements: List[Placement], inherited: Container[str]
+    ) -> bool:
+        """Say whether `hold` would have to check that a card is idle."""
+        cards = [_CARD + uuid for placement in placements for uuid in placement.uuids]
+        has_new = any(name not in self.sockets and name not in inherited for name in cards)
+        return has_new and not job.share_gpus
+
     def hold(
         self,
         key: Hashable,
@@ -83,12 +107,17 @@ class Reservations:
         placements: List[Placement],
         fresh: bool,
         inherited: Container[str] = (),
+        reading: Optional[nvidia.Reading] = None,
     ) -> None:
-        """Take all that the slots need, or nothing. Our own wrappers hold what is `inherited`."""
+        """Take all that the placements need, or nothing. Our wrappers hold what is `inherited`."""
         before = self._wanted.get(key, set())
         try:
             for placement in placements:
-                self._hold_slot(key, job, placement, fresh, inherited)
+                if port_name(placement.port) not in inherited:
+                    self._hold_port(key, job, placement, fresh)
+                for index, uuid in zip(placement.gpus, placement.uuids):
+                    if _CARD + uuid not in inherited:
+                        self._hold_card(key, job, index, uuid, reading)
         except Unavailable:
             self._wanted[key] = before
             self._close_unwanted()
@@ -102,7 +131,7 @@ class Reservations:
             except OSError:
                 reservation.close()
                 return False
-            reservation.listen(128)  # so that others can ask whose it is
+            reservation.listen(128)  # Others connect to learn whose it is.
             reservation.setblocking(False)
             self.sockets[name] = reservation
         self._wanted[key] = {*self._wanted.get(key, ()), name}
@@ -110,59 +139,61 @@ class Reservations:
 
     def release(self, key: Hashable) -> None:
         self._wanted.pop(key, None)
-        self._read_at = float("-inf")  # the last reading may show the processes that have just left
+        self.readings.expire()  # The last reading may show the processes that have just left.
         self._close_unwanted()
 
     def release_all(self) -> None:
         self._wanted.clear()
-        self._read_at = float("-inf")
+        self.readings.expire()
         self._close_unwanted()
 
     def dismiss_askers(self) -> None:
-        if time.monotonic() < self._dismissed_at + _ASKERS_WAIT:
+        """Close the connections that `holder` has made, or they would fill the listen queue."""
+        if time.monotonic() < self._drained_at + _DRAIN_INTERVAL:
             return
-        self._dismissed_at = time.monotonic()
+        self._drained_at = time.monotonic()
         for reservation in self.sockets.values():
             with suppress(OSError):
                 while True:
                     reservation.accept()[0].close()
 
-    def _hold_slot(
-        self, key: Hashable, job: Job, placement: Placement, fresh: bool, inherited: Container[str]
+    def _hold_port(self, key: Hashable, job: Job, placement: Placement, fresh: bool) -> None:
+        port = placement.port
+        name = port_name(port)
+        is_new = name not in self.sockets
+        if not self.take(key, name):
+            raise Unavailable(f"port {port} is {_describe_holder(name)}", "Choose another `port`.")
+        lingering = not fresh or job.role(placement.role).port is not None
+        if is_new and not ports.can_bind(port, lingering):
+            raise Unavailable(f"port {port} is in use", "Choose another `port`.")
+
+    def _hold_card(
+        self, key: Hashable, job: Job, index: int, uuid: str, reading: Optional[nvidia.Reading]
     ) -> None:
-        port, *cards = names_of(placement)
-        if port not in inherited:
-            is_new = port not in self.sockets
-            if not self.take(key, port):
-                raise Unavailable(
-                    f"port {placement.port} is {_reserver(port)}", "Choose another `port`."
-                )
-            lingering = not fresh or job.role(placement.role).port is not None
-            if is_new and not ports.can_bind(placement.port, lingering):
-                raise Unavailable(f"port {placement.port} is in use", "Choose another `port`.")
-        for index, uuid, name in zip(placement.gpus, placement.uuids, cards):
-            if name in inherited:
-                continue
-            is_known = name in self.sockets or job.share_gpus
-            busy = "" if self.take(key, name) else _reserver(name)
-            if not busy and not is_known:
-                reading = self._measure()
-                now = (card.busy for card in reading.cards if card.uuid == uuid)
-                busy = next(now, reading.error or "gone")
-            if busy and not job.share_gpus:
-                raise Unavailable(f"card {index} is busy: {busy}", "Try again, or add --queue.")
+        name = _CARD + uuid
+        was_ours = name in self.sockets
+        is_ours = self.take(key, name)
+        if was_ours or job.share_gpus:
+            return
+        if is_ours:
+            reading = reading or self._measure()
+            uses = (card.busy for card in reading.cards if card.uuid == uuid)
+            busy = next(uses, reading.error or "gone")
+        else:
+            busy = _describe_holder(name)
+        if busy:
+            raise Unavailable(f"card {index} is busy: {busy}", "Try again, or add --queue.")
 
     def _measure(self) -> nvidia.Reading:
-        if time.monotonic() - self._read_at >= _READING_LASTS:
-            self._reading, self._read_at = nvidia.measure(), time.monotonic()
-        return self._reading
+        reading = self.readings.get()
+        if reading is None:
+            reading = nvidia.measure()
+            self.readings.put(reading)
+        return reading
 
     def _close_unwanted(self) -> None:
         for name in set(self.sockets).difference(*self._wanted.values()):
             self.sockets.pop(name).close()
-
-
-_SPARE_PORTS = 64
 
 
 def ports_wanted(job: Job) -> int:

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Dict, Iterable, List, Mapping
+from typing import Dict, Iterable, List, Mapping, Optional
 
 from orchestrator.agent.state.log_file import LogFile
 from orchestrator.agent.system import nvidia, processes
@@ -15,34 +15,25 @@ from orchestrator.core.model.report import Report, ResourceUsage, State
 from orchestrator.core.text import screen_lines
 
 
-class _Cards:
-    """A supervisor does nothing else meanwhile, so a slow nvidia-smi is asked less often."""
-
-    def __init__(self) -> None:
-        self._cards: List[Card] = []
-        self._fresh_until = 0.0
-
-    def read(self) -> List[Card]:
-        began = time.monotonic()
-        if began >= self._fresh_until:
-            self._cards = nvidia.measure().cards
-            self._fresh_until = began + 10 * (time.monotonic() - began)
-        return self._cards
-
-
-_CARDS = _Cards()
-
-
 def measure(
-    folders: Folders, reports: Iterable[Report], placements: Mapping[str, Placement], detail: bool
+    folders: Folders,
+    reports: Iterable[Report],
+    placements: Mapping[str, Placement],
+    detail: bool,
+    cards: Optional[List[Card]] = None,
 ) -> Dict[str, ResourceUsage]:
-    """With `detail`, also what it takes a look at every process and card to learn."""
+    """Return each running process's usage. `detail` adds its CPU time, memory and GPU load.
+
+    A caller that must not wait for nvidia-smi passes the `cards` that it has.
+    """
     running = [report for report in reports if report.state is State.RUNNING]
     found = {report.process: _from_log(folders, report) for report in running}
     if not (detail and running):
         return found
     table = processes.everything()
-    cards = _CARDS.read() if any(placement.uuids for placement in placements.values()) else []
+    if cards is None:
+        has_cards = any(placement.uuids for placement in placements.values())
+        cards = nvidia.measure().cards if has_cards else []
     for report in running:
         family = [proc for proc in table if proc.pid == report.pid]
         family += processes.descendants([proc.pid for proc in family], table)

@@ -1,10 +1,11 @@
-"""What a run starts beside the job's own processes: TensorBoard, and extra windows."""
+"""Define what a run starts beside the job's own processes: TensorBoard, and extra windows."""
 
 import os
 from shlex import join, quote
 from typing import Dict
 
 from orchestrator.agent.system import store
+from orchestrator.agent.tensorboard.flags import flag_file_text, server_flags
 from orchestrator.core.command.process import Process, sidecar
 from orchestrator.core.model.job import Mode
 from orchestrator.core.model.names import TENSORBOARD, is_of_job, slug
@@ -27,30 +28,23 @@ def of_host(plan: Plan, host: str) -> Dict[str, Process]:
     planned_host = plan.planned_host(host)
     found = {}
     if host == plan.head and plan.tensorboard_port:
-        found[TENSORBOARD] = sidecar(plan, planned_host, TENSORBOARD, _tensorboard(plan))
-    for line in plan.job.windows if planned_host.mode is Mode.TMUX else []:
+        found[TENSORBOARD] = sidecar(plan, planned_host, TENSORBOARD, _prepare_tensorboard(plan))
+    if planned_host.mode is not Mode.TMUX:
+        return found
+    for line in plan.job.windows:
         name = slug(os.path.basename(line.split()[0]), limit=24)
         while name in found or name in (TENSORBOARD, "install") or is_of_job(name):
-            name += "+"  # apart from each other, and from the job's processes and trials
+            name += "+"  # The name must differ from those of other windows, processes and trials.
         found[name] = sidecar(plan, planned_host, name, line)
     return found
 
 
-def _tensorboard(plan: Plan) -> str:
-    assert plan.job.tensorboard
+def _prepare_tensorboard(plan: Plan) -> str:
+    assert plan.job.tensorboard and plan.tensorboard_port
     folders = plan.folders(plan.head)
     os.makedirs(folders.mirror, exist_ok=True)
-    # In a file, so that the secret path does not show in `ps`.
     flag_file = f"{folders.own}/tensorboard.flags"
-    store.write(flag_file, f"--path_prefix=/{plan.tensorboard_path}\n".encode())
-    flags = [
-        f"--flagfile={flag_file}",
-        f"--logdir={folders.mirror}",
-        "--host=127.0.0.1",
-        f"--port={plan.tensorboard_port}",
-        "--load_fast=false",  # the fast loader opens a second port, which has no secret path
-        "--reload_multifile=true",
-        "--reload_interval=2",
-        *plan.job.tensorboard.args,
-    ]
+    store.write(flag_file, flag_file_text(plan.tensorboard_path).encode())
+    flags = server_flags(flag_file, folders.mirror, plan.tensorboard_port, reload_seconds=2)
+    flags += plan.job.tensorboard.args
     return _TENSORBOARD.format(flags=join(flags), private=quote(folders.own))

@@ -1,4 +1,4 @@
-"""Mutual TLS between a run's supervisors, on the one key that was made for the run."""
+"""Connect a run's supervisors by mutual TLS, with the one key that was made for the run."""
 
 import errno
 import socket
@@ -12,8 +12,10 @@ from orchestrator.core.wire import messages
 OnMessage = Callable[[Peer, messages.Message], None]
 OnClose = Callable[[Peer], None]
 
-_MOST_STRANGERS = 256
+_MAX_HANDSHAKES = 256
 _HANDSHAKE_TIMEOUT = 10.0
+_CONNECT_TIMEOUT = 5.0
+_RETRY_INTERVAL = 0.5
 
 
 def context(key_file: str, server: bool) -> ssl.SSLContext:
@@ -23,14 +25,15 @@ def context(key_file: str, server: bool) -> ssl.SSLContext:
     tls.load_cert_chain(key_file)
     tls.load_verify_locations(key_file)
     if server:
-        tls.num_tickets = 0  # no session is ever resumed
+        tls.num_tickets = 0  # No session is ever resumed.
     return tls
 
 
 class TlsPeer(Peer):
     WOULD_BLOCK = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
     socket: ssl.SSLSocket
-    is_trusted = has_other_key = False
+    is_trusted = False
+    has_other_key = False
 
     def flush(self) -> None:
         if self.is_trusted:
@@ -51,32 +54,37 @@ class TlsPeer(Peer):
 
 
 class TlsListener:
-    """The head's end. A client without the key holds one socket, and not for long."""
+    """This accepts links on the head. A client without the key holds a socket only briefly."""
 
     def __init__(
         self, loop: Loop, port: socket.socket, key: str, on_message: OnMessage, on_close: OnClose
     ) -> None:
-        self._loop, self._port, self._tls = loop, port, context(key, server=True)
-        self._callbacks = on_message, on_close
-        self._strangers: List[TlsPeer] = []
+        self._loop = loop
+        self._port = port
+        self._tls = context(key, server=True)
+        self._on_message = on_message
+        self._on_close = on_close
+        self._handshakes: List[TlsPeer] = []
         port.setblocking(False)
         loop.watch(port.fileno(), self._accept)
 
     def tick(self, now: float) -> None:
-        self._strangers = [peer for peer in self._strangers if peer.is_open and not peer.is_trusted]
-        for age_rank, peer in enumerate(reversed(self._strangers)):
-            if age_rank >= _MOST_STRANGERS or now - peer.heard > _HANDSHAKE_TIMEOUT:
+        self._handshakes = [
+            peer for peer in self._handshakes if peer.is_open and not peer.is_trusted
+        ]
+        for age_rank, peer in enumerate(reversed(self._handshakes)):
+            if age_rank >= _MAX_HANDSHAKES or now - peer.heard > _HANDSHAKE_TIMEOUT:
                 peer.close()
 
     def _accept(self) -> None:
         with suppress(OSError):
             connection = self._port.accept()[0]
-            secured = _secured(connection, self._tls, server=True)
-            self._strangers.append(TlsPeer(self._loop, secured, *self._callbacks))
+            secured = _wrap(connection, self._tls, server=True)
+            self._handshakes.append(TlsPeer(self._loop, secured, self._on_message, self._on_close))
 
 
 class TlsConnector:
-    """Another host's end: one attempt to connect at a time."""
+    """This connects to the head from another host, with one attempt at a time."""
 
     def __init__(
         self,
@@ -85,16 +93,18 @@ class TlsConnector:
         on_connect: Callable[[socket.socket], None],
         on_refusal: Callable[[], None],
     ) -> None:
-        self._loop, self._on_connect, self._on_refusal = loop, on_connect, on_refusal
+        self._loop = loop
+        self._on_connect = on_connect
+        self._on_refusal = on_refusal
         self._tls = context(key, server=False)
         self._pending: Optional[socket.socket] = None
-        self._dialled = 0.0
+        self._tried_at = 0.0
 
-    def dial(self, address: str, port: int, now: float) -> None:
-        if now - self._dialled < (5 if self._pending else 0.5):
+    def connect(self, address: str, port: int, now: float) -> None:
+        if now - self._tried_at < (_CONNECT_TIMEOUT if self._pending else _RETRY_INTERVAL):
             return
-        self.hang_up()
-        self._dialled = now
+        self.cancel()
+        self._tried_at = now
         with suppress(OSError):
             family, *_, target = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
             self._pending = socket.socket(family)
@@ -107,19 +117,19 @@ class TlsConnector:
         if self._pending.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNREFUSED:
             self._on_refusal()
         connection = self._pending.dup()
-        self.hang_up()
+        self.cancel()
         with connection, suppress(OSError):
             connection.getpeername()
-            self._on_connect(_secured(connection, self._tls, server=False))
+            self._on_connect(_wrap(connection, self._tls, server=False))
 
-    def hang_up(self) -> None:
+    def cancel(self) -> None:
         if self._pending:
             self._loop.forget(self._pending.fileno())
             self._pending.close()
             self._pending = None
 
 
-def _secured(connection: socket.socket, tls: ssl.SSLContext, server: bool) -> ssl.SSLSocket:
+def _wrap(connection: socket.socket, tls: ssl.SSLContext, server: bool) -> ssl.SSLSocket:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setblocking(False)
     return tls.wrap_socket(connection, server_side=server, do_handshake_on_connect=False)

@@ -1,16 +1,19 @@
-"""A supervisor's wrappers: fork them, hear from them, and clear up after any that is killed."""
+"""Fork a supervisor's wrappers, hear their reports, and clean up after any that is killed."""
 
 import os
 import signal
 import socket
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Callable, Dict, List, Optional, Tuple
 
 from orchestrator.agent.state import attempts
+from orchestrator.agent.supervisor.recorder import EventRecorder
 from orchestrator.agent.system import control_socket, processes
 from orchestrator.agent.system.loop import Loop, Peer
+from orchestrator.agent.system.termination import Termination
 from orchestrator.agent.wrapper.wrapper import Wrapper, WrapperSpec
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.report import Report, State
@@ -22,35 +25,48 @@ TMUX_MARK = "tmux server"
 @dataclass
 class WrapperHandle:
     report: Report
-    peer: Optional[Peer]  # None: the wrapper is gone, and what it left is being killed
-    is_adopted: bool  # from an earlier supervisor
+    peer: Optional[
+        Peer
+    ]  # This is None once the wrapper is gone and its leftovers are being killed.
+    is_adopted: bool  # An earlier supervisor started it.
     pid: Optional[int] = None
+    termination: Optional[Termination] = None
 
 
 class WrapperHandles:
-    def __init__(self, loop: Loop, folders: Folders, on_report: Callable[[Report], None]) -> None:
-        self._loop, self._folders, self._on_report = loop, folders, on_report
+    def __init__(
+        self,
+        loop: Loop,
+        folders: Folders,
+        recorder: EventRecorder,
+        on_report: Callable[[Report], None],
+    ) -> None:
+        self._loop = loop
+        self._folders = folders
+        self._recorder = recorder
+        self._on_report = on_report
         self.live: Dict[str, WrapperHandle] = {}
         self._orphaned_at = time.monotonic()
         for name, connection in control_socket.connect_all(folders).items():
             report = attempts.latest(folders, name)
             if name != control_socket.SUPERVISOR and report:
                 self.live[name] = WrapperHandle(
-                    report, self._peer(name, connection), is_adopted=True
+                    report, self._connect(name, connection), is_adopted=True
                 )
 
     def start(self, specs: List[Tuple[WrapperSpec, List[int]]]) -> List[Tuple[Report, Exception]]:
-        """Each comes with the descriptors that its wrapper keeps. Returns those that failed.
+        """Fork a wrapper for each spec, with the descriptors to keep, and return the failures.
 
         The forks follow each other closely, since each page written between two is copied anew.
         """
         failed: List[Tuple[Report, Exception]] = []
-        made, forked = [], []
+        made = []
+        forked = []
         with ExitStack() as opened:
             for spec, keep in specs:
                 try:
                     made.append((Wrapper(self._folders, spec, opened), keep))
-                except Exception as error:  # such as a pattern that this Python does not know
+                except Exception as error:  # This Python may not know a pattern's syntax, for one.
                     failed.append((spec.report, error))
             for wrapper, keep in made:
                 try:
@@ -60,12 +76,12 @@ class WrapperHandles:
         for wrapper, pid in forked:
             name = wrapper.report.process
             self.live[name] = WrapperHandle(
-                wrapper.report, self._peer(name, wrapper.line), False, pid
+                wrapper.report, self._connect(name, wrapper.line), False, pid
             )
         return failed
 
     def mark_orphaned(self, report: Report) -> None:
-        """For an attempt whose wrapper went while no supervisor was watching."""
+        """Take on an attempt whose wrapper died while no supervisor was watching."""
         self.live[report.process] = WrapperHandle(report, None, is_adopted=True)
 
     def send(self, name: str, message: messages.Message) -> None:
@@ -73,28 +89,26 @@ class WrapperHandles:
         if peer:
             peer.send(message)
 
-    def kill_remains(self) -> None:
+    def kill_leftovers(self) -> None:
         """An attempt is lost only once nothing of it runs, so that the next never overlaps it."""
-        for name, handle in list(self.live.items()):
+        for handle in list(self.live.values()):
             if handle.peer:
                 continue
-            main = processes.born(handle.report.pid, handle.report.birth)
-            left = [*processes.marked(self._folders.mark(name)), *self._strays()]
-            left += [main, *processes.descendants([main.pid])] if main else []
-            processes.send(left, signal.SIGKILL)
-            if not left:
-                unseen = handle.is_adopted
-                self._end(replace(handle.report, state=State.LOST, interrupted=unseen))
+            if handle.termination is None:
+                find = partial(self._find_leftovers, handle.report)
+                handle.termination = Termination(find, grace=0, first_signal=signal.SIGKILL)
+            if not handle.termination.step():
+                self._end(replace(handle.report, state=State.LOST, interrupted=handle.is_adopted))
 
     @property
-    def has_fresh_remains(self) -> bool:
-        """What KILL has not ended within seconds is stuck, and not worth watching closely."""
+    def has_fresh_leftovers(self) -> bool:
+        """Say whether leftovers may end at any moment. Those that outlast KILL are stuck."""
         is_recent = time.monotonic() - self._orphaned_at < 3
         return is_recent and any(handle.peer is None for handle in self.live.values())
 
     @property
-    def has_untold_exit(self) -> bool:
-        """Whether a command has exited, and the report that says so is still to be passed on."""
+    def has_unreported_exit(self) -> bool:
+        """Say whether a command has exited whose report has not been passed on yet."""
         for handle in self.live.values():
             report = handle.report
             if report.state.has_ended:
@@ -103,12 +117,19 @@ class WrapperHandles:
                 return True
         return False
 
-    def _strays(self) -> List[processes.Proc]:
-        """What fell to us, the subreaper, when its wrapper was killed."""
+    def _find_leftovers(self, report: Report) -> List[processes.Proc]:
+        left = processes.marked(self._folders.mark(report.process)) + self._find_orphans()
+        main = processes.born(report.pid, report.birth)
+        if main:
+            left += [main, *processes.descendants([main.pid])]
+        return left
+
+    def _find_orphans(self) -> List[processes.Proc]:
+        """Return the processes that became our children when their wrapper was killed."""
         table = processes.everything()
-        wrappers = {handle.pid for handle in self.live.values()}
+        known = {handle.pid for handle in self.live.values()}.union(self._loop.children)
         tmux = self._folders.mark(TMUX_MARK)
-        orphans = [p for p in table if p.parent == os.getpid() and p.pid not in wrappers]
+        orphans = [p for p in table if p.parent == os.getpid() and p.pid not in known]
         orphans = [
             proc
             for proc in orphans
@@ -116,7 +137,7 @@ class WrapperHandles:
         ]
         return [*orphans, *processes.own_descendants([proc.pid for proc in orphans], table)]
 
-    def _peer(self, name: str, connection: socket.socket) -> Peer:
+    def _connect(self, name: str, connection: socket.socket) -> Peer:
         def on_message(peer: Peer, message: messages.Message) -> None:
             if isinstance(message, messages.Reported):
                 self.live[name].report = message.report
@@ -129,7 +150,7 @@ class WrapperHandles:
             handle.peer = None
             self._orphaned_at = time.monotonic()
             recorded = None
-            with suppress(OSError):
+            with self._recorder.tolerate(f"could not read the record of {name}"):
                 recorded = attempts.read(self._folders, name, handle.report.attempt)
             if recorded and recorded.state.has_ended:
                 self._end(recorded, is_recorded=True)
@@ -140,7 +161,7 @@ class WrapperHandles:
 
     def _end(self, report: Report, is_recorded: bool = False) -> None:
         if not is_recorded:
-            with suppress(OSError):
+            with self._recorder.tolerate("could not record the end of a process"):
                 attempts.record(self._folders, report)
         self._on_report(report)
         del self.live[report.process]

@@ -1,4 +1,4 @@
-"""Start supervisors and wrappers as forks: no new interpreter, no imports, and shared memory."""
+"""Start supervisors and wrappers as forks, which share memory and need no new interpreter."""
 
 import gc
 import os
@@ -15,7 +15,8 @@ def fork(main: Callable[[], None], keep: Iterable[int], crash_log: str, detach: 
     if pid:
         return pid
     try:
-        gc.freeze()  # the parent's objects must never be collected, and close what we open
+        # If the parent's objects were collected, they would close descriptors that we reuse.
+        gc.freeze()
         signal.set_wakeup_fd(-1)
         if detach:
             _detach()

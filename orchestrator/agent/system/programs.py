@@ -1,13 +1,14 @@
 """Run the host's own programs, each with a deadline."""
 
 import os
+import signal
 import subprocess
 from contextlib import suppress
 from typing import Dict, List, NamedTuple, Optional
 
 
 class ProgramResult(NamedTuple):
-    code: Optional[int]  # None: it did not finish in time
+    code: Optional[int]  # This is None if the program did not finish in time.
     out: str
     err: str
 
@@ -19,6 +20,7 @@ def which(program: str, path: Optional[str] = None) -> Optional[str]:
 
 
 def run(argv: List[str], timeout: float, env: Optional[Dict[str, str]] = None) -> ProgramResult:
+    """Run a program and wait for it. Code on an event loop uses BackgroundProgram instead."""
     child = subprocess.Popen(
         argv,
         stdin=subprocess.DEVNULL,
@@ -31,16 +33,18 @@ def run(argv: List[str], timeout: float, env: Optional[Dict[str, str]] = None) -
     try:
         out, err = child.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
-        return ProgramResult(
-            None, "", f"{os.path.basename(argv[0])} gave no answer in {timeout:g} s"
-        )
+        return timeout_result(argv, timeout)
     finally:
         if child.returncode is None:
             abandon(child.pid)
     return ProgramResult(child.returncode, out, err)
 
 
+def timeout_result(argv: List[str], timeout: float) -> ProgramResult:
+    return ProgramResult(None, "", f"{os.path.basename(argv[0])} gave no answer in {timeout:g} s")
+
+
 def abandon(leader: int) -> None:
-    """Kill a child of ours with its group. One stuck in a driver cannot be waited for."""
+    """Kill a child of ours with its group. It may be stuck in a driver, so we do not wait."""
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, 9)
+        os.killpg(leader, signal.SIGKILL)

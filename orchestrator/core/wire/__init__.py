@@ -1,1 +1,1 @@
-"""How values are encoded, in stored records and between programs."""
+"""Encode values, for stored records and for messages between programs."""

@@ -1,4 +1,4 @@
-"""Dataclasses to JSON and back, for records and for the wire.
+"""Turn dataclasses into JSON and back, for records and for the wire.
 
 Decoding follows the annotations, so they must be real objects on Python 3.8: use `typing`'s
 generics and no `from __future__ import annotations` in what passes through here. Unknown fields
@@ -13,7 +13,7 @@ from typing import Any, Callable, Type, TypeVar, Union, get_args, get_origin
 
 T = TypeVar("T")
 
-# What `loads` and `decode` raise on text that is not the expected record.
+# `loads` and `decode` raise one of these on text that is not the expected record.
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 
 
@@ -36,7 +36,8 @@ def _as_is(data: Any) -> Any:
 
 @lru_cache(maxsize=None)
 def _decoder(kind: Any) -> Callable[[Any], Any]:
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
     if origin in (list, dict):
         item = _decoder(arguments[-1])
         if item is _as_is:
@@ -66,7 +67,8 @@ def _record_decoder(kind: Any) -> Callable[[Any], Any]:
                 known[name] = decoder(known[name])
         if not is_whole:
             return kind(**known)
-        record = object.__new__(kind)  # a plan has thousands, and every host reads it
+        # Skipping `__init__` pays, since a plan has thousands of records and every host reads it.
+        record = object.__new__(kind)
         vars(record).update(known)
         return record
 

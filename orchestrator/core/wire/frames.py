@@ -1,4 +1,4 @@
-"""The framing of every stream: two lengths, JSON, then the byte strings that the JSON points to."""
+"""Frame values for a stream. A frame has two lengths, JSON, and the bytes that it points to."""
 
 import json
 import struct
@@ -6,7 +6,7 @@ from typing import Any, Dict, Iterator, List
 
 _HEADER = struct.Struct("!II")
 _LARGEST = 256 * 2**20
-_BYTES = "\0"  # no name or variable can hold a NUL, so no user's mapping has this key
+_BYTES = "\0"  # No name or variable can hold a NUL, so no user's mapping has this key.
 
 
 def pack(value: object) -> bytes:
@@ -30,7 +30,7 @@ class Unpacker:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> Iterator[Any]:
-        """Yield the values that `data` completes. Raises ValueError on anything but frames."""
+        """Yield the values that `data` completes. Anything but frames raises ValueError."""
         buffer = self._buffer
         buffer += data
         while len(buffer) >= _HEADER.size:
@@ -41,7 +41,8 @@ class Unpacker:
             end = middle + blob_size
             if len(buffer) < end:
                 return
-            text, blob = buffer[_HEADER.size : middle], bytes(buffer[middle:end])
+            text = buffer[_HEADER.size : middle]
+            blob = bytes(buffer[middle:end])
             del buffer[:end]
             yield _parse(text, blob)
 

@@ -1,6 +1,8 @@
-"""What supervisors, wrappers and agents say to each other. None of it is command text.
+"""Supervisors, wrappers and agents send each other these messages. None holds command text.
 
-Each order may be repeated without harm, so a reconnection just says the standing ones again.
+Each order may be repeated without harm, so after a reconnection the head sends those that still
+apply again. The names of fields are on the wire, where a live run of an older release reads them,
+so they never change. An older supervisor closes a connection that brings an unknown message.
 """
 
 from dataclasses import dataclass, field
@@ -32,11 +34,11 @@ def parse(frame: Any) -> Message:
 
 @dataclass(frozen=True)
 class StopOptions:
-    """How to stop: this signal first, and KILL after `grace` seconds (None: the job's)."""
+    """A process gets `signal` first, and KILL after `grace` seconds, by default the job's."""
 
     grace: Optional[float] = None
     signal: str = "SIGTERM"
-    by_user: bool = True  # False: the run is over, and what is left of it is only `stopped`
+    by_user: bool = True  # If False, the run is over, and what is left counts as `stopped`.
 
     @property
     def state(self) -> State:
@@ -45,10 +47,10 @@ class StopOptions:
 
 @dataclass
 class Beat(Message):
-    """Keeps a link known to be alive, and acknowledges a request."""
+    """A beat shows that a link is alive, or acknowledges a request."""
 
 
-# From the head to a host.
+# The head sends these to a host.
 
 
 @dataclass
@@ -65,12 +67,12 @@ class Abort(Message):
 
 @dataclass
 class Assign(Message):
-    """Reserve your part of these slots."""
+    """Reserve the cards and ports of those placements that are on your host."""
 
     trial: Optional[int]
-    slots: List[Placement]  # empty: those of the plan
-    serial: int  # of this placement: a trial that met a clash is placed again
-    fresh: bool  # nothing has run on them yet
+    slots: List[Placement]  # If this is empty, the plan's placements apply.
+    serial: int  # This tells placements apart, since a trial whose reservation fails gets another.
+    fresh: bool  # Nothing has run on these placements yet.
 
 
 @dataclass
@@ -83,10 +85,10 @@ class Start(Message):
 class Stop(Message):
     process: str
     attempt: int
-    state: State  # what it is to be recorded as
+    state: State  # The attempt is recorded as having ended in this state.
     manner: StopOptions = StopOptions()
     interrupted: bool = False
-    seeks_culprit: bool = False  # every failure so far only followed a peer
+    seeks_culprit: bool = False  # Every failure so far was only the loss of a peer.
 
 
 @dataclass
@@ -109,13 +111,13 @@ class Poll(Message):
 
 @dataclass
 class Finish(Message):
-    """Stop everything, send the last events, and exit. Hosts and agents send it too."""
+    """Stop everything, send the rest of the event files, and exit. Hosts and agents send it too."""
 
     killed: bool
     manner: StopOptions = StopOptions()
 
 
-# From a host to the head.
+# A host sends these to the head.
 
 
 @dataclass
@@ -127,17 +129,21 @@ class Hello(Message):
 class Bye(Message):
     """This supervisor is done. The head says Bye too and waits to see the exit, or hangs up."""
 
-    killed: Optional[List[str]] = None  # what a kill ended, if nothing else of the run is left
-    can_be_seen_off: bool = False  # not the head's own host
+    killed: Optional[List[str]] = None  # A kill ended these, and nothing of the run is left here.
+    can_be_seen_off: bool = False  # The head can wait for this exit, unlike for its own.
 
 
 @dataclass
 class Held(Message):
+    """The host has reserved what an Assign asked for."""
+
     serial: int
 
 
 @dataclass
 class ReserveFailed(Message, wire_name="Clash"):
+    """The host could not reserve what an Assign asked for. `room` is what it has free."""
+
     serial: int
     why: str
     room: FreeResources
@@ -151,16 +157,18 @@ class ResourcesReported(Message, wire_name="Surveyed"):
 @dataclass
 class Reported(Message):
     report: Report
-    now: float  # the sender's clock, so that skew cancels out
+    now: float  # This is the sender's clock, so that skew cancels out.
 
 
 @dataclass
 class Polled(Message):
+    """The host has sent all its reports. `vitals` is the resource usage of each process."""
+
     serial: int
     vitals: Dict[str, ResourceUsage]
 
 
-# The mirror of event files.
+# These copy TensorBoard's event files to the head.
 
 
 @dataclass
@@ -182,12 +190,12 @@ class Chunk(Message):
     data: bytes
 
 
-# Between an agent and the supervisor or a wrapper on its host.
+# These pass between an agent and the supervisor or a wrapper on its host.
 
 
 @dataclass
 class Commit(Message):
-    """Commit once these hosts are linked."""
+    """Commit once these hosts are linked, or refuse after `patience` seconds."""
 
     hosts: List[str]
     patience: float
@@ -195,7 +203,7 @@ class Commit(Message):
 
 @dataclass
 class Committed(Message):
-    unproven: List[str]  # hosts whose link came from another address than the one peers will dial
+    unproven: List[str]  # These hosts linked from another address than the one that peers will use.
 
 
 @dataclass
@@ -229,7 +237,7 @@ class Show(Message):
 
 @dataclass
 class Window(Message):
-    """To a wrapper: its window's terminal, and the pipe that keeps that window open."""
+    """Show the process on this terminal, and hold the pipe `tether` to keep its window open."""
 
     tty: str
     tether: str
@@ -243,19 +251,19 @@ class Refused(Message):
 
 @dataclass
 class PollResult(Message, wire_name="Census"):
-    """The head's answer to Poll."""
+    """The head answers Poll with this."""
 
-    progress: bytes  # a scheduler.Progress, which agents pass on without reading
-    heard: List[str]
+    progress: bytes  # This is the scheduler's Progress, which agents pass on without reading.
+    heard: List[str]  # These hosts answered in time.
     vitals: Dict[str, ResourceUsage]
 
 
 @dataclass
 class Cleared(Message):
-    """A head's last word to an agent that killed the run: `Bye.killed` of the hosts that left."""
+    """The head's last answer to a kill has the `Bye.killed` of each host that exited."""
 
     hosts: Dict[str, List[str]]
-    unstarted: List[str] = field(default_factory=list)  # what waited to start, and now will not
+    unstarted: List[str] = field(default_factory=list)  # These were still waiting to start.
 
 
 _KINDS = {kind.wire_name: kind for kind in Message.__subclasses__()}

@@ -64,13 +64,13 @@ def test_a_broken_driver_gives_its_own_words_and_no_cards(smi, before, words, co
 
 
 def test_a_driver_that_hangs_is_given_up_on(smi, monkeypatch):
-    monkeypatch.setattr(nvidia, "_PATIENCE", 0.3)
+    monkeypatch.setattr(nvidia, "TIMEOUT", 0.3)
     smi.hang()
     assert nvidia.measure() == ([], "nvidia-smi failed: nvidia-smi gave no answer in 0.3 s")
 
 
 @pytest.mark.parametrize(("devices", "is_error"), [(["null", "nvidia0"], True), (["null"], False)])
 def test_cards_without_nvidia_smi_do_not_pass_for_none(monkeypatch, devices, is_error):
-    monkeypatch.setattr(nvidia.tools, "which", lambda *_: None)
+    monkeypatch.setattr(nvidia.programs, "which", lambda *_: None)
     monkeypatch.setattr(nvidia.os, "listdir", lambda _: devices)
     assert bool(nvidia.measure().error) is is_error

@@ -20,7 +20,7 @@ from orchestrator.core.model.host_info import FIRST_PORT
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire import messages
 
-_MOST_PROBED = 4
+_MAX_PROBED = 4
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class LaunchOptions:
     secrets: Dict[str, str]
     link_key: str
     link_port: int
-    progress: bytes = b""  # for a head: a scheduler.Progress, as JSON
+    progress: bytes = b""  # A head gets the scheduler's Progress here, as JSON.
     failed_too: bool = False
 
 
 class ClientPipe(SessionState):
-    """Closing it tells the supervisor that the desk has gone."""
+    """The agent holds this pipe open. Its closing tells the supervisor that the desk has gone."""
 
     pipe: int
 
@@ -50,80 +50,92 @@ def abandon(session: Session, run: str) -> None:
 
 
 def warm_up(session: Session, is_head: bool, is_linked: bool) -> None:
-    """Import what the supervisor will need, while the desk and the network have their turn."""
-    for module, is_needed in (("supervisor", True), ("head", is_head), ("tls", is_linked)):
-        if is_needed:
-            import_module(f"orchestrator.agent.supervisor.{module}")
+    """Import what the supervisor will need, while the agent would otherwise wait for the desk."""
+    import_module("orchestrator.agent.supervisor.supervisor")
+    if is_head:
+        import_module("orchestrator.agent.supervisor.head")
+    if is_linked:
+        import_module("orchestrator.agent.supervisor.tls")
 
 
-def launch(session: Session, orders: LaunchOptions) -> None:
+def launch(session: Session, options: LaunchOptions) -> None:
     """Start the supervisor of the run that `prepare.reserve` has reserved for."""
-    from orchestrator.agent.supervisor.supervisor import (
-        Supervisor,  # which a desk never needs
-        SupervisorSpec,
-    )
+    # The desk imports this module too, and never needs the supervisor.
+    from orchestrator.agent.supervisor.supervisor import Supervisor, SupervisorSpec
 
-    draft, login = session.part(PendingRun), session.part(LoginShell).login()
-    plan, folders = draft.plan, draft.folders
+    pending = session.part(PendingRun)
+    login = session.part(LoginShell).login()
+    plan = pending.plan
+    folders = pending.folders
     reservations = session.part(SessionReservations).reservations
     replaced = {path: store.read(path) for path in (folders.plan, folders.killed)}
     manual_scripts.write(plan, session.host)
-    if draft.is_ours_to_remove:
-        store.write(folders.plan, draft.plan_text, durable=True)
+    if pending.is_ours_to_remove:
+        store.write(folders.plan, pending.plan_text, durable=True)
     else:
         store.save(folders.plan, plan)
         store.remove(folders.killed)
         save_functions(folders, login)
-    if orders.link_key:
-        store.write(folders.link_key, orders.link_key.encode())
-    desk, tether_pipe = os.pipe()
+    if options.link_key:
+        store.write(folders.link_key, options.link_key.encode())
+    desk_pipe, agent_end = os.pipe()
     control = control_socket.listen(folders, control_socket.SUPERVISOR)
     spec = SupervisorSpec(
-        *(plan, session.host, login, orders.secrets, reservations, control, desk),
-        link_port=orders.link_port,
-        link_socket=draft.link_port,
-        progress=orders.progress,
-        failed_too=orders.failed_too,
-        is_new=draft.is_ours_to_remove,
+        plan=plan,
+        host=session.host,
+        login=login,
+        secrets=options.secrets,
+        reservations=reservations,
+        control=control,
+        desk_pipe=desk_pipe,
+        link_port=options.link_port,
+        link_socket=pending.link_port,
+        progress=options.progress,
+        failed_too=options.failed_too,
+        is_new=pending.is_ours_to_remove,
         replaced={path: content for path, content in replaced.items() if content is not None},
     )
-    sockets = [control, *reservations.sockets.values(), *filter(None, [draft.link_port])]
+    sockets = [control, *reservations.sockets.values()]
+    if pending.link_port:
+        sockets.append(pending.link_port)
 
     def supervise() -> None:
         os.setsid()
         Supervisor(spec).run()
 
-    forks.fork(supervise, [desk, *(each.fileno() for each in sockets)], folders.crash_log)
-    os.close(desk)
+    forks.fork(supervise, [desk_pipe, *(each.fileno() for each in sockets)], folders.crash_log)
+    os.close(desk_pipe)
     control.close()
-    draft.is_ours_to_remove = False
-    draft.close()
+    pending.is_ours_to_remove = False
+    pending.close()
     reservations.release_all()
-    session.part(ClientPipe).pipe = tether_pipe
+    session.part(ClientPipe).pipe = agent_end
 
 
-def revive(session: Session, plan: Plan, orders: LaunchOptions) -> None:
-    """As `launch`, for a host whose supervisor is still there."""
+def revive(session: Session, plan: Plan, options: LaunchOptions) -> None:
+    """Resume a run on a host whose supervisor is still there, in place of `launch`."""
     folders = session.folders(plan.run)
     store.save(folders.plan, plan)
     manual_scripts.write(plan, session.host)
-    if orders.link_key:
-        store.write(folders.link_key, orders.link_key.encode())
-    _demand(folders, messages.Revive(orders.link_port, orders.failed_too), 20)
+    if options.link_key:
+        store.write(folders.link_key, options.link_key.encode())
+    _ask_supervisor(folders, messages.Revive(options.link_port, options.failed_too), 20)
 
 
 def commit(session: Session, run: str, hosts: List[str], timeout: float) -> List[str]:
-    """Returns the hosts that reach the head, but that it cannot reach at their addresses."""
+    """Commit the run, and return the linked hosts that the head cannot reach at their addresses."""
     folders = session.folders(run)
-    answer = _demand(folders, messages.Commit(hosts, timeout), timeout + 30)
+    answer = _ask_supervisor(folders, messages.Commit(hosts, timeout), timeout + 30)
     unproven = answer.unproven if isinstance(answer, messages.Committed) else []
     plan = store.load(Plan, folders.plan) if unproven else None
     return [
-        h for h in unproven[:_MOST_PROBED] if plan and not _answers(plan.planned_host(h).address)
+        h
+        for h in unproven[:_MAX_PROBED]
+        if plan and not _is_reachable(plan.planned_host(h).address)
     ]
 
 
-def _answers(address: str) -> bool:
+def _is_reachable(address: str) -> bool:
     """A refusal is an answer too, so no server has to be disturbed."""
     try:
         socket.create_connection((address, FIRST_PORT - 1), timeout=1.5).close()
@@ -138,7 +150,9 @@ def await_start(session: Session, run: str, timeout: float) -> bool:
     return answer is not None or not control_socket.connect_all(folders, control_socket.SUPERVISOR)
 
 
-def _demand(folders: Folders, request: messages.Message, timeout: float) -> messages.Message:
+def _ask_supervisor(
+    folders: Folders, request: messages.Message, timeout: float
+) -> messages.Message:
     answer = control_socket.ask(folders, request, timeout)
     if answer is None:
         crash = (store.read(folders.crash_log) or b"").decode(errors="replace")
