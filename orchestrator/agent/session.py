@@ -28,7 +28,7 @@ class Session:
     def folders(self, run: str) -> Folders:
         return Folders(self.root, run, self.host)
 
-    def part(self, kind: Type[S]) -> S:
+    def state(self, kind: Type[S]) -> S:
         """Return the state of this class. One whose constructor needs more must be added first."""
         return self.find(kind) or self.add(kind(self))
 

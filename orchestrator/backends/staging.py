@@ -6,7 +6,7 @@ from importlib.resources import files as package_files
 
 from orchestrator import hooks
 from orchestrator.agent.rpc.deploy import install, prepare, project_copy
-from orchestrator.agent.state import run_files
+from orchestrator.agent.state import deployers
 from orchestrator.client import project_files
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
@@ -74,7 +74,7 @@ class PendingHost:
         connection = self.connection
         name = connection.host.name
         parts = inputs.snapshot.parts if inputs.snapshot else []
-        files = {run_files.DEPLOYER: codec.dumps(plan.origin.deployer), **python_hooks(plan.job)}
+        files = {deployers.DEPLOYER: codec.dumps(plan.origin.deployer), **python_hooks(plan.job)}
         if inputs.diff and name == plan.head:
             files["git.diff"] = inputs.diff
         prepared = connection.call(prepare.prepare, needs, parts, files)
@@ -108,7 +108,7 @@ class PendingHost:
 
 def send_plan(connections: Iterable[Connection], plan: Plan) -> dict[str, PendingHost]:
     """Send the plan, and return the hosts by name. It shares the next step's round trip."""
-    packed = prepare.packed(plan)
+    packed = prepare.compress_plan(plan)
     pending = {}
     for connection in connections:
         connection.send(prepare.take_plan, packed)

@@ -9,7 +9,7 @@ from orchestrator.agent.rpc import locks
 from orchestrator.agent.rpc import runs as runs_rpc
 from orchestrator.agent.rpc.clean import in_use as clean_in_use
 from orchestrator.agent.rpc.clean import run_folders
-from orchestrator.agent.rpc.clean.run_folders import Remains
+from orchestrator.agent.rpc.clean.run_folders import FolderInfo
 from orchestrator.agent.session import Session
 from orchestrator.client import ownership, run_index
 from orchestrator.client.connection import Connection
@@ -289,12 +289,12 @@ class Cleaner:
                 reasons.setdefault(run, f"{connection.host.name}: {reason}")
         return reasons
 
-    def _has_changed(self, run: str, parts: dict[Connection, Remains]) -> bool:
+    def _has_changed(self, run: str, parts: dict[Connection, FolderInfo]) -> bool:
         return any(
             part.changed > self._changed_at[connection, run] for connection, part in parts.items()
         )
 
-    def _combine_hosts(self, item: RunFolder, parts: dict[str, Remains]) -> RunFolder:
+    def _combine_hosts(self, item: RunFolder, parts: dict[str, FolderInfo]) -> RunFolder:
         """Add up what the hosts say of a run, with the first reason to keep it, if any."""
         reasons = [item.kept, *(f"{host}: {p.kept}" for host, p in parts.items() if p.kept)]
         if unreachable := [host for host in item.hosts if host in self._errors]:
@@ -361,7 +361,7 @@ class Cleaner:
         return results
 
 
-def _with_unpulled(item: RunFolder, parts: Iterable[Remains]) -> RunFolder:
+def _with_unpulled(item: RunFolder, parts: Iterable[FolderInfo]) -> RunFolder:
     counts = [part.unpulled for part in parts]
     files = sum(count.files for count in counts)
     if not all(count.is_known for count in counts):

@@ -28,7 +28,7 @@ def read(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChu
     query = _query(target, lines, grep, follow=False)
     answers = fleet.ask(_hosts(target), lambda connection: connection.call(logs_rpc.read, query))
     whole = [piece for batch in answers.results.values() if batch.is_last for piece in batch.pieces]
-    yield from sorted(whole, key=lambda piece: logs_rpc.natural(piece.process))
+    yield from sorted(whole, key=lambda piece: logs_rpc.natural_key(piece.process))
     for name, batch in answers.results.items():
         if not batch.is_last:
             connection = fleet.one(target.run.host(name))

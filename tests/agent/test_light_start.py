@@ -27,8 +27,24 @@ def test_a_host_imports_none_of_the_slow_modules():
     assert not {"asyncio", "logging", "pathlib"} & {*imported}
 
 
+@pytest.mark.parametrize(
+    ("verb", "unneeded"),
+    [
+        ("logs", {"core.model.plan", "core.wire.messages"}),
+        ("kill", {"core.model.plan", "agent.wrapper"}),
+        ("status", {"core.model.plan", "agent.tensorboard"}),
+    ],
+)
+def test_a_quick_verb_imports_only_what_it_needs(verb, unneeded):
+    modules = f"orchestrator.agent.server, orchestrator.agent.rpc.{verb}"
+    code = f"import sys; sys.path.insert(0, '.'); import {modules}; print(*sys.modules)"
+    imported = finish([sys.executable, "-ISBc", code], cwd=CHECKOUT).stdout.split()
+    assert f"orchestrator.agent.rpc.{verb}" in imported
+    assert not {f"orchestrator.{name}" for name in unneeded} & {*imported}
+
+
 @pytest.mark.skipif(not Path("/proc/self/autogroup").exists(), reason="a kernel without autogroups")
-def test_tensorboard_gives_way_only_while_the_job_starts(local_desk):
+def test_tensorboard_has_low_priority_only_while_the_job_starts(local_desk):
     def niceness(name):
         wrappers = [p.outer_pid for p in local_desk.processes() if p.name == f"orch:{name}"]
         return [Path(f"/proc/{pid}/autogroup").read_text().split()[-1] for pid in wrappers]

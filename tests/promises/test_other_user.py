@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(bool(why_no_lab()), reason=why_no_lab() or "")
 TRAIN = 'echo "private-log $ORCH_RESTARTS"; echo private-output >"$ORCH_LOGDIR/out"; sleep 600\n'
 GUESSES = ["orchestrator", "orchestrator-dev", "orchestrator-42001", "tmux-42001"]
 GUESSES += [".tensorboard-info"]
-END_THE_RUN = messages.Hello("gpu2").packed() + messages.Finish(killed=True).packed()
+END_THE_RUN = messages.Hello("gpu2").pack() + messages.Finish(killed=True).pack()
 FETCH = """\
 import http.client, sys
 for path in sys.argv[2:]:

@@ -79,7 +79,7 @@ def basics(session: Session, context: ExecContext) -> Basics:
         own_name=name,
         own_addresses=addresses,
         missing_folders=[folder for folder in folders if not os.path.exists(folder)],
-        login_warning="" if "bash" in missing else session.part(LoginShell).login().warning,
+        login_warning="" if "bash" in missing else session.state(LoginShell).login().warning,
     )
 
 
@@ -117,7 +117,7 @@ def start_test_listeners(
     session: Session, address: str, first_ports: List[int]
 ) -> List[TestListener]:
     """Listen where a run would, and greet whoever connects, until the session ends."""
-    held = session.part(SessionReservations).reservations
+    held = session.state(SessionReservations).reservations
     targets = []
     for first in first_ports:
         free = ports.each_free(first, held.reserved_ports())

@@ -52,7 +52,7 @@ class RunningCommand(SessionState):
     def __init__(self, session: Session, process: Process, bin: str) -> None:
         super().__init__(session)
         self._has_finished = False
-        login = session.part(LoginShell).login()
+        login = session.state(LoginShell).login()
         path = ":".join(filter(None, [bin, login.env.get("PATH", os.defpath)]))
         linux.adopt_orphans("orch:exec")
         with tempfile.TemporaryFile() as file:
@@ -104,7 +104,7 @@ def begin(session: Session, context: ExecContext, command: Command, with_setup: 
 
 
 def read(session: Session) -> Output:
-    return session.part(RunningCommand).read()
+    return session.state(RunningCommand).read()
 
 
 def end(session: Session) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from orchestrator.agent.session import Session, read_only
-from orchestrator.agent.state import run_files
+from orchestrator.agent.state import deployers
 from orchestrator.agent.system import control_socket, processes, programs, termination
 from orchestrator.agent.system.ports import can_bind, listening
 from orchestrator.core.errors import Unavailable
@@ -78,7 +78,7 @@ def evictable(
 
 
 def _find_alive(targets: List[Holder]) -> List[processes.Proc]:
-    return [proc for proc in (processes.born(t.pid, t.birth) for t in targets) if proc]
+    return [proc for proc in (processes.find_same(t.pid, t.birth) for t in targets) if proc]
 
 
 def _holder(port: int, proc: processes.Proc) -> Holder:
@@ -86,7 +86,7 @@ def _holder(port: int, proc: processes.Proc) -> Holder:
     folders = Folders.of_mark(processes.mark_of(proc.pid))
     if folders is None:
         return Holder(port, who, proc.pid, proc.birth)
-    deployer = run_files.deployer_of(folders)
+    deployer = deployers.deployer_of(folders)
     who += f" of run {folders.run}"
     if deployer.folder:
         who += f", deployed by {deployer}"

@@ -14,7 +14,7 @@ from typing import Callable, Dict, Iterator, List, Optional
 
 from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import attempts, signals
-from orchestrator.agent.state.leftovers import remains
+from orchestrator.agent.state.leftovers import find_leftovers
 from orchestrator.agent.state.run_files import process_names, supervisor_info
 from orchestrator.agent.system import control_socket, processes, store, termination, tmux
 from orchestrator.core.model.folders import Folders
@@ -56,7 +56,7 @@ def kill_run(
         cleared = next((each for each in answers if isinstance(each, messages.Cleared)), cleared)
         _await_exit(live, deadline + _OVERTIME)
     else:
-        if live or processes.marked(folders.mark()):
+        if live or processes.find_marked(folders.mark()):
             with suppress(OSError):
                 store.mark_killed(folders, stop_options.state)
         _stop_wrappers(live, stop_options, interrupted=True)
@@ -64,7 +64,7 @@ def kill_run(
             {name: live[name] for name in live if name != control_socket.SUPERVISOR}, deadline + 3
         )
         _await_exit(live, time.monotonic() + _OVERTIME)  # The supervisor may only be busy.
-    survivors = _end_leftovers(lambda: remains(folders, None), stop_options, deadline)
+    survivors = _end_leftovers(lambda: find_leftovers(folders, None), stop_options, deadline)
     if not survivors:
         tmux.remove_folder(supervisor_info(folders).tmux)
     overtaken = set(_interrupted_since(folders, killed_at) if killed_at else []).difference(running)
@@ -99,7 +99,7 @@ def kill_processes(
     _stop_wrappers(live, stop_options, interrupted=False)
     _await_exit(live, deadline + 3)
     here = [name for name in process_names(folders.process("")) if _is_among(name, names)]
-    return _end_leftovers(lambda: remains(folders, here), stop_options, deadline)
+    return _end_leftovers(lambda: find_leftovers(folders, here), stop_options, deadline)
 
 
 @read_only
@@ -109,7 +109,7 @@ def running(session: Session, run: str, names: List[str]) -> List[str]:
     ]
 
 
-def steer(session: Session, run: str, request: messages.Control) -> bool:
+def send_control(session: Session, run: str, request: messages.Control) -> bool:
     """Pass a request to the head. Return False if the run has no supervisor here to ask."""
     return control_socket.ask(session.folders(run), request, 20) is not None
 
@@ -136,7 +136,7 @@ def _stop_wrappers(
         if name != control_socket.SUPERVISOR:
             with suppress(OSError):
                 control.sendall(
-                    messages.Stop(name, 0, stop_options.state, stop_options, interrupted).packed()
+                    messages.Stop(name, 0, stop_options.state, stop_options, interrupted).pack()
                 )
 
 
@@ -158,7 +158,7 @@ def _end_leftovers(
     def find_and_remember() -> List[processes.Proc]:
         """Keep track of a process without our mark even after its parent has exited."""
         nonlocal known
-        alive = [proc for proc in known.values() if processes.born(proc.pid, proc.birth)]
+        alive = [proc for proc in known.values() if processes.find_same(proc.pid, proc.birth)]
         if alive:
             alive += processes.own_descendants([proc.pid for proc in alive])
         known = {proc.pid: proc for proc in [*alive, *find()]}

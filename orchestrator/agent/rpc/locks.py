@@ -13,7 +13,7 @@ def for_reading(session: Session, run: str, path: Optional[str]) -> bool:
 
     Return whether the run is still here.
     """
-    locks = session.part(RunLocks)
+    locks = session.state(RunLocks)
     if not locks.share(run):
         raise OrchestratorError(
             f"`orch clean` is deleting {run}", "`orch runs` lists what is left."
@@ -24,7 +24,7 @@ def for_reading(session: Session, run: str, path: Optional[str]) -> bool:
 
 
 def release(session: Session, runs: List[str]) -> None:
-    locks = session.part(RunLocks)
+    locks = session.state(RunLocks)
     locks.withdraw()
     for run in runs:
         locks.release(run)

@@ -69,7 +69,9 @@ class Reader(SessionState):
         """Of thousands of logs, only those that have grown are polled."""
         began = time.monotonic()
         names = process_names(self.folders.process(""))
-        for name in sorted(filter(re.compile(self.query.pattern).fullmatch, names), key=natural):
+        for name in sorted(
+            filter(re.compile(self.query.pattern).fullmatch, names), key=natural_key
+        ):
             if LogFile(self.folders.log(name)).size > self.offsets.get(name, 0):
                 self.active[name] = None
         self.rescan_at = time.monotonic() + 20 * (time.monotonic() - began)
@@ -150,7 +152,7 @@ def read(session: Session, query: Query) -> LogBatch:
             return LogBatch([], is_last=False)
 
 
-def natural(name: str) -> List[object]:
+def natural_key(name: str) -> List[object]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Dict, List, Optional
 
 from orchestrator.agent.session import Session, read_only
-from orchestrator.agent.state.run_files import deployer_of
+from orchestrator.agent.state.deployers import deployer_of
 from orchestrator.agent.system import control_socket, store
 from orchestrator.core.model.deployer import Deployer
 

@@ -8,9 +8,8 @@ from typing import Dict, List, Optional
 
 from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import attempts, resource_usage
-from orchestrator.agent.state.run_files import process_names
+from orchestrator.agent.state.run_files import mirror_cut_mark, process_names
 from orchestrator.agent.system import control_socket, store
-from orchestrator.agent.tensorboard import mirror
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.names import TENSORBOARD, is_of_job, trial_of
 from orchestrator.core.model.report import Report, ResourceUsage, State
@@ -80,7 +79,7 @@ def _host_records(folders: Folders, detail: bool) -> HostRecords:
         now=time.time(),
         heard=poll.heard if poll else [],
         usage=poll.vitals if poll else {},
-        mirror_is_cut=os.path.exists(mirror.cut_mark(folders)),
+        mirror_is_cut=os.path.exists(mirror_cut_mark(folders)),
     )
 
 

@@ -23,7 +23,7 @@ def watch(session: Session, plan: Plan) -> None:
     """Start to watch a run's event files. The other calls for that run come after this one."""
     trials = plan.job.trials()
     labels = event_folders(plan, plan.planned_host(session.host), trials)
-    watched = session.part(_WatchedFiles)
+    watched = session.state(_WatchedFiles)
     # The head's own mirror has the files of hosts that are gone by now.
     watched.finders[plan.run] = [Finder(session.folders(plan.run).mirror, "", is_mirror=True)]
     watched.finders[plan.run] += [Finder(root, label) for root, label in labels.items()]
@@ -33,7 +33,7 @@ def watch(session: Session, plan: Plan) -> None:
 @read_only
 def find_grown(session: Session, run: str) -> List[Offer]:
     """Return the files that are new or longer since the last call."""
-    watched = session.part(_WatchedFiles)
+    watched = session.state(_WatchedFiles)
     files = [file for finder in watched.finders[run] for file in finder.find_grown()]
     longest = {file.path: file for file in sorted(files, key=lambda file: file.size)}
     watched.sources[run].update({path: file.source for path, file in longest.items()})
@@ -43,7 +43,7 @@ def find_grown(session: Session, run: str) -> List[Offer]:
 @read_only
 def read(session: Session, run: str, wants: List[Want]) -> List[Chunk]:
     """Return chunks for as many wants as fit in a batch. An empty one ends its file."""
-    sources = session.part(_WatchedFiles).sources[run]
+    sources = session.state(_WatchedFiles).sources[run]
     chunks = []
     bytes_left = _BATCH
     for want in wants:

@@ -10,7 +10,6 @@ from orchestrator.agent.state.working_copies import Copy
 from orchestrator.agent.system import processes, store, termination
 from orchestrator.agent.system.login_shell import LoginEnvironment
 from orchestrator.agent.system.loop import Loop, Peer
-from orchestrator.agent.wrapper.wrapper import USER_SIGNALS as USER_SIGNALS
 from orchestrator.agent.wrapper.wrapper import Wrapper, WrapperSpec
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
@@ -32,7 +31,7 @@ class Attempt:
         name = report.process
         os.makedirs(process.logdir, exist_ok=True)
         store.write(folders.script(name), os.fsencode(script(process)), 0o700)
-        attempts.claim(folders, report)
+        attempts.create(folders, report)
         env = environment.environment(
             folders, plan.planned_head, LoginEnvironment(dict(os.environ), b""), {}, name
         )
@@ -51,7 +50,7 @@ class Attempt:
         with ExitStack() as opened:
             wrapper = Wrapper(folders, spec, opened)
             self._pid = wrapper.start([], detach=True)
-        self._peer = Peer(loop, wrapper.line, self._on_message, self._on_close)
+        self._peer = Peer(loop, wrapper.connection, self._on_message, self._on_close)
 
     @property
     def has_ended(self) -> bool:

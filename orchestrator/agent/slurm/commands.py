@@ -40,7 +40,7 @@ class SlurmCommands:
         client = cls({**os.environ, **variables}, cluster)
         if programs.which("squeue", client.env.get("PATH")):
             return client
-        return cls(session.part(LoginShell).login().env, cluster)
+        return cls(session.state(LoginShell).login().env, cluster)
 
     @property
     def variables(self) -> Dict[str, str]:

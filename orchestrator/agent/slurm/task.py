@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Callable, Dict, List, Optional
 
 from orchestrator.agent.slurm import node_resources
-from orchestrator.agent.slurm.attempt import USER_SIGNALS, Attempt
+from orchestrator.agent.slurm.attempt import Attempt
 from orchestrator.agent.slurm.dependencies import Dependencies
 from orchestrator.agent.slurm.job_monitor import JobMonitor
 from orchestrator.agent.slurm.orders import Orders
@@ -21,6 +21,7 @@ from orchestrator.agent.state import attempts, events, signals
 from orchestrator.agent.state.reservations import Reservations
 from orchestrator.agent.system import linux
 from orchestrator.agent.system.loop import Loop
+from orchestrator.agent.wrapper.wrapper import USER_SIGNALS
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.event import Event
 from orchestrator.core.model.names import qualified
@@ -273,7 +274,7 @@ class Task:
                 self._publish(was_terminated=True)
             self._await_end_after_term()
             raise Terminated
-        self._reservations.dismiss_askers()
+        self._reservations.drain_queues()
         self._monitor.tick()
         self._follow_orders()
 

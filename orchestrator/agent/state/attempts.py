@@ -18,7 +18,7 @@ def _path(folders: Folders, process: str, attempt: int) -> str:
     return f"{folders.process(process)}/attempt-{attempt}.jsonl"
 
 
-def claim(folders: Folders, report: Report) -> None:
+def create(folders: Folders, report: Report) -> None:
     """Create the attempt's record. Raise FileExistsError if it was ever created before."""
     os.makedirs(folders.process(report.process), exist_ok=True)
     path = _path(folders, report.process, report.attempt)
@@ -59,6 +59,6 @@ def latest(folders: Folders, process: str) -> Optional[Report]:
 
 def without_wrapper(report: Report) -> Report:
     """Return what a record means when no wrapper is left to finish it."""
-    if report.state.has_ended or processes.born(report.pid, report.birth):
+    if report.state.has_ended or processes.find_same(report.pid, report.birth):
         return report
     return replace(report, state=State.LOST, interrupted=True)

@@ -25,7 +25,7 @@ def _owners(live: Dict[str, socket.socket]) -> List[processes.Proc]:
     ]
 
 
-def remains(folders: Folders, names: Optional[List[str]]) -> List[processes.Proc]:
+def find_leftovers(folders: Folders, names: Optional[List[str]]) -> List[processes.Proc]:
     """Return all that is left of the named processes, or with None of the whole run."""
     live = control_socket.connect_all(folders)
     marks = [folders.mark()]
@@ -33,7 +33,7 @@ def remains(folders: Folders, names: Optional[List[str]]) -> List[processes.Proc
         live = {name: control for name, control in live.items() if name in names}
         marks = [folders.mark(name) for name in names]
     owners = _owners(live)
-    found = [proc for mark in marks for proc in processes.marked(mark)]
+    found = [proc for mark in marks for proc in processes.find_marked(mark)]
     if not owners:
         return found
     return [*processes.own_descendants([proc.pid for proc in owners]), *found, *owners]

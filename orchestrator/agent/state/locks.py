@@ -94,9 +94,9 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
     folders = session.folders(plan.run)
     planned_host = plan.planned_host(session.host)
     with suppress(OSError):  # On a disk without locks, `clean` deletes nothing.
-        while not session.part(RunLocks).take(plan.run, fcntl.LOCK_SH):
+        while not session.state(RunLocks).take(plan.run, fcntl.LOCK_SH):
             time.sleep(0.05)
-    session.part(RunLocks).announce(Notice(session.host, plan))
+    session.state(RunLocks).announce(Notice(session.host, plan))
     with open(f"{session.root}/{OBJECTS_LOCK}", "a+b") as lock:
         with suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_SH)
@@ -112,11 +112,11 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
 
 
 def for_resume(session: Session, plan: Plan) -> None:
-    if not session.part(RunLocks).share(plan.run) or not os.path.exists(
+    if not session.state(RunLocks).share(plan.run) or not os.path.exists(
         session.folders(plan.run).plan
     ):
         raise OrchestratorError(f"`orch clean` has taken {plan.run}", "Deploy it anew.")
-    session.part(RunLocks).announce(Notice(session.host, plan))
+    session.state(RunLocks).announce(Notice(session.host, plan))
 
 
 def notices(root: str) -> Iterator[Notice]:

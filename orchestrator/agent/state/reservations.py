@@ -56,7 +56,7 @@ class Reservations:
         self._wanted: Dict[Hashable, Set[str]] = {}
         self._drained_at = time.monotonic()
 
-    def room(
+    def free_resources(
         self,
         job: Job,
         ports_tried: int,
@@ -147,7 +147,7 @@ class Reservations:
         self.readings.expire()
         self._close_unwanted()
 
-    def dismiss_askers(self) -> None:
+    def drain_queues(self) -> None:
         """Close the connections that `holder` has made, or they would fill the listen queue."""
         if time.monotonic() < self._drained_at + _DRAIN_INTERVAL:
             return

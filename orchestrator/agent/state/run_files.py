@@ -1,15 +1,11 @@
-"""Read the files in a run's folder that tell who started it and what it has run."""
+"""Read the files in a run's folder that tell of its supervisor and its processes."""
 
 from dataclasses import dataclass
 from typing import List
 
 from orchestrator.agent.system import store
-from orchestrator.core.model.deployer import Deployer
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.names import qualified
-from orchestrator.core.model.plan import Plan
-
-DEPLOYER = "deployer.json"  # It lies in a run's own folder.
 
 
 @dataclass(frozen=True)
@@ -36,9 +32,6 @@ def process_names(folder: str) -> List[str]:
     return [name for name in names if "slots.json" not in name]
 
 
-def deployer_of(folders: Folders) -> Deployer:
-    """A deploy that broke off has no plan here, so it notes who began it first of all."""
-    plan = store.load(Plan, folders.plan)
-    if plan:
-        return plan.origin.deployer
-    return store.load(Deployer, f"{folders.own}/{DEPLOYER}") or Deployer()
+def mirror_cut_mark(folders: Folders) -> str:
+    """Return the path of the file that says that the mirror of event files is incomplete."""
+    return f"{folders.mirror}.cut"

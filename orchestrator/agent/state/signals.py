@@ -21,7 +21,7 @@ def send(folders: Folders, names: List[str], signal_name: str) -> List[str]:
     reached = []
     for name in names:
         report = attempts.latest(folders, name)
-        main = processes.born(report.pid, report.birth) if report else None
+        main = processes.find_same(report.pid, report.birth) if report else None
         if main is None:
             continue
         reached.append(name)

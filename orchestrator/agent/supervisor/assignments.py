@@ -176,7 +176,7 @@ class Assignments:
         def send(reading: Reading) -> None:
             wanted = ports_wanted(self._job)
             try:
-                free = self._reservations.room(
+                free = self._reservations.free_resources(
                     self._job, wanted, 0, taken_ports, reading, were_ours
                 )
                 neighbours = kept_files.neighbours(self._plan, self._host)

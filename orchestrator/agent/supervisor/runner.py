@@ -224,7 +224,7 @@ class Runner:
                 return None
             os.makedirs(self._folders.process(name), exist_ok=True)
             store.write(self._folders.script(name), os.fsencode(script(process)), 0o700)
-            attempts.claim(self._folders, report)
+            attempts.create(self._folders, report)
         except (OSError, OrchestratorError) as error:
             # A full disk must not use up a sweep's trials, one after another.
             if self._job.is_sweep and getattr(error, "errno", 0) in store.DISK_FULL:

@@ -161,7 +161,7 @@ class Supervisor:
         self._runner.tick(now)
         self._polls.tick(now)
         self._event_files.tick(now)
-        self._spec.reservations.dismiss_askers()
+        self._spec.reservations.drain_queues()
         self._save_info()
         self._loop.turn(self._longest_wait())
 
@@ -382,7 +382,9 @@ class Supervisor:
             store.write(path, content, durable=True)
 
     def _has_leftovers(self) -> bool:
-        return any(proc.pid != os.getpid() for proc in leftovers.remains(self._folders, None))
+        return any(
+            proc.pid != os.getpid() for proc in leftovers.find_leftovers(self._folders, None)
+        )
 
     def _environment(self, name: str) -> Dict[str, str]:
         spec = self._spec

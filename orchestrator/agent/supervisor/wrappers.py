@@ -76,7 +76,7 @@ class WrapperHandles:
         for wrapper, pid in forked:
             name = wrapper.report.process
             self.live[name] = WrapperHandle(
-                wrapper.report, self._connect(name, wrapper.line), False, pid
+                wrapper.report, self._connect(name, wrapper.connection), False, pid
             )
         return failed
 
@@ -113,13 +113,17 @@ class WrapperHandles:
             report = handle.report
             if report.state.has_ended:
                 return True
-            if report.pid and not report.ended_at and not processes.born(report.pid, report.birth):
+            if (
+                report.pid
+                and not report.ended_at
+                and not processes.find_same(report.pid, report.birth)
+            ):
                 return True
         return False
 
     def _find_leftovers(self, report: Report) -> List[processes.Proc]:
-        left = processes.marked(self._folders.mark(report.process)) + self._find_orphans()
-        main = processes.born(report.pid, report.birth)
+        left = processes.find_marked(self._folders.mark(report.process)) + self._find_orphans()
+        main = processes.find_same(report.pid, report.birth)
         if main:
             left += [main, *processes.descendants([main.pid])]
         return left

@@ -9,11 +9,15 @@ import socket
 import struct
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional
+from typing import TYPE_CHECKING, Dict, Iterable, Iterator, List, NamedTuple, Optional
 
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
-from orchestrator.core.wire import frames, messages
+from orchestrator.core.wire import frames
+
+# Making the message classes takes about 14 ms, so only the functions that send one import them.
+if TYPE_CHECKING:
+    from orchestrator.core.wire.messages import Message
 
 SUPERVISOR = ""
 _TIMEOUT = 5.0
@@ -89,10 +93,10 @@ def live_among(candidates: Iterable[Folders]) -> List[Folders]:
     return [folders for folders in candidates if _prefix(folders) in bound and is_live(folders)]
 
 
-def ask(
-    folders: Folders, request: messages.Message, timeout: float = _TIMEOUT
-) -> Optional[messages.Message]:
+def ask(folders: Folders, request: "Message", timeout: float = _TIMEOUT) -> Optional["Message"]:
     """Return the supervisor's answer, or None if nobody is there or it does not come in time."""
+    from orchestrator.core.wire import messages
+
     connection = connect_all(folders, SUPERVISOR).get(SUPERVISOR)
     if connection is None:
         return None
@@ -103,14 +107,14 @@ def ask(
     return answer
 
 
-def answers(
-    connection: socket.socket, request: messages.Message, timeout: float
-) -> Iterator[messages.Message]:
+def answers(connection: socket.socket, request: "Message", timeout: float) -> Iterator["Message"]:
     """Send the request, and yield answers until the other end closes or is silent too long."""
+    from orchestrator.core.wire import messages
+
     unpacker = frames.Unpacker()
     with suppress(OSError):
         connection.settimeout(timeout)
-        connection.sendall(request.packed())
+        connection.sendall(request.pack())
         while data := connection.recv(1 << 20):
             yield from map(messages.parse, unpacker.feed(data))
 

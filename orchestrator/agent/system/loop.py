@@ -121,7 +121,7 @@ class Peer:
     def send(self, message: messages.Message) -> None:
         """Queue the message. It goes out on the loop's next turn, with all that is sent by then."""
         if self.is_open:
-            self._unsent += message.packed()
+            self._unsent += message.pack()
             self.loop.watch(self.fd, self._on_ready, writing=True)
 
     def flush(self) -> None:

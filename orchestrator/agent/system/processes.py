@@ -41,7 +41,7 @@ def find(pid: int) -> Optional[Proc]:
     return Proc(pid, int(fields[1]), name, int(fields[19]), ticks, int(fields[21]))
 
 
-def born(pid: Optional[int], birth: str) -> Optional[Proc]:
+def find_same(pid: Optional[int], birth: str) -> Optional[Proc]:
     """Return the process with this pid, unless the pid has since gone to another."""
     proc = find(pid) if pid else None
     return proc if proc and proc.birth == birth else None
@@ -82,7 +82,7 @@ def mark_of(pid: int) -> str:
     return os.fsdecode(environment.partition(f"\0{OWNER}=".encode())[2].partition(b"\0")[0])
 
 
-def marked(mark: str) -> List[Proc]:
+def find_marked(mark: str) -> List[Proc]:
     """Return the processes with this mark, and their descendants.
 
     A mark that names no process matches all of its run's.

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from typing import Callable, Dict, Optional, Union
 
+from orchestrator.agent.state.run_files import mirror_cut_mark
 from orchestrator.agent.system import control_socket, disk, store
 from orchestrator.agent.tensorboard.event_files import EventFile, Finder, read_at
 from orchestrator.core.model.folders import Folders
@@ -104,7 +105,7 @@ class Mirror:
         count = growth(self._folders.mirror, message)
         if count and not self._allowance.take(self._folders.own, count):
             self._refuses_until = time.monotonic() + _REFUSES_FOR
-            _touch(cut_mark(self._folders))
+            _touch(mirror_cut_mark(self._folders))
             return messages.Want(message.path, _NO_MORE)
         return take(self._folders.mirror, message)
 
@@ -139,11 +140,6 @@ class Mirror:
             if os.path.exists(f"{other.own}/{self._marker}")
             for file in Finder(other.mirror, "", is_mirror=True).find_grown()
         }
-
-
-def cut_mark(folders: Folders) -> str:
-    """Return the path of the file that says that the mirror had to refuse something."""
-    return f"{folders.mirror}.cut"
 
 
 def growth(mirror: str, message: Union[messages.Offer, messages.Chunk]) -> int:

@@ -76,7 +76,7 @@ class Wrapper:
     """It is constructed before the fork, since a fork pays for every page that it touches."""
 
     def __init__(self, folders: Folders, spec: WrapperSpec, opened: ExitStack) -> None:
-        """`opened` closes the parent's copies of our descriptors. The parent keeps `line`."""
+        """`opened` closes the parent's copies of our descriptors, except for `connection`."""
         self.report = spec.report
         self._folders = folders
         self._spec = spec
@@ -106,7 +106,7 @@ class Wrapper:
         for fd in self._terminal.descriptors:
             opened.callback(os.close, fd)
         self._clients = Clients(self._loop, folders, self.report, self._on_message, opened)
-        self.line = self._clients.parent_end
+        self.connection = self._clients.parent_end
 
     def start(self, keep: Iterable[int], detach: bool) -> int:
         """Fork the wrapper, which also holds the descriptors in `keep`, and return its pid."""
@@ -116,7 +116,7 @@ class Wrapper:
         try:
             return forks.fork(self._run, descriptors, self._folders.crash_log, detach)
         except OSError:
-            self.line.close()
+            self.connection.close()
             raise
 
     def _run(self) -> None:

@@ -149,7 +149,7 @@ class SshRun(Run):
         """Send the request to the heads of these hosts, and say whether each had a supervisor."""
         heads = [self.entry.head] if self.plan.job.link else hosts
         run = self.entry.run
-        answers = self.desk.fleet.ask(heads, lambda c: c.call(kill_rpc.steer, run, request))
+        answers = self.desk.fleet.ask(heads, lambda c: c.call(kill_rpc.send_control, run, request))
         return all(answers.all().values())
 
     def _hosts_of(self, names: list[str]) -> list[Host]:

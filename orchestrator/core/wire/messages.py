@@ -22,7 +22,7 @@ class Message:
     def __init_subclass__(cls, wire_name: str = "") -> None:
         cls.wire_name = wire_name or cls.__name__
 
-    def packed(self) -> bytes:
+    def pack(self) -> bytes:
         return frames.pack([self.wire_name, self])
 
 

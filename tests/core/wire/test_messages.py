@@ -46,5 +46,5 @@ def test_messages_keep_the_names_and_fields_of_the_first_release():
 
 def test_a_renamed_message_travels_under_its_released_name():
     control = messages.Control(["w-0"], restart=True)
-    assert b'["Steer",{' in control.packed()
+    assert b'["Steer",{' in control.pack()
     assert messages.parse(["Steer", {"names": ["w-0"], "restart": True}]) == control

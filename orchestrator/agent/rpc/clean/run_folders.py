@@ -26,7 +26,7 @@ _OBJECT = r"[0-9a-f]{32}(\..*\.tmp)?"
 
 
 @dataclass(frozen=True)
-class Remains:
+class FolderInfo:
     """A run's folder. Of the hosts that share it, the first by name counts the shared part."""
 
     size: int = 0
@@ -57,7 +57,7 @@ def leftovers(session: Session) -> List[str]:
 
 
 @read_only_unless("to_delete")
-def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Remains]:
+def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, FolderInfo]:
     """Describe those of the runs that are here.
 
     With `to_delete`, nothing can resume or pull them until they are released. Each then takes an
@@ -68,7 +68,7 @@ def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Rem
     for run in here:
         kept[run] = _lock(session, run)
         if not to_delete:
-            session.part(RunLocks).release(run)
+            session.state(RunLocks).release(run)
     marks = "\n".join({processes.mark_of(proc.pid) for proc in processes.everything()})
     live = {folders.run for folders in control_socket.live_among(map(session.folders, here))}
     live.update(slurm_runs_rpc.among(session, here))
@@ -77,7 +77,7 @@ def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Rem
         if run in live or f"/runs/{run}/" in marks:
             kept[run] = "some of it is still running"
         if kept[run]:
-            found[run] = Remains(kept=kept[run])
+            found[run] = FolderInfo(kept=kept[run])
             continue
         try:
             found[run] = _measure(session.folders(run))
@@ -85,7 +85,7 @@ def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Rem
                 unpulled = receipts.unpulled(session, run, found[run].sharers)
                 found[run] = replace(found[run], unpulled=unpulled)
         except FileNotFoundError:
-            found[run] = Remains(kept="another command is deleting it")
+            found[run] = FolderInfo(kept="another command is deleting it")
     return found
 
 
@@ -100,7 +100,7 @@ def delete_own(session: Session, run: str) -> None:
     folders = _require_lock(session, run)
     _empty(folders.own, but={locks.LOCK, os.path.basename(folders.plan)})
     store.remove(folders.plan)
-    session.part(RunLocks).release(run)  # NFS keeps a file that is open.
+    session.state(RunLocks).release(run)  # NFS keeps a file that is open.
     _remove(folders.own)
     with suppress(OSError):  # The last of the hosts that share them succeeds.
         os.rmdir(f"{folders.shared}/hosts")
@@ -129,7 +129,7 @@ def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spar
 
 
 def _require_lock(session: Session, run: str) -> Folders:
-    if run not in session.part(RunLocks).locks:
+    if run not in session.state(RunLocks).locks:
         raise OrchestratorError(f"{run} is not ours to delete")
     return session.folders(run)
 
@@ -143,14 +143,14 @@ def _lock(session: Session, run: str) -> str:
     if in_use := store.read(f"{folders.shared}/{locks.IN_USE}"):
         return f"you have given a job {os.fsdecode(in_use)} as a folder of your own"
     try:
-        if not session.part(RunLocks).take(run, fcntl.LOCK_EX):
+        if not session.state(RunLocks).take(run, fcntl.LOCK_EX):
             return "another command is at work on it"
     except FileNotFoundError:
         return "another command has just deleted it"
     return ""
 
 
-def _measure(folders: Folders) -> Remains:
+def _measure(folders: Folders) -> FolderInfo:
     sharers = sorted(store.listing(f"{folders.shared}/hosts"))
     device = os.stat(folders.shared).st_dev
     size = 0
@@ -159,7 +159,7 @@ def _measure(folders: Folders) -> Remains:
         if folder == f"{folders.shared}/hosts":
             inside[:] = [folders.host]
         if os.stat(folder).st_dev != device:
-            return Remains(kept=f"another disk is mounted at {folder}")
+            return FolderInfo(kept=f"another disk is mounted at {folder}")
         counts = sharers[0] == folders.host or f"{folder}/".startswith(f"{folders.own}/")
         for name in names:
             with suppress(FileNotFoundError):
@@ -169,7 +169,7 @@ def _measure(folders: Folders) -> Remains:
                 if folder != folders.own or name not in (locks.LOCK, receipts.RECEIPTS):
                     newest = max(newest, status.st_mtime)
     idle = time.time() - (newest or os.stat(folders.shared).st_mtime)
-    return Remains(size, max(0, idle), "", sharers, newest)
+    return FolderInfo(size, max(0, idle), "", sharers, newest)
 
 
 def _empty(folder: str, but: Set[str]) -> None:

@@ -39,7 +39,7 @@ class InstallProgress:
 
 def advance(session: Session, secrets: Dict[str, str]) -> InstallProgress:
     """Call until it is done. With no `install`, this only tries `setup`."""
-    return session.part(Installer).advance(secrets)
+    return session.state(Installer).advance(secrets)
 
 
 class _Script:
@@ -83,7 +83,7 @@ class _Script:
 class Installer(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        plan = session.part(PendingRun).plan
+        plan = session.state(PendingRun).plan
         self.job = plan.job
         self.host = plan.planned_host(session.host)
         self.folders = plan.folders(session.host)
@@ -129,7 +129,7 @@ class Installer(SessionState):
 
     def close(self) -> None:
         if self.script:
-            termination.kill(lambda: processes.marked(self.folders.mark(INSTALL)))
+            termination.kill(lambda: processes.find_marked(self.folders.mark(INSTALL)))
         self.script = None
         self.files.close()
 
@@ -138,7 +138,7 @@ class Installer(SessionState):
         os.makedirs(self.folders.process(INSTALL), exist_ok=True)
         path = self.folders.script(INSTALL)
         store.write(path, os.fsencode(script(self.process)), 0o700)
-        login = self.session.part(LoginShell).login()
+        login = self.session.state(LoginShell).login()
         self.files_before = self._list_copy()
         _remove_log(self.log_path)
         env = environment.environment(self.folders, self.host, login, secrets, INSTALL)

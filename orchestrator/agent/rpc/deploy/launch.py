@@ -63,11 +63,11 @@ def launch(session: Session, options: LaunchOptions) -> None:
     # The desk imports this module too, and never needs the supervisor.
     from orchestrator.agent.supervisor.supervisor import Supervisor, SupervisorSpec
 
-    pending = session.part(PendingRun)
-    login = session.part(LoginShell).login()
+    pending = session.state(PendingRun)
+    login = session.state(LoginShell).login()
     plan = pending.plan
     folders = pending.folders
-    reservations = session.part(SessionReservations).reservations
+    reservations = session.state(SessionReservations).reservations
     replaced = {path: store.read(path) for path in (folders.plan, folders.killed)}
     manual_scripts.write(plan, session.host)
     if pending.is_ours_to_remove:
@@ -109,7 +109,7 @@ def launch(session: Session, options: LaunchOptions) -> None:
     pending.is_ours_to_remove = False
     pending.close()
     reservations.release_all()
-    session.part(ClientPipe).pipe = agent_end
+    session.state(ClientPipe).pipe = agent_end
 
 
 def revive(session: Session, plan: Plan, options: LaunchOptions) -> None:

@@ -36,9 +36,9 @@ _ONLY_SETS_VARIABLES = re.compile(
 
 def try_commands(session: Session, secrets: Dict[str, str]) -> None:
     """Run `setup` and then each command's own check, on a host that will run them."""
-    plan = session.part(PendingRun).plan
+    plan = session.state(PendingRun).plan
     folders = plan.folders(session.host)
-    login = session.part(LoginShell).login()
+    login = session.state(LoginShell).login()
     env = environment.environment(folders, plan.planned_host(session.host), login, secrets, _NAME)
     path = f"{folders.own}/{_NAME}.sh"
     for role, process in _first_processes(plan, session.host):
@@ -49,7 +49,7 @@ def try_commands(session: Session, secrets: Dict[str, str]) -> None:
         try:  # A pipe would stay open for as long as any daemon that `setup` starts.
             code = programs.run(["sh", "-c", 'bash "$0" >"$0.log" 2>&1', path], _TIMEOUT, env).code
         finally:
-            termination.kill(lambda: processes.marked(folders.mark(_NAME)))
+            termination.kill(lambda: processes.find_marked(folders.mark(_NAME)))
         lines = (store.read(f"{path}.log") or b"").decode(errors="replace").splitlines()
         if code and lines[1:] and lines[-1] == runnable.REFUSED:
             raise _refusal(role, code, lines[-2])
@@ -57,7 +57,7 @@ def try_commands(session: Session, secrets: Dict[str, str]) -> None:
 
 def look_for_files(session: Session) -> None:
     """Check only for files: a login node shares them, but may lack the nodes' programs."""
-    for role, process in _first_processes(session.part(PendingRun).plan, session.host):
+    for role, process in _first_processes(session.state(PendingRun).plan, session.host):
         setups = "\n".join(layer.setup for layer in process.layers)
         lines = map(str.strip, re.split(r"[\n;&|]", setups))
         if not all(map(_ONLY_SETS_VARIABLES.fullmatch, lines)):

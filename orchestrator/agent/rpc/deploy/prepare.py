@@ -65,7 +65,7 @@ class PendingRun(SessionState):
             store.discard(self.folders)
 
 
-def packed(plan: Plan) -> bytes:
+def compress_plan(plan: Plan) -> bytes:
     """Compress a plan. The desk does it once for all hosts, since a plan grows with them."""
     return zlib.compress(codec.dumps(plan), 1)
 
@@ -83,7 +83,7 @@ def take_plan(session: Session, plan: bytes) -> None:
 
 def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, bytes]) -> Prepared:
     """Make the run's folder, with `files` in it, and its copy of the project."""
-    pending = session.part(PendingRun)
+    pending = session.state(PendingRun)
     plan = pending.plan
     planned_host = plan.planned_host(session.host)
     free_ports.evictable(session, plan, needs.fixed_ports, needs.free_ports, needs.leaving)
@@ -105,15 +105,15 @@ def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, b
         os.makedirs(os.path.dirname(f"{pending.folders.own}/{name}"), exist_ok=True)
         store.write(f"{pending.folders.own}/{name}", content)
     missing = project_copy.build(session, plan.run, parts, plan.job.sync.links) if has_copy else []
-    login = session.part(LoginShell).login()
+    login = session.state(LoginShell).login()
     save_functions(pending.folders, login)
     return Prepared(missing, login.warning)
 
 
 def reserve(session: Session, needs: Needs) -> int:
     """Reserve what the plan needs here. Return the link's port, on a head that needs one."""
-    pending = session.part(PendingRun)
-    held = session.part(SessionReservations).reservations
+    pending = session.state(PendingRun)
+    held = session.state(SessionReservations).reservations
     plan = pending.plan
     name = _reserved_name(session, plan)
     if plan.resumes:
@@ -156,7 +156,7 @@ def refuse_rivals(session: Session, plan: Plan, namesakes: List[str]) -> None:
 
 def _check_resumable(session: Session, plan: Plan, folders: Folders) -> None:
     locks.for_resume(session, plan)
-    if processes.marked(f"{folders.own}/by-hand|"):
+    if processes.find_marked(f"{folders.own}/by-hand|"):
         message = "what the run's cmd.sh started is still running"
         raise OrchestratorError(message, f"End it with {folders.own}/kill.sh there.")
     stored = store.load(Plan, folders.plan) if session.host == plan.head else None
@@ -166,8 +166,8 @@ def _check_resumable(session: Session, plan: Plan, folders: Folders) -> None:
 
 
 def _open_link_port(session: Session, plan: Plan) -> int:
-    pending = session.part(PendingRun)
-    held = session.part(SessionReservations).reservations
+    pending = session.state(PendingRun)
+    held = session.state(SessionReservations).reservations
     if session.host != plan.head or len(plan.sites) == 1 or not plan.job.link:
         return 0
     address = plan.planned_host(session.host).address
@@ -178,4 +178,4 @@ def _open_link_port(session: Session, plan: Plan) -> int:
 
 
 def release(session: Session) -> None:
-    session.part(SessionReservations).close()
+    session.state(SessionReservations).close()

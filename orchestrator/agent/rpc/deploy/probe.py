@@ -28,15 +28,15 @@ class SessionReservations(SessionState):
 def look(session: Session, job: Job, will_start: bool, quick_scan: bool = False) -> HostInfo:
     """Describe the host. A `quick_scan` tries only the first ports, which are mostly enough."""
     if will_start:
-        session.part(LoginShell)  # This starts the shell, whose variables are needed later.
+        session.state(LoginShell)  # This starts the shell, whose variables are needed later.
         linux.raise_file_limit()
-    reservations = session.part(SessionReservations).reservations
+    reservations = session.state(SessionReservations).reservations
     came_from, _, arrived_on, _ = (os.environ.get("SSH_CONNECTION", "").split() or [""] * 4)[:4]
     fixed = [range(r.port, r.port + ports_wanted(job)) for r in job.roles if r.port]
     avoided = reservations.reserved_ports().union(*fixed)
     tried = _QUICK_SCAN_PORTS if quick_scan else ports_wanted(job)
     return HostInfo(
-        room=reservations.room(job, tried, ports_wanted(job) - tried),
+        room=reservations.free_resources(job, tried, ports_wanted(job) - tried),
         home=os.path.expanduser("~"),
         root=session.root,
         arrived_on=arrived_on.replace("::ffff:", ""),

@@ -70,7 +70,7 @@ def name_of(content: bytes) -> str:
 def receive(session: Session, contents: Dict[str, bytes], unfinished: Optional[str]) -> None:
     """Store deflated contents. More of the one named `unfinished` follows in the next request."""
     objects = store.private_folder(session.root, "objects")
-    session.part(CopyLock).show_progress()
+    session.state(CopyLock).show_progress()
     for name, deflated in contents.items():
         staging = f"{objects}/{name}.{session.host}.{os.getpid()}.tmp"
         with open(staging, "ab") as file:
@@ -82,7 +82,7 @@ def receive(session: Session, contents: Dict[str, bytes], unfinished: Optional[s
 def build(session: Session, run: str, parts: List[str], links: Dict[str, str]) -> List[str]:
     """Return the contents that are missing or damaged; with none, the copy is complete."""
     folders = session.folders(run)
-    lock = session.part(CopyLock)
+    lock = session.state(CopyLock)
     targets = {path: os.path.expanduser(target) for path, target in links.items()}
     for path, target in targets.items():
         if not os.path.exists(os.path.join(folders.code, target)):

@@ -99,7 +99,7 @@ def read(session: Session, spans: List[Span]) -> List[FileChunk]:
     pieces = []
     for span in spans:
         try:
-            log = session.part(_SplitLogs).by_source.get(span.source)
+            log = session.state(_SplitLogs).by_source.get(span.source)
             with _open(span.source, log) as file:
                 file.seek(span.offset)
                 data = file.read(span.length)
@@ -112,7 +112,7 @@ def read(session: Session, spans: List[Span]) -> List[FileChunk]:
 
 @read_only
 def digests(session: Session, spans: List[Span]) -> List[str]:
-    logs = session.part(_SplitLogs).by_source
+    logs = session.state(_SplitLogs).by_source
     return [digest(span.source, span.length, logs.get(span.source)) for span in spans]
 
 
@@ -139,7 +139,7 @@ class _Lister:
         self.sharers = sorted(store.listing(f"{self.shared}/hosts")) or [session.host]
         self.wanted = wanted and os.path.normpath(wanted)
         self.found = FileListing()
-        self.split_logs = session.part(_SplitLogs).by_source
+        self.split_logs = session.state(_SplitLogs).by_source
 
     def add_tree(
         self, root: str, area: str, unchanged: Dict[str, str], left_out: Container[str] = ()

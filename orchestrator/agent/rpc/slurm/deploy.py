@@ -74,7 +74,7 @@ class Undo(SessionState):
 @read_only
 def look(session: Session, name: str) -> HostInfo:
     """Describe the login node, and list the live runs of the job that has this name."""
-    session.part(LoginShell)
+    session.state(LoginShell)
     similar = [run for run in store.listing(f"{session.root}/runs") if run.startswith(slug(name))]
     plans = (
         store.load(Plan, session.folders(r).plan) for r in slurm_runs_rpc.among(session, similar)
@@ -89,7 +89,7 @@ def look(session: Session, name: str) -> HostInfo:
 
 @read_only
 def describe(session: Session, cluster: str) -> Cluster:
-    client = SlurmCommands(session.part(LoginShell).login().env, cluster)
+    client = SlurmCommands(session.state(LoginShell).login().env, cluster)
     config = slurm_queue.parse_config(client.run("scontrol", "show", "config"))
     partitions = client.run("sinfo", "--noheader", "--all", "--format=%P|%G")
     return Cluster(
@@ -103,7 +103,7 @@ def describe(session: Session, cluster: str) -> Cluster:
 @read_only
 def check_switches(session: Session, names: List[str]) -> None:
     """An option that needs a value and has none would take the next option for it."""
-    client = SlurmCommands(session.part(LoginShell).login().env)
+    client = SlurmCommands(session.state(LoginShell).login().env)
     # Only sbatch knows a site's own options. Without a script, it submits nothing.
     for name in names:
         if "requires an argument" in client.try_run("sbatch", "--test-only", f"--{name}").err:
@@ -116,7 +116,7 @@ def check_switches(session: Session, names: List[str]) -> None:
 @read_only
 def rehearse(session: Session, plan: Plan, batches: List[Batch]) -> None:
     """Raise if Slurm would refuse one of them. Nothing is submitted or written."""
-    client = SlurmCommands(session.part(LoginShell).login().env)
+    client = SlurmCommands(session.state(LoginShell).login().env)
     for batch in {repr(each.options): each for each in reversed(batches)}.values():
         _sbatch(client, batch, "--test-only", *slurm_batches.directives(plan, batch), "--wrap=true")
 
@@ -125,7 +125,7 @@ def submit(
     session: Session, plan: Plan, batches: List[Batch], agent: bytes, secrets: Dict[str, str]
 ) -> List[str]:
     """Submit the batches, and return sbatch's warnings."""
-    login = session.part(LoginShell).login()
+    login = session.state(LoginShell).login()
     shared_files = SharedFiles(plan)
     client = SlurmCommands({**login.env, **secrets})
     submission = Submission(batches, client.variables)
@@ -157,7 +157,7 @@ def submit(
     undo.is_due = False
     if pending := session.find(PendingRun):
         pending.is_ours_to_remove = False
-    session.part(locks.RunLocks).withdraw()
+    session.state(locks.RunLocks).withdraw()
     return list(dict.fromkeys(warnings))
 
 

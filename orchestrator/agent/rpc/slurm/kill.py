@@ -36,7 +36,7 @@ def kill(
     """Order the tasks to stop and wait for them. Jobs that do not obey are cancelled."""
     shared_files, submission, commands = open_run(session, run)
     job = shared_files.plan.job
-    session.part(QueueCache).clear()
+    session.state(QueueCache).clear()
     order = TaskOrder(names, stop_options)
     try:
         reconciler = Reconciler(shared_files, submission.batches, commands.jobs())
@@ -85,7 +85,7 @@ def tidy_queue(session: Session, run: str) -> None:
     Running jobs do this by themselves, but every job of a run may still be queued.
     """
     shared_files, submission, commands = open_run(session, run)
-    cache = session.part(QueueCache)
+    cache = session.state(QueueCache)
     jobs = cache.list_jobs(shared_files, submission, commands)
     reconciler = Reconciler(shared_files, submission.batches, jobs)
     evidence = reconciler.evidence()

@@ -86,7 +86,7 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
     is_submitting = shared_files.is_being_submitted(submission)
     if not is_submitting:
         try:
-            jobs = session.part(QueueCache).list_jobs(shared_files, submission, commands)
+            jobs = session.state(QueueCache).list_jobs(shared_files, submission, commands)
         except OrchestratorError as refusal:
             error = refusal.message
     reconciler = Reconciler(shared_files, submission.batches, jobs)
