@@ -17,6 +17,7 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
@@ -97,6 +98,9 @@ def _load_private_key(path: str, content: bytes) -> paramiko.PKey | None:
         key = load(content, None, unsafe_skip_rsa_key_validation=True)
         if isinstance(key, RSAPrivateKey):
             return paramiko.RSAKey(key=key)
+        if isinstance(key, EllipticCurvePrivateKey):
+            # Paramiko's own reader fails on some ECDSA key files that ssh-keygen writes.
+            return paramiko.ECDSAKey(vals=(key, key.public_key()))
         return paramiko.PKey.from_path(path)
     except TypeError:
         return None
