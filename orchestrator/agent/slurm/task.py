@@ -7,7 +7,7 @@ follows the orders in the run's folder.
 import os
 import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Callable, Dict, List, Optional
 
@@ -17,6 +17,7 @@ from orchestrator.agent.slurm.dependencies import Dependencies
 from orchestrator.agent.slurm.job_monitor import JobMonitor
 from orchestrator.agent.slurm.orders import Orders
 from orchestrator.agent.slurm.shared_files import SharedFiles
+from orchestrator.agent.slurm.usage_samples import UsageSampler
 from orchestrator.agent.state import attempts, events, signals
 from orchestrator.agent.state.reservations import Reservations
 from orchestrator.agent.system import linux
@@ -122,7 +123,9 @@ class Task:
         except Exception as error:  # One cause is a pattern that the node's Python does not know.
             return self._fail_to_start(str(error))
         self._attempt = attempt
-        self._wait_until(lambda: attempt.has_ended)
+        folders = self._shared_files.folders
+        with closing(UsageSampler(self._loop, folders, self._info.slot, lambda: attempt.report)):
+            self._wait_until(lambda: attempt.has_ended)
         self._poll(0)
         self._attempt = None
         return attempt.report

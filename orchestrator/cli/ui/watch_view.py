@@ -28,11 +28,15 @@ class CpuMeter:
 
     def read(self, processes: list[ProcessStatus]) -> None:
         readings = {}
+        last_percent = self.percent
         self.percent = {}
         for process in processes:
             if process.cpu_seconds is not None and process.uptime:
                 key = (process.name, process.pid)
                 readings[key] = (process.cpu_seconds, process.uptime)
+                if readings[key] == self._previous.get(key):  # A Slurm task has no newer sample.
+                    self.percent[process.name] = last_percent[process.name]
+                    continue
                 cpu_before, uptime_before = self._previous.get(key, (0, 0))
                 used = max(process.cpu_seconds - cpu_before, 0)
                 elapsed = max(process.uptime - uptime_before, 0.01)

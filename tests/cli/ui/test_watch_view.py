@@ -31,7 +31,8 @@ def test_any_run_fits_and_its_trouble_shows(count, is_sweep):
 
 def test_cpu_use_is_that_since_the_last_reading():
     meter = CpuMeter()
-    for cpu, uptime, pid, percent in [(100, 100, 1, 100), (101, 104, 1, 25), (1, 2, 2, 50)]:
+    readings = [(100, 100, 1, 100), (101, 104, 1, 25), (101, 104, 1, 25), (1, 2, 2, 50)]
+    for cpu, uptime, pid, percent in readings:
         usage = {"cpu_seconds": cpu, "uptime": uptime, "pid": pid}
         meter.read([ProcessStatus("w-0", "worker", 0, None, State.RUNNING, **usage)])
         assert meter.percent == {"w-0": percent}
