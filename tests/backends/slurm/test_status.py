@@ -1,9 +1,11 @@
+"""What `status` measures under Slurm, and when it tidies the queue."""
+
 import json
 import sys
 
 import pytest
 
-from tests.backends.slurm.jobs import job
+from tests.support.jobs import job_with_roles
 from tests.support.wait import until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
@@ -34,7 +36,9 @@ def test_watch_shows_each_processes_usage_and_a_sweeps_time_left(cluster):
     node.gpus.busy(1)
     desk.write("hold.py", HOLDS_MEMORY)
     roles = {"worker": {"gpus": 1}}
-    desk.inventory(job(roles, command="python3 hold.py {n}", matrix={"n": "0..3"}, parallel=2))
+    desk.inventory(
+        job_with_roles(roles, command="python3 hold.py {n}", matrix={"n": "0..3"}, parallel=2)
+    )
     desk.orch("deploy")
     desk.await_state("running", "t1/w-0", "t2/w-0")
     until(lambda: len(list(desk.login.home.glob(".orchestrator/**/usage-0.json"))) == 2, 60)
@@ -63,7 +67,7 @@ def test_a_hung_nvidia_smi_neither_delays_a_kill_nor_outlives_it(cluster):
     def is_hanging():
         return any("nvidia-smi" in process.cmdline for process in node.processes())
 
-    desk.inventory(job({"worker": {"gpus": 1}}))
+    desk.inventory(job_with_roles({"worker": {"gpus": 1}}))
     desk.orch("deploy")
     until(is_hanging, 60)
 
@@ -76,7 +80,7 @@ def test_a_hung_nvidia_smi_neither_delays_a_kill_nor_outlives_it(cluster):
 def test_the_verb_tidies_the_queue_and_a_mere_reading_does_not(cluster):
     desk = cluster(nodes=1)
     closed = {"slurm": {"partition": "closed"}}
-    desk.inventory(job({"ps": {**closed, "command": "sleep 600"}, "worker": closed}))
+    desk.inventory(job_with_roles({"ps": {**closed, "command": "sleep 600"}, "worker": closed}))
     worker = desk.json("deploy")["processes"][1]["slurm_job"]
     desk.slurm(f"scancel {worker}")
 
