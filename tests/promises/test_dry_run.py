@@ -46,20 +46,25 @@ def test_no_verb_changes_a_host(desk):
     await_log(desk, live, "w-0", "up")
     await_log(desk, live, "w-1", "up")
 
-    def homes():
-        return [tree(host.home) for host in desk.hosts.values()]
+    def files():
+        return {
+            (name, path, hash(content))
+            for name, host in desk.hosts.items()
+            for path, content in tree(host.home).items()
+            if not path.endswith("progress.json")  # The head saves this in its own time.
+        }
 
-    before = homes()
+    before = files()
     for verb, (arguments, code) in DRY_COMMANDS.items():
         done = desk.orch(verb, "--dry", *arguments, check=code)
         assert "a dry run refused" not in done.stdout + done.stderr
-        assert homes() == before, verb
+        assert files() ^ before == set(), verb
 
     board = desk.spawn("tensorboard", "--dry")
     assert board.stdout.readline().startswith("http://")
     board.send_signal(signal.SIGINT)
     board.wait()
-    assert homes() == before
+    assert files() ^ before == set()
     assert states(desk.status()) == {"w-0": "running", "w-1": "running"}
 
 
