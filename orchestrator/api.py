@@ -18,7 +18,7 @@ from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.text import LineBuffer
 from orchestrator.core.wire.messages import StopOptions
-from orchestrator.lookup import find
+from orchestrator.lookup import find, permission
 from orchestrator.lookup.discovery import open_run
 from orchestrator.lookup.unfinished_kills import finish_owed_kills
 from orchestrator.ops import deploy as ops_deploy
@@ -120,7 +120,7 @@ class Run:
     ) -> list[str]:
         """End processes, and return those that ran or were queued. Raise if any may be left."""
         if not self._may_end:
-            raise find.not_ours(self._run.entry)
+            raise permission.not_own_error(self._run.entry)
         killed = kill.kill(self._target(what), StopOptions(grace, kill.signal_named(signal)))
         if not killed.is_complete:
             alive = (f"{host}: {', '.join(left)}" for host, left in killed.survivors.items())
@@ -142,7 +142,7 @@ class Run:
     def _target(self, what: str | None) -> find.Target:
         if not self._close.alive:
             raise BadInput(f"{self!r} is closed", "Open it again with find_run.")
-        return find.within(self._run, what)
+        return find.select_part(self._run, what)
 
 
 def deploy(
@@ -191,7 +191,7 @@ def find_run(
     try:
         finish_owed_kills(desk)
         found = find.find(desk, None, run).run
-        return Run(found, find.may_change(found, run))
+        return Run(found, permission.may_change(found, run))
     except BaseException:
         desk.fleet.close()
         raise

@@ -34,7 +34,7 @@ class Answers(Generic[T]):
     def all(self) -> dict[str, T]:
         """Return the results, or raise if any host failed."""
         if self.errors:
-            raise folded(self.errors)
+            raise combine_errors(self.errors)
         return self.results
 
 
@@ -149,7 +149,7 @@ def result_of(future: Future[T]) -> T:
     return future.result()
 
 
-def folded(errors: Mapping[str, OrchestratorError]) -> OrchestratorError:
+def combine_errors(errors: Mapping[str, OrchestratorError]) -> OrchestratorError:
     """Return one error for all the hosts, with equal messages under one host range."""
     hosts: dict[str, list[str]] = {}
     for name, error in errors.items():

@@ -49,7 +49,7 @@ def deployed_by(entry: Entry) -> str:
     return str(entry.deployer)
 
 
-def described(entry: Entry) -> str:
+def describe_run(entry: Entry) -> str:
     return f"{entry.run}, deployed by {deployed_by(entry)}"
 
 

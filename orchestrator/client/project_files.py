@@ -20,7 +20,7 @@ _LARGEST_DIFF = 1_000_000
 Matcher = Callable[[str], bool | None]  # It gives None if no pattern is about the path.
 
 
-def listed(project: Path, sync: Sync) -> Iterator[str]:
+def list_files(project: Path, sync: Sync) -> Iterator[str]:
     """Yield relative paths one at a time, so that a huge project can be refused early."""
     project = project.resolve()
     excluded = _matcher(sync.exclude)

@@ -159,7 +159,7 @@ def _pieces(content: bytes | _OnDisk) -> Iterator[tuple[bytes, bool]]:
 def _stat_within_limits(project: Path, sync: Sync) -> dict[str, os.stat_result]:
     statuses = {}
     total = 0
-    for path in project_files.listed(project, sync):
+    for path in project_files.list_files(project, sync):
         statuses[path] = os.lstat(f"{project}/{path}")
         total += statuses[path].st_size
         if total > sync.max_size or len(statuses) > MOST_FILES:

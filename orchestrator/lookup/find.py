@@ -15,8 +15,7 @@ from orchestrator.core.model.selection import EVERYTHING, Selection, select
 from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.lookup import search
 from orchestrator.lookup.discovery import open_run
-from orchestrator.lookup.permission import check_may_change, not_own_error
-from orchestrator.lookup.permission import may_change as may_change
+from orchestrator.lookup.permission import check_may_change
 
 
 @dataclass(frozen=True)
@@ -159,7 +158,3 @@ def _unknown_word(word: str, entry: run_index.Entry, names: list[str]) -> BadInp
     roles = f"Its roles: {', '.join(entry.roles)}. `orch status {entry.run}` lists its processes."
     hint = f"Did you mean {close[0]}? {roles}" if close else roles
     return BadInput(f"{word!r} is no run, nor any part of {entry.run}", hint)
-
-
-not_ours = not_own_error
-within = select_part

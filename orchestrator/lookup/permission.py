@@ -2,7 +2,7 @@
 
 from orchestrator.backends.base import Run
 from orchestrator.client import run_index
-from orchestrator.client.ownership import deployed_by, described, is_of_this_desk, is_own
+from orchestrator.client.ownership import deployed_by, describe_run, is_of_this_desk, is_own
 from orchestrator.core.errors import BadInput
 
 
@@ -31,6 +31,6 @@ def check_may_change(run: Run, word: str | None) -> None:
 
 def not_own_error(entry: run_index.Entry) -> BadInput:
     return BadInput(
-        f"{described(entry)}, is not of this desk and folder, so it was left alone",
+        f"{describe_run(entry)}, is not of this desk and folder, so it was left alone",
         f"If you do mean it, name it by its id: {entry.run}",
     )

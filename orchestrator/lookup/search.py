@@ -7,8 +7,8 @@ from orchestrator.backends import choose
 from orchestrator.backends.base import NoSuchRun, OnlyRemains, Run
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import folded
-from orchestrator.client.ownership import described, is_own
+from orchestrator.client.fleet import combine_errors
+from orchestrator.client.ownership import describe_run, is_own
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.report import State
 from orchestrator.lookup.discovery import Found, discover, open_run
@@ -32,10 +32,10 @@ def latest_run(desk: Desk) -> Run:
         if entry.project == desk.project_key:
             return open_run(desk, entry)
     if found.errors:
-        raise folded(found.errors)
+        raise combine_errors(found.errors)
     hint = "Start one with `orch deploy`"
     if found.entries:
-        hint += f", or name another, such as {described(found.entries[0])}"
+        hint += f", or name another, such as {describe_run(found.entries[0])}"
     raise BadInput("this project has no runs yet", f"{hint}.")
 
 
@@ -72,7 +72,7 @@ def live_runs(desk: Desk) -> list[Run]:
     found = _ask_hosts(desk, needs_inventory=not entries)
     ours = [entry for entry in found.entries if entry.run in found.live and is_own(desk, entry)]
     if found.errors and not ours and not entries:
-        raise folded(found.errors)
+        raise combine_errors(found.errors)
     if not ours:
         _tell_of_others(desk, found, of_any_project=not entries)
     return [open_run(desk, entry) for entry in ours]
@@ -115,7 +115,7 @@ def _tell_of_others(desk: Desk, found: Found, of_any_project: bool) -> None:
     for entry in found.entries:
         if entry.run not in found.live or is_own(desk, entry):
             continue
-        message = f"{described(entry)}, is live and left alone: name it by its id to mean it"
+        message = f"{describe_run(entry)}, is live and left alone: name it by its id to mean it"
         if entry.project == desk.project_key:
             desk.reporter.warning(message)
         elif of_any_project:

@@ -21,7 +21,7 @@ from orchestrator.core.model.deployer import Deployer
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.report import State
 from orchestrator.lookup.find import named_to_delete
-from orchestrator.ops.runs import every_host, list_runs, merged
+from orchestrator.ops.runs import every_host, list_runs, merge_listings
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class Cleaner:
             named, hosts = self._find_named(scope.run)
         else:
             hosts = every_host(desk, scope.hosts)
-        listing = merged(list_runs(desk, hosts))
+        listing = merge_listings(list_runs(desk, hosts))
         self._errors = dict(listing.errors)
         self._connections = desk.fleet.reach([h for h in hosts if h.name not in self._errors])
         candidates = []

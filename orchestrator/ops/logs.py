@@ -11,7 +11,7 @@ from orchestrator.agent.rpc import logs as logs_rpc
 from orchestrator.agent.rpc.logs import LogChunk, Query
 from orchestrator.backends import choose
 from orchestrator.backends.base import Run
-from orchestrator.client.fleet import folded, in_background
+from orchestrator.client.fleet import combine_errors, in_background
 from orchestrator.core.errors import BadInput, Unreachable
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import TENSORBOARD
@@ -37,7 +37,7 @@ def read(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChu
                 batch = connection.call(logs_rpc.read, query)
             yield from batch.pieces
     if answers.errors:
-        raise folded(answers.errors)
+        raise combine_errors(answers.errors)
     is_empty = not any(batch.pieces for batch in answers.results.values())
     if is_empty and target.selection.is_of_job and not target.run.entry.places:
         target.processes(target.run.status())  # This raises if there is no such process.

@@ -64,7 +64,7 @@ def list_runs(desk: Desk, hosts: list[Host]) -> Iterator[RunList]:
         yield RunList(_with_states(desk, due, found, {*late, *errors}), dict(errors), sorted(late))
 
 
-def merged(listings: Iterable[RunList]) -> RunList:
+def merge_listings(listings: Iterable[RunList]) -> RunList:
     parts = list(listings)
     runs = sorted((run for part in parts for run in part.runs), key=lambda run: -run.entry.created)
     return RunList(runs, parts[-1].errors, [])

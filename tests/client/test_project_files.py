@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.client.project_files import listed
+from orchestrator.client.project_files import list_files
 from orchestrator.client.snapshot import Snapshot
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Sync
@@ -54,15 +54,15 @@ def project(request, tmp_path):
 
 
 def test_gitignore_is_read_as_git_reads_it(project):
-    assert sorted(listed(project, Sync())) == sorted([".gitignore", "src/.gitignore", *KEPT])
+    assert sorted(list_files(project, Sync())) == sorted([".gitignore", "src/.gitignore", *KEPT])
 
 
 def test_exclude_include_and_links(project):
     sync = Sync(
         exclude=["src/", "*.py", ".git*"], include=["data/", "loader.py"], links={"data": "/"}
     )
-    assert set(listed(project, sync)) == {"keep.log", "src/data/loader.py", KEPT[-1]}
-    assert "data/big" in listed(project, Sync(include=["data/"]))
+    assert set(list_files(project, sync)) == {"keep.log", "src/data/loader.py", KEPT[-1]}
+    assert "data/big" in list_files(project, Sync(include=["data/"]))
 
 
 def test_working_tree_counts_with_its_submodules(tmp_path):
@@ -77,14 +77,14 @@ def test_working_tree_counts_with_its_submodules(tmp_path):
     (project / "data").rename(tmp_path / "data")
     (project / "data").symlink_to(tmp_path / "data")
     expected = [".gitmodules", "data", "third party/lib.py", "third party/new.py", "untracked.py"]
-    assert sorted(listed(project, Sync())) == expected
+    assert sorted(list_files(project, Sync())) == expected
 
 
 def test_project_that_a_repository_above_it_ignores(tmp_path):
     write(tmp_path, "project/train.py")
     (tmp_path / ".gitignore").write_text("*\n")
     git(tmp_path, "init")
-    assert list(listed(tmp_path / "project", Sync())) == ["train.py"]
+    assert list(list_files(tmp_path / "project", Sync())) == ["train.py"]
 
 
 def test_too_large_a_project_is_refused_with_its_largest_part(project):

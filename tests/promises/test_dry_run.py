@@ -26,7 +26,7 @@ DRY_COMMANDS = {
     "kill": ([], 0),
     "logs": ([], 0),
     "pull": ([], 0),
-    "restart": ([], 0),
+    "restart": (["w-0"], 0),
     "resume": ([], 0),
     "runs": ([], 0),
     "status": ([], 0),
@@ -38,6 +38,7 @@ def test_every_verb_has_a_dry_test():
     assert {*DRY_COMMANDS, "tensorboard"} == set(VERBS)
 
 
+@pytest.mark.slow
 def test_no_verb_changes_a_host(desk):
     desk.inventory(job("echo done", name="ended"))
     desk.orch("deploy", "--follow")

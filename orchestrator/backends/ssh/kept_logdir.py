@@ -6,7 +6,7 @@ from dataclasses import replace
 from orchestrator.agent.rpc.deploy import logdirs
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import Answers, folded
+from orchestrator.client.fleet import Answers, combine_errors
 from orchestrator.config.job.request import Request
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan, PlannedHost
@@ -34,7 +34,7 @@ def find_file_hosts(desk: Desk, request: Request, unplaced_plan: Plan) -> dict[s
 
 def _warn_of_doubts(desk: Desk, plan: Plan, answers: Answers[kept_logdir.Findings]) -> None:
     if answers.errors:
-        why = folded(answers.errors).message
+        why = combine_errors(answers.errors).message
         desk.reporter.warning(f"could not look for earlier files of the logdir on {why}")
     others = [(host, path) for host, own in answers.results.items() for path in own.of_others]
     if others and not any(own.files for own in answers.results.values()):

@@ -13,7 +13,7 @@ from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.records import AskedAhead, RunRecords
 from orchestrator.backends.ssh.status import observe
 from orchestrator.backends.staging import send_plan
-from orchestrator.client.fleet import each, folded, gather
+from orchestrator.client.fleet import combine_errors, each, gather
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.job import Host
@@ -119,7 +119,9 @@ def _check_resumable(records: RunRecords, state: State, args: list[str], failed_
     # A sweep can leave a host's trials where they are, and go on with the rest.
     can_spare_hosts = plan.job.is_sweep and progress and not records.missing_trials()
     if records.unreachable and not can_spare_hosts:
-        error = folded({name: Unreachable(why) for name, why in records.unreachable.items()})
+        error = combine_errors(
+            {name: Unreachable(why) for name, why in records.unreachable.items()}
+        )
         hint = "Nothing starts again until every host has said what it still runs."
         raise Unreachable(error.message, hint)
     if args and any(host.is_live for host in records.hosts.values()):

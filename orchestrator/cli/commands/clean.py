@@ -6,7 +6,7 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.prompts import require_consent
 from orchestrator.cli.ui.status_view import state_cell
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import folded
+from orchestrator.client.fleet import combine_errors
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.text import duration, first_few, plural, size
 from orchestrator.ops.clean import Cleaner, CleanPlan, PullState, RunFolder, Scope
@@ -38,7 +38,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     else:
         console.out("There is nothing to delete.")
     if plan.errors:
-        raise folded(plan.errors)
+        raise combine_errors(plan.errors)
     return int(bool(scope.run and plan.kept))
 
 

@@ -11,7 +11,7 @@ from orchestrator.cli.ui.cells import Cell, Styled
 from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import Answers, folded
+from orchestrator.client.fleet import Answers, combine_errors
 from orchestrator.config.host_ranges import fold
 from orchestrator.config.job.flags import JobFlags
 from orchestrator.config.job.request import load_request
@@ -56,7 +56,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if console.is_json:
         console.json({"dry_run": False, "hosts": [_as_json(name, answers) for name in names]})
     if answers.errors:
-        raise folded(answers.errors)
+        raise combine_errors(answers.errors)
     return int(any(result.code != 0 for result in answers.results.values()))
 
 

@@ -5,7 +5,7 @@ from orchestrator.cli.parse import Options
 from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.prompts import require_consent
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import folded
+from orchestrator.client.fleet import combine_errors
 from orchestrator.config.values import parse_ports
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.ops import free_ports
@@ -42,7 +42,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     elif kills and not errors:
         console.out("Killed your listeners." if any(left.values()) else "The ports are free now.")
     if errors:
-        raise folded(errors)
+        raise combine_errors(errors)
     if any(left.values()) and not desk.dry:
         raise _still_held(left)
     return 0

@@ -7,7 +7,7 @@ from orchestrator.cli.ui.cells import Bar, Cell, Styled, warning_if
 from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import folded
+from orchestrator.client.fleet import combine_errors
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.text import size
@@ -41,7 +41,7 @@ def _show(console: Console, states: list[HostState]) -> None:
         if state.gpu_error:
             console.out(Styled("GPUs unknown: ", "yellow"), f"{state.name}: {state.gpu_error}")
     if down := {s.name: Unreachable(s.error, s.hint) for s in states if not s.reachable}:
-        error = folded(down)
+        error = combine_errors(down)
         for line in error.message.splitlines():
             console.out(Styled("unreachable: ", "yellow"), line)
         console.note(error.hint)

@@ -8,11 +8,11 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.cli.ui.status_view import state_cell
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import folded
+from orchestrator.client.fleet import combine_errors
 from orchestrator.client.ownership import deployed_by, is_own
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.text import duration
-from orchestrator.ops.runs import RunEntry, every_host, list_runs, merged
+from orchestrator.ops.runs import RunEntry, every_host, list_runs, merge_listings
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -23,7 +23,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
             rows = [_row(desk, known) for known in part.runs]
             console.table(("RUN", "STATE", "STARTED", "HOSTS", "PROJECT", "DEPLOYED BY"), rows)
         show_awaited_hosts(console, part.late)
-    listing = merged(parts)
+    listing = merge_listings(parts)
     if console.is_json:
         unreachable = {name: error.message for name, error in listing.errors.items()}
         runs = [_as_json(desk, known) for known in listing.runs]
@@ -31,7 +31,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     elif not (listing.runs or listing.errors):
         console.out(console.advice("There are no runs. Start one with `orch deploy`."))
     if listing.errors:
-        raise folded(listing.errors)
+        raise combine_errors(listing.errors)
     return 0
 
 

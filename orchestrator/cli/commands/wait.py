@@ -4,7 +4,7 @@ from orchestrator.cli.following import conclude
 from orchestrator.cli.parse import Options
 from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
-from orchestrator.client.ownership import described
+from orchestrator.client.ownership import describe_run
 from orchestrator.core.model.report import State
 from orchestrator.lookup.find import find
 from orchestrator.lookup.permission import may_change
@@ -20,9 +20,8 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     code = conclude(console, status)
     has_idle_services = status.stalled and not awaited.plan.job.link
     if has_idle_services and not may_stop:
-        advice = (
-            f"{described(awaited.entry)}, keeps its services: `orch wait {status.run}` stops them."
-        )
+        subject = describe_run(awaited.entry)
+        advice = f"{subject}, keeps its services: `orch wait {status.run}` stops them."
         console.say(console.advice(advice))
     elif has_idle_services and desk.dry:
         services = [each.name for each in status.processes if each.state is State.RUNNING]
