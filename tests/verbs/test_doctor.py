@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.agent.rpc.doctor import Basics
-from orchestrator.ops.doctor.findings import of_any_host
+from orchestrator.ops.doctor.findings import check_any_host
 from tests.support.jobs import job
 
 
@@ -67,7 +67,7 @@ def test_finds_hosts_that_cannot_reach_each_other_and_what_they_lack(lab):
 def test_judges_clocks_and_disks():
     def level(check, skew=0, free=10**12, writable=True):
         basics = Basics("3.8", [], free, writable, "gpu1", [], [])
-        return next(f for f in of_any_host(basics, skew) if f.check == check).level.value
+        return next(f for f in check_any_host(basics, skew) if f.check == check).level.value
 
     assert [level("clock", skew=s) for s in (1, -90)] == ["ok", "warning"]
     assert [level("disk", free=f) for f in (10**10, 10**8, 0)] == ["ok", "warning", "problem"]

@@ -5,6 +5,7 @@ from orchestrator.cli.parse import Options
 from orchestrator.cli.ui.cells import Styled
 from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
+from orchestrator.core.errors import BadInput
 from orchestrator.core.text import first_few
 from orchestrator.core.wire.messages import StopOptions
 from orchestrator.ops import kill
@@ -16,7 +17,11 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     )
     targets = kill.targets(desk, options.word, options.text("run"), options.on("all"))
     if options.next_task and not (options.word or options.on("all")):
-        kill.refuse_if_a_name(targets, options.next_task)
+        try:
+            kill.refuse_if_a_name(targets, options.next_task)
+        except BadInput:
+            console.program = "orch"  # The hint's command would be just as ambiguous to `inv`.
+            raise
     results = [kill.kill(target, stop_options) for target in targets]
     if console.is_json:
         console.json({"signal": stop_options.signal, "dry_run": desk.dry, "runs": results})
