@@ -154,7 +154,7 @@ class Case:
             if status is None:
                 assert self.moment == "deploy", "the run has vanished"
                 until(lambda: not self._ours(), PATIENCE)
-                assert not self._shared_files(), "an absent run started something"
+                assert not self._ledger(), "an absent run started something"
                 return
             if status["state"] == "succeeded":
                 assert {p["state"] for p in status["processes"] if p["role"] == "worker"} == {
@@ -192,7 +192,7 @@ class Case:
         return beats
 
     def _check_history(self):
-        for (run, name), attempts in self._shared_files().items():
+        for (run, name), attempts in self._ledger().items():
             spans = [(times[0], times[-1]) for _, times in sorted(attempts.items())]
             assert all(a[1] <= b[0] for a, b in pairwise(spans)), (name, spans)
             last = max(attempt for attempt, _ in attempts)
