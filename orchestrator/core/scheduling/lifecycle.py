@@ -4,7 +4,7 @@ Times are seconds on the head's monotonic clock.
 """
 
 from dataclasses import replace
-from typing import Any, Iterable, List, NamedTuple
+from typing import Iterable, List, NamedTuple
 
 from orchestrator.core.model.event import Event
 from orchestrator.core.model.job import Job, Role
@@ -14,7 +14,6 @@ from orchestrator.core.scheduling.policy import Reaction
 from orchestrator.core.scheduling.trial import Member, Phase, StopGoal, Trial
 from orchestrator.core.wire.messages import Message, Start, Stop, StopOptions
 
-__all__ = ["Lifecycle", "Member", "Order", "Outgoing", "Trial"]
 _WITH_GRACE = StopOptions()
 
 
@@ -23,9 +22,6 @@ class Outgoing(NamedTuple):
 
     host: str
     message: Message
-
-
-Order = Any
 
 
 class Lifecycle:

@@ -12,11 +12,12 @@ from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
 from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.shared_files import SharedFiles, Submission
-from orchestrator.agent.state import locks
+from orchestrator.agent.state import events, locks
 from orchestrator.agent.state.environment import save_functions
 from orchestrator.agent.system import store
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.core.errors import BadInput, OrchestratorError
+from orchestrator.core.model.event import Event, EventKind
 from orchestrator.core.model.host_info import FreeResources, HostInfo
 from orchestrator.core.model.names import slug
 from orchestrator.core.model.plan import Plan
@@ -155,6 +156,8 @@ def submit(
         warnings += err.strip().splitlines()
     shared_files.save(replace(submission, is_complete=True))
     undo.is_due = False
+    kind = EventKind.RUN_RESUMED if plan.resumes else EventKind.RUN_COMMITTED
+    events.append(shared_files.folders, session.host, [Event(kind, host=session.host)])
     if pending := session.find(PendingRun):
         pending.is_ours_to_remove = False
     session.state(locks.RunLocks).withdraw()
