@@ -41,7 +41,12 @@ def test_watch_shows_each_processes_usage_and_a_sweeps_time_left(cluster):
     )
     desk.orch("deploy")
     desk.await_state("running", "t1/w-0", "t2/w-0")
-    until(lambda: len(list(desk.login.home.glob(".orchestrator/**/usage-0.json"))) == 2, 60)
+
+    def is_memory_sampled():
+        paths = desk.login.home.glob(".orchestrator/**/usage-0.json")
+        return sum(json.loads(path.read_text())["memory"] > 200e6 for path in paths) == 2
+
+    until(is_memory_sampled, 60)  # The first sample may come before the memory is all taken.
 
     watching = desk.spawn("status", "--watch", "--json")
     status = json.loads(watching.stdout.readline())
