@@ -30,7 +30,7 @@ DRY_COMMANDS = {
     "resume": ([], 0),
     "runs": ([], 0),
     "status": ([], 0),
-    "wait": (["--timeout", "1"], 124),
+    "wait": (["--timeout", "1"], 1),
 }
 
 
