@@ -108,8 +108,8 @@ def test_a_follower_sees_each_byte_or_its_gap_while_space_comes_and_goes(small, 
     rng, session = random.Random(seed), Session(str(small.folder), "gpu1")
     path = small.folder / "runs/run/hosts/gpu1/processes/w-0/output.log"
     path.parent.mkdir(parents=True)
-    reader, written, shown = logs_rpc.Reader(session), numbers(400_000), b""
-    reader.begin(logs_rpc.Query("run", "w-0", follow=True))
+    written, shown = numbers(400_000), b""
+    reader = logs_rpc.Reader(session, logs_rpc.Query("run", "w-0", follow=True))
     with ExitStack() as opened:
         log, offset = Log(str(path), opened), 0
         while offset < len(written):
