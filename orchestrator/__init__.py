@@ -28,7 +28,7 @@ __all__ = [
     "find_run",
 ]
 
-if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
+if not TYPE_CHECKING:  # A type checker must still catch a misspelt name.
 
     def __getattr__(name: str) -> object:
         """The API loads on first use, since every command imports this package."""

@@ -1,3 +1,5 @@
+"""Let `python -m orchestrator` do what `orch` does."""
+
 from orchestrator.cli.main import main
 
 main()

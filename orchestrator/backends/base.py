@@ -109,7 +109,7 @@ class OnlyRemains(NoSuchRun):
 
 @dataclass(frozen=True)
 class Killed:
-    """The result of a kill or a signal."""
+    """This is the result of a kill or a signal."""
 
     run: str
     processes: list[str]  # These were running.
@@ -123,7 +123,7 @@ class Killed:
 
 
 class Run(ABC):
-    """A handle on one run.
+    """Reads and steers one run.
 
     In `names`, a process is named as in `status`, a whole trial is `t7/`, and None is the run.
     """

@@ -29,5 +29,6 @@ def check_placeholders(plan: Plan, group: Group) -> None:
     """Raise for a mistake that shows only once counts and values are known, before a host does."""
     for members in group.by_role.values():
         has_values = members and plan.job.role(members[0].role).values
-        for placement in members if has_values else members[-1:]:
+        to_check = members if has_values else members[-1:]
+        for placement in to_check:
             group.process(placement)

@@ -27,7 +27,7 @@ _ERRORS = {kind.__name__: kind for kind in (errors.BadInput, errors.Unavailable)
 
 
 class Connection:
-    """A channel to one host's agent.
+    """A connection is a channel to one host's agent.
 
     Calls from several threads are answered in the order in which they were made. Unless the
     connection `may_write`, it refuses every function that is not marked as read-only.

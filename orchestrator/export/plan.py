@@ -23,7 +23,8 @@ _LIST_CARDS = "List each host's cards in hosts.yaml (`gpus: [0, 1]`), or name th
 
 
 def plan_export(desk: Desk, request: Request, folder: Path) -> Export:
-    job, hosts = request.job, request.hosts
+    job = request.job
+    hosts = request.hosts
     if job.is_sweep:
         raise BadInput(
             "a sweep cannot be exported: scripts have no queue",

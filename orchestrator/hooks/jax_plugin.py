@@ -10,8 +10,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
-PATH = "jax/jax_plugins/orchestrator_cluster.py"  # in the run's folder on a host
-_FAILED_WAITS = 5  # seconds
+PATH = "jax/jax_plugins/orchestrator_cluster.py"  # This lies in the run's folder on a host.
+_FAILED_WAITS = 5  # This is in seconds.
 
 
 def initialize() -> None:
@@ -38,9 +38,10 @@ def _leave_soon_after_an_exception() -> None:
 
 
 def _run_gloo_on(interface: str) -> None:
-    """Else peers are told to dial what the host's name resolves to, which may be 127.0.1.1."""
+    """Keep peers from dialling what the host's name resolves to, which may be 127.0.1.1."""
     library = import_module("jax._src.lib")
-    extension: Any = getattr(library, "_jax", None) or library.xla_extension  # its older name
+    # Older releases of JAX call this module xla_extension.
+    extension: Any = getattr(library, "_jax", None) or library.xla_extension
     make = extension.make_gloo_tcp_collectives
 
     def make_on_interface(distributed_client: object, *place: str, **named: str) -> object:

@@ -26,8 +26,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _POLL = 0.05
-_LONGEST_PAUSE = 30  # seconds between the copies that outlast a KILL
-_SA_RESETHAND, _SA_RESTART = 0x80000000, 0x10000000
+_LONGEST_PAUSE = 30  # At most this many seconds pass between the saves that outlast a KILL.
+_SA_RESETHAND = 0x80000000
+_SA_RESTART = 0x10000000
 
 
 class SignalAction(ctypes.Structure):
@@ -56,14 +57,15 @@ class TermTrap:
 
 class Profile:
     def __init__(self, stem: str) -> None:
-        self.stem, self.is_complete = stem, False
+        self.stem = stem
+        self.is_complete = False
         self.profiler = _lsprof.Profiler()
         self.trap = TermTrap() if sys.platform == "linux" else None
 
     def install(self) -> None:
         real_exit = os._exit
 
-        def _exit(status: int) -> None:  # how the children of multiprocessing end
+        def _exit(status: int) -> None:  # The children of multiprocessing end this way.
             try:
                 self.save(is_last=True)
             finally:
@@ -71,7 +73,7 @@ class Profile:
 
         os._exit = _exit  # type: ignore[assignment]
         atexit.register(self.save, is_last=True)
-        if hasattr(os, "register_at_fork"):  # an export may run on Windows
+        if hasattr(os, "register_at_fork"):  # An export may run on Windows.
             os.register_at_fork(after_in_child=self._forked)
         self._begin()
 
@@ -81,7 +83,7 @@ class Profile:
                 return
             if is_last:
                 self.is_complete = True
-                self.profiler.disable()  # counts the calls that are still open
+                self.profiler.disable()  # This counts the calls that are still open.
             # A finaliser could let another thread change the table while it is being read.
             collects = gc.isenabled()
             gc.disable()
@@ -99,7 +101,8 @@ class Profile:
                     os.write(2, os.fsencode(f"The profile was not saved: {error}\n"))
 
     def _begin(self) -> None:
-        self.lock, self.is_complete = _thread.RLock(), False
+        self.lock = _thread.RLock()
+        self.is_complete = False
         is_watching = _thread.allocate_lock()
         is_watching.acquire()
         _thread.start_new_thread(self._watch_unseen, (is_watching,))
@@ -114,17 +117,19 @@ class Profile:
             self._watch()
             sys.setprofile(None)
 
-        if self.trap:  # signals stay with the program's threads
+        if self.trap:  # Signals must go to the program's own threads.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         sys.setprofile(hook)
         os.getpid()
 
     def _watch(self) -> None:
-        pause, saved = 1, time.monotonic()
+        pause = 1
+        saved = time.monotonic()
         while not (self.trap and self.trap.has_sprung()):
             if time.monotonic() - saved > pause:
                 self.save()
-                pause, saved = min(pause * 2, _LONGEST_PAUSE), time.monotonic()
+                pause = min(pause * 2, _LONGEST_PAUSE)
+                saved = time.monotonic()
             time.sleep(_POLL)
         with self.lock:
             self.save(is_last=True)

@@ -20,7 +20,7 @@ from orchestrator.lookup.permission import check_may_change
 
 @dataclass(frozen=True)
 class Target:
-    """A run, or a part of one."""
+    """A target is a run, or a part of one."""
 
     run: Run
     selection: Selection = EVERYTHING

@@ -48,7 +48,7 @@ class HostState:
     runs: dict[str, list[str]] = field(default_factory=dict)
 
 
-def survey(desk: Desk, hosts: list[Host]) -> Iterator[list[HostState]]:
+def read_states(desk: Desk, hosts: list[Host]) -> Iterator[list[HostState]]:
     """Yield first the hosts that answer promptly, and then the others as they do."""
     by_name = {host.name: host for host in hosts}
     for batch in desk.fleet.as_completed(

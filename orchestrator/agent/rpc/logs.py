@@ -79,12 +79,14 @@ class Reader(SessionState):
     def read(self, to_the_end: bool) -> List[LogChunk]:
         pieces = self.starts
         self.starts = []
-        room = _BATCH
+        bytes_left = _BATCH
         for name in list(self.active):
             start = self.offsets.get(name, 0)
             log = self.held.get(name) or LogFile(self.folders.log(name))
-            data, end = log.read(start, log.size if self.query.follow else self.backlog[name], room)
-            is_cut = len(data) >= room
+            data, end = log.read(
+                start, log.size if self.query.follow else self.backlog[name], bytes_left
+            )
+            is_cut = len(data) >= bytes_left
             if is_cut or (self.grep and not to_the_end):
                 whole = data[: (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1)]
                 whole = whole or (data if len(data) == _BATCH else b"")
@@ -93,7 +95,7 @@ class Reader(SessionState):
             self.offsets[name] = end
             if data:
                 pieces.append(LogChunk(name, self._filter(name, data, start), self.offsets[name]))
-            room -= len(data)
+            bytes_left -= len(data)
             if is_cut:
                 if self.query.follow:  # It goes last, so that a flood does not hide the others.
                     self.active[name] = self.active.pop(name)

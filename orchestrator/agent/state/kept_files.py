@@ -17,7 +17,7 @@ def note_use(group: Group, placement: Placement, folder: str) -> None:
     """The note lies outside the run's folder, since `clean` keeps the logdir too."""
     if not kept_logdir.is_kept(group.plan.job):
         return
-    root = group.sites[placement.host].root
+    root = group.planned_hosts[placement.host].root
     sharers = [placement] if experiments.independent_role(group.plan) else group.slots
     use = kept_logdir.Use(time.time(), {each.name: each.host for each in sharers})
     notes = _notes(root, folder)

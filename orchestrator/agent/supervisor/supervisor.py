@@ -45,7 +45,7 @@ _FLUSH_TIMEOUT = 4.0
 _DETACH_TIMEOUT = 2.0  # tmux gets this long to hand attached terminals back.
 
 
-class Phase(Enum):
+class SupervisorPhase(Enum):
     """A supervisor only ever moves down this list, and may skip phases."""
 
     STARTING = auto()  # It waits for the head to commit the run.
@@ -57,7 +57,11 @@ class Phase(Enum):
 
     @property
     def is_ending(self) -> bool:
-        return self in (Phase.STOPPING, Phase.CLEANING_UP, Phase.LEAVING)
+        return self in (
+            SupervisorPhase.STOPPING,
+            SupervisorPhase.CLEANING_UP,
+            SupervisorPhase.LEAVING,
+        )
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class SupervisorSpec:
 class Supervisor:
     def __init__(self, spec: SupervisorSpec) -> None:
         linux.adopt_orphans(processes.SUPERVISOR_NAME)
-        self.phase = Phase.STARTING
+        self.phase = SupervisorPhase.STARTING
         self._spec = spec
         self._plan = spec.plan
         self._folders = spec.plan.folders(spec.host)
@@ -126,14 +130,14 @@ class Supervisor:
         while not self.phase.is_ending:
             self._turn()
             self._act_on_absences(time.monotonic())
-        if self.phase is Phase.STOPPING:
+        if self.phase is SupervisorPhase.STOPPING:
             self._wait_for_processes()
-        self.phase = Phase.CLEANING_UP
+        self.phase = SupervisorPhase.CLEANING_UP
         self._runner.assignments.close()
         if not self._runner.working:
             self._clean_up()
         if self._finish:
-            self.phase = Phase.LEAVING
+            self.phase = SupervisorPhase.LEAVING
             self._leave()
 
     @property
@@ -174,7 +178,7 @@ class Supervisor:
         """Change the phase if the desk or the head has gone, and that matters."""
         if self.phase.is_ending:
             return
-        if self.phase is Phase.RUNNING:
+        if self.phase is SupervisorPhase.RUNNING:
             if self._desk_left_at is not None and self._planned_host.mode is Mode.CHILD:
                 self._kill("the command that deployed it has ended")
             elif self._client.refused_for(now) > _HEADLESS_TIMEOUT and not self._runner.working:
@@ -185,7 +189,7 @@ class Supervisor:
             elif self._has_doubted_long_enough(self._desk_left_at, now):
                 self._give_up("the desk left, and the head never said that the run was committed")
             else:
-                self.phase = Phase.IN_DOUBT
+                self.phase = SupervisorPhase.IN_DOUBT
 
     def _may_head_commit(self) -> bool:
         """Say whether a head on another host could have committed without our hearing of it."""
@@ -200,7 +204,7 @@ class Supervisor:
     def _give_up(self, cause: str) -> None:
         """Exit without ending the run. Its files are kept, so that `resume` can go on."""
         self._recorder.record_error("the supervisor left the run", cause)
-        self.phase = Phase.CLEANING_UP
+        self.phase = SupervisorPhase.CLEANING_UP
 
     def _on_order(self, order: messages.Message) -> None:
         if isinstance(order, (messages.Finish, messages.Abort)):
@@ -228,7 +232,7 @@ class Supervisor:
         if self._finish:
             self._client.send(self._finish)
         elif not self.phase.is_ending:
-            self.phase = Phase.RUNNING
+            self.phase = SupervisorPhase.RUNNING
             if all(placement.host != self._spec.host for placement in self._plan.slots):
                 self._start_sidecars()
 
@@ -307,7 +311,7 @@ class Supervisor:
             return
         self._finish = finish
         if not self.phase.is_ending:
-            self.phase = Phase.STOPPING
+            self.phase = SupervisorPhase.STOPPING
         self._client.shorten_timeout()
         if finish.killed and self._killed is None:
             self._killed = self._runner.working

@@ -55,7 +55,9 @@ def everything() -> List[Proc]:
 def descendants(roots: Iterable[int], among: Optional[List[Proc]] = None) -> List[Proc]:
     """Return all that descend from the roots, with parents before their children."""
     children: Dict[int, List[Proc]] = {}
-    for proc in everything() if among is None else among:
+    if among is None:
+        among = everything()
+    for proc in among:
         children.setdefault(proc.parent, []).append(proc)
     found = [child for root in roots for child in children.pop(root, [])]
     for proc in found:

@@ -106,7 +106,7 @@ class ReadyTimeout(Condition):
         return inf if report.ready else 1
 
 
-class Action(Enum):
+class TriggerAction(Enum):
     MARK_READY = auto()
     SUCCEED = auto()  # The process is stopped, and counts as succeeded.
     FAIL = auto()  # The process is stopped, and counts as failed for the trigger's reason.
@@ -116,7 +116,7 @@ class Trigger(NamedTuple):
     """A condition, and what the wrapper does when it is first met."""
 
     condition: Condition
-    action: Action
+    action: TriggerAction
     reason: str = ""
 
 
@@ -126,13 +126,13 @@ def triggers_for(role: Optional[Role], port: int, done_file: Optional[str]) -> L
         return []
     triggers = []
     if role.done_log:
-        triggers.append(Trigger(LogCondition(role.done_log), Action.SUCCEED))
+        triggers.append(Trigger(LogCondition(role.done_log), TriggerAction.SUCCEED))
     elif done_file:
-        triggers.append(Trigger(FileCondition(done_file), Action.SUCCEED))
+        triggers.append(Trigger(FileCondition(done_file), TriggerAction.SUCCEED))
     if role.ready_log:
-        triggers.append(Trigger(LogCondition(role.ready_log), Action.MARK_READY))
+        triggers.append(Trigger(LogCondition(role.ready_log), TriggerAction.MARK_READY))
     elif role.ready_port:
-        triggers.append(Trigger(PortCondition(port), Action.MARK_READY))
+        triggers.append(Trigger(PortCondition(port), TriggerAction.MARK_READY))
     reason = f"not ready within {role.ready_timeout:g} s"
-    triggers.append(Trigger(ReadyTimeout(role.ready_timeout), Action.FAIL, reason))
+    triggers.append(Trigger(ReadyTimeout(role.ready_timeout), TriggerAction.FAIL, reason))
     return triggers

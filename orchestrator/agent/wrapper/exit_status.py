@@ -13,7 +13,7 @@ from orchestrator.core.wire.messages import Stop
 _TRACEBACK_COUNTS_FOR = 10.0
 
 
-class Evidence(NamedTuple):
+class ExitEvidence(NamedTuple):
     """What the wrapper saw besides the exit status."""
 
     output_tail: bytes = b""
@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
     after_oom_kill: bool = False  # The kernel has lately killed some process for memory.
 
 
-def final_report(report: Report, wait_status: int, evidence: Evidence) -> Report:
+def final_report(report: Report, wait_status: int, evidence: ExitEvidence) -> Report:
     """Return the report with the state, exit code and cause in which its attempt ended."""
     code = os.WEXITSTATUS(wait_status) if os.WIFEXITED(wait_status) else None
     # A bash that outlives its command reports the signal as 128 plus its number.
@@ -52,7 +52,7 @@ def has_just_raised(report: Report, output_tail: bytes, traceback_age: float) ->
     return not diagnosis.followed_a_peer(replace(report, excerpt=diagnosis.excerpt(output_tail)))
 
 
-def _with_state(report: Report, evidence: Evidence) -> Report:
+def _with_state(report: Report, evidence: ExitEvidence) -> Report:
     if evidence.had_raised:
         return replace(report, state=State.FAILED, failed_at=evidence.traceback_at)
     if evidence.stop:

@@ -75,9 +75,9 @@ class Log:
         """Half of the share is for the start, and half for the latest part."""
         half = share // 2
         if not self._skipped:
-            room = (half // 2 if self._start else half) - self._size
-            if room > 0:
-                self._append(self._line_start(room))
+            bytes_left = (half // 2 if self._start else half) - self._size
+            if bytes_left > 0:
+                self._append(self._line_start(bytes_left))
             elif not self._ends_a_line:
                 self._append(self._unwritten.find(b"\n", 0, _LONGEST_LINE) + 1)
         if not self._unwritten:

@@ -19,7 +19,7 @@ from orchestrator.agent.system.loop import Loop, Peer
 from orchestrator.agent.system.termination import NO_SIGNAL, Termination
 from orchestrator.agent.wrapper import exit_status, startup
 from orchestrator.agent.wrapper.clients import Clients
-from orchestrator.agent.wrapper.conditions import Action, Trigger, triggers_for
+from orchestrator.agent.wrapper.conditions import Trigger, TriggerAction, triggers_for
 from orchestrator.agent.wrapper.log_writer import Log
 from orchestrator.agent.wrapper.spawn import spawn
 from orchestrator.agent.wrapper.terminal import Terminal
@@ -60,7 +60,7 @@ class WrapperSpec:
     in_slurm_step: bool = False
 
 
-class Phase(Enum):
+class WrapperPhase(Enum):
     PREPARING = auto()  # The copy of the project is being made.
     RUNNING = auto()
     EXITED = auto()  # The command has exited, but has left processes, and nobody knows it yet.
@@ -81,7 +81,7 @@ class Wrapper:
         self._folders = folders
         self._spec = spec
         self._loop = Loop()
-        self._phase = Phase.PREPARING
+        self._phase = WrapperPhase.PREPARING
         self._triggers = triggers_for(spec.role, spec.port, spec.done_file)
         self._settling: Optional[startup.Settling] = None
         self._has_low_priority = False
@@ -135,7 +135,7 @@ class Wrapper:
                 report, self._stop_order, self._host_is_shutting_down
             )
         else:
-            while self._phase is not Phase.FINISHED:
+            while self._phase is not WrapperPhase.FINISHED:
                 self._loop.turn(self._sleep_time())
                 self._tick(time.monotonic())
             self._finish_output()
@@ -196,7 +196,7 @@ class Wrapper:
         script = self._folders.script(self.report.process)
         has_input = self._spec.window is not None
         pid, started_pipe = spawn(script, self._spec.env, self._terminal, has_input)
-        self._phase = Phase.RUNNING
+        self._phase = WrapperPhase.RUNNING
         self._loop.watch(started_pipe, lambda: self._on_started(started_pipe))
         proc = processes.find(pid)
         birth = proc.birth if proc else ""
@@ -208,7 +208,9 @@ class Wrapper:
         if byte == runnable.REFUSED.encode():
             self.report = replace(self.report, unrunnable=True)
         elif byte:
-            is_ready = all(trigger.action is not Action.MARK_READY for trigger in self._triggers)
+            is_ready = all(
+                trigger.action is not TriggerAction.MARK_READY for trigger in self._triggers
+            )
             if is_ready and self._spec.role and self.report.pid:
                 self._settling = startup.Settling(self.report.pid)
             self._publish(started=True, ready=is_ready, settling=self._settling is not None)
@@ -226,10 +228,10 @@ class Wrapper:
         if self._spec.in_slurm_step and self._clients.are_gone and now > self._began_at + 1:
             # Some of Slurm's ways to track processes miss us, and we must not outlive the job.
             self._stop(State.KILLED, messages.StopOptions(grace=0, signal="SIGKILL"))
-        if self._phase is Phase.RUNNING and self._settling and self._settling.is_over():
+        if self._phase is WrapperPhase.RUNNING and self._settling and self._settling.is_over():
             self._settling = None
             self._publish(settling=False)
-        if self._phase is Phase.EXITED:
+        if self._phase is WrapperPhase.EXITED:
             self._report_exit()
         if self._has_low_priority and (
             self._stop_order or now > self._began_at + _LOW_PRIORITY_FOR
@@ -248,16 +250,16 @@ class Wrapper:
         if self._checked_at and now // _OOM_INTERVAL != self._checked_at // _OOM_INTERVAL:
             self._oom_kills = [*self._oom_kills[-3:], processes.out_of_memory_kills()]
         for trigger in list(self._triggers):
-            if self._phase is not Phase.RUNNING or self._stop_order:
+            if self._phase is not WrapperPhase.RUNNING or self._stop_order:
                 return
             if trigger.condition.is_met(self.report):
                 self._triggers.remove(trigger)
                 self._act_on(trigger)
 
     def _act_on(self, trigger: Trigger) -> None:
-        if trigger.action is Action.MARK_READY:
+        if trigger.action is TriggerAction.MARK_READY:
             self._publish(ready=True)
-        elif trigger.action is Action.SUCCEED:
+        elif trigger.action is TriggerAction.SUCCEED:
             self._stop(State.SUCCEEDED, messages.StopOptions())
         else:
             self.report = replace(self.report, reason=trigger.reason, failed_at=time.time())
@@ -286,7 +288,7 @@ class Wrapper:
     def _obey(self, stop: messages.Stop) -> None:
         self._reap()  # A command that has already exited keeps its own outcome.
         earlier = self._stop_order
-        if earlier is None and self._phase in (Phase.PREPARING, Phase.RUNNING):
+        if earlier is None and self._phase in (WrapperPhase.PREPARING, WrapperPhase.RUNNING):
             self._stop_order = stop
             self._had_raised = stop.seeks_culprit and exit_status.has_just_raised(
                 self.report, self._terminal.tail, time.time() - self._traceback_at
@@ -311,20 +313,20 @@ class Wrapper:
             self._termination.shorten(0 if first_signal == signal.SIGKILL else grace)
 
     def _reap(self) -> None:
-        if self._phase is Phase.PREPARING:
+        if self._phase is WrapperPhase.PREPARING:
             return
         try:
             while True:
                 pid, status = os.waitpid(-1, os.WNOHANG)
                 if not pid:
                     break
-                if pid == self.report.pid and self._phase is Phase.RUNNING:
-                    self._phase = Phase.EXITED
+                if pid == self.report.pid and self._phase is WrapperPhase.RUNNING:
+                    self._phase = WrapperPhase.EXITED
                     self._wait_status = status
                     self.report = replace(self.report, ended_at=time.time())
         except ChildProcessError:
-            self._phase = Phase.FINISHED
-        if self._phase is Phase.EXITED and self._termination is None:
+            self._phase = WrapperPhase.FINISHED
+        if self._phase is WrapperPhase.EXITED and self._termination is None:
             self._terminate(signal.SIGTERM)  # This ends what the command has left behind.
 
     # Reports
@@ -336,7 +338,7 @@ class Wrapper:
 
     def _report_exit(self) -> None:
         """Report the outcome now, though the attempt goes on until every descendant is gone."""
-        self._phase = Phase.CLEANING_UP
+        self._phase = WrapperPhase.CLEANING_UP
         self._loop.turn(0)  # This reads its last output, and whether `setup` had passed.
         self._settling = None
         # A command that was stopped may be a shell, whose child is still saving its work.
@@ -355,7 +357,7 @@ class Wrapper:
         self._terminal.close_window()
 
     def _final_report(self) -> Report:
-        evidence = exit_status.Evidence(
+        evidence = exit_status.ExitEvidence(
             output_tail=self._terminal.tail,
             traceback_at=self._traceback_at,
             stop=self._stop_order,

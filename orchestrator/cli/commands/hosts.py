@@ -11,7 +11,7 @@ from orchestrator.client.fleet import combine_errors
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import Unreachable
 from orchestrator.core.text import size
-from orchestrator.ops.hosts import Gpu, HostState, survey
+from orchestrator.ops.hosts import Gpu, HostState, read_states
 
 _MOST_SEPARATE_CARDS = 16
 
@@ -19,7 +19,7 @@ _MOST_SEPARATE_CARDS = 16
 def run(desk: Desk, console: Console, options: Options) -> int:
     hosts = desk.inventory.select(options.text("hosts"))
     states: dict[str, HostState] = {}
-    for batch in survey(desk, hosts):
+    for batch in read_states(desk, hosts):
         states |= {state.name: state for state in batch}
         if not console.is_json:
             _show(console, batch)

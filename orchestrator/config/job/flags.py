@@ -30,7 +30,7 @@ class Form(Enum):
     AXES = auto()  # --each a=1,2 --each b=3,4, or a mapping of lists
 
 
-class Target(Enum):
+class FlagTarget(Enum):
     """A target says where a flag's value goes."""
 
     JOB = auto()  # It overrides a key of the job.
@@ -43,7 +43,7 @@ class JobFlag(NamedTuple):
     metavar: str  # Help calls the value by this name.
     help: str
     form: Form = Form.TEXT
-    target: Target = Target.JOB
+    target: FlagTarget = FlagTarget.JOB
     name: str = ""  # The default is the API's name for it, with dashes.
     key: str = ""  # The default is the API's name for it.
     replaces: tuple[str, ...] = ()  # The flag removes these keys, which would conflict with it.
@@ -55,7 +55,7 @@ class JobFlag(NamedTuple):
         return self.form in (Form.NAMES, Form.ASSIGNMENTS, Form.AXES)
 
 
-def _switch(help: str, target: Target = Target.FIELD, deploy_only: bool = False) -> JobFlag:
+def _switch(help: str, target: FlagTarget = FlagTarget.FIELD, deploy_only: bool = False) -> JobFlag:
     return JobFlag("", help, Form.SWITCH, target, deploy_only=deploy_only)
 
 
@@ -66,21 +66,21 @@ class JobArguments(TypedDict, total=False):
         JobFlag(
             "N",
             "How many workers: a number, per-host or per-gpu",
-            target=Target.WORKER,
+            target=FlagTarget.WORKER,
             key="count",
         ),
     ]
-    ps: Annotated[int | None, JobFlag("N", "How many parameter servers", target=Target.CUSTOM)]
+    ps: Annotated[int | None, JobFlag("N", "How many parameter servers", target=FlagTarget.CUSTOM)]
     count: Annotated[
         Mapping[str, int] | None,
-        JobFlag("ROLE=N", "How many of a role", Form.ASSIGNMENTS, Target.CUSTOM),
+        JobFlag("ROLE=N", "How many of a role", Form.ASSIGNMENTS, FlagTarget.CUSTOM),
     ]
     gpus: Annotated[
         float | None,
         JobFlag(
             "N",
             "GPUs for each worker; 0.25 packs four on a card",
-            target=Target.WORKER,
+            target=FlagTarget.WORKER,
             replaces=("cards",),
         ),
     ]
@@ -90,7 +90,7 @@ class JobArguments(TypedDict, total=False):
             "LIST",
             "Each worker's card, such as 0,1 or gpu2:1",
             Form.LIST,
-            Target.WORKER,
+            FlagTarget.WORKER,
             replaces=("gpus",),
         ),
     ]
@@ -118,7 +118,7 @@ class JobArguments(TypedDict, total=False):
     ]
     each: Annotated[
         Mapping[str, Iterable[Value]] | None,
-        JobFlag("K=A,B", "A worker for each value", Form.AXES, Target.WORKER),
+        JobFlag("K=A,B", "A worker for each value", Form.AXES, FlagTarget.WORKER),
     ]
     matrix: Annotated[
         Mapping[str, Iterable[Value]] | None,
@@ -131,7 +131,7 @@ class JobArguments(TypedDict, total=False):
             "WORDS",
             "Put where commands say {args}, or else at their end",
             Form.WORDS,
-            Target.CUSTOM,
+            FlagTarget.CUSTOM,
         ),
     ]
     profile: Annotated[bool, _switch("Run Python under cProfile, with a file for each process")]
@@ -142,7 +142,9 @@ class JobArguments(TypedDict, total=False):
     anywhere: Annotated[
         bool,
         _switch(
-            "Also use hosts that lack the files of a kept logdir", Target.CUSTOM, deploy_only=True
+            "Also use hosts that lack the files of a kept logdir",
+            FlagTarget.CUSTOM,
+            deploy_only=True,
         ),
     ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from orchestrator.config.document import Items, Node, Pairs, Scalar, is_null
-from orchestrator.config.job.flags import JOB_FLAGS, Form, Given, JobFlag, JobFlags, Target
+from orchestrator.config.job.flags import JOB_FLAGS, FlagTarget, Form, Given, JobFlag, JobFlags
 from orchestrator.config.job.splitting import split_values, strip_quotes
 from orchestrator.config.problems import Place, Problems, quote, suggest
 from orchestrator.config.schema.keys import ROLE
@@ -25,15 +25,15 @@ def overlay(job: Pairs, flags: JobFlags, problems: Problems) -> Pairs:
     _apply_ps(roles, flags)
     _apply_worker_flags(roles, flags, problems)
     _apply_counts(roles, flags, problems)
-    for flag in _given_flags(flags, Target.JOB):
+    for flag in _given_flags(flags, FlagTarget.JOB):
         _drop(job, *flag.replaces)
-    for flag in _given_flags(flags, Target.JOB):
+    for flag in _given_flags(flags, FlagTarget.JOB):
         _apply(job, flag, flags.given[flag.name], problems)
         _drop_from_roles(roles, flag, flags.given[flag.name], problems)
     return job
 
 
-def _given_flags(flags: JobFlags, target: Target) -> list[JobFlag]:
+def _given_flags(flags: JobFlags, target: FlagTarget) -> list[JobFlag]:
     """Return the flags with this target that were given. An empty list or mapping is not."""
     return [
         flag
@@ -100,7 +100,7 @@ def _apply_counts(roles: Pairs, flags: JobFlags, problems: Problems) -> None:
 
 def _apply_worker_flags(roles: Pairs, flags: JobFlags, problems: Problems) -> None:
     """Apply the worker's flags to the role `worker`, or else to the only role beside `ps`."""
-    given_flags = _given_flags(flags, Target.WORKER)
+    given_flags = _given_flags(flags, FlagTarget.WORKER)
     names = ["worker"] if "worker" in roles.values else [n for n in roles.values if n != "ps"]
     if len(names) != 1:
         for flag in given_flags:

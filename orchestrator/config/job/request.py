@@ -10,7 +10,7 @@ from orchestrator.config.document import Node, Pairs, Scalar, is_null, read_docu
 from orchestrator.config.inventory import Inventory, read_inventory
 from orchestrator.config.job.checks import check_job
 from orchestrator.config.job.counts import count_combinations
-from orchestrator.config.job.flags import JOB_FLAGS, JobFlags, Target
+from orchestrator.config.job.flags import JOB_FLAGS, FlagTarget, JobFlags
 from orchestrator.config.job.overlay import overlay
 from orchestrator.config.job.references import check_references, check_used
 from orchestrator.config.job.roles import HostSelection, build_roles, omit_keys
@@ -104,7 +104,7 @@ def _build_job(
     args = Scalar(Place("--args"), flags.text("args") or "")
     fields = JOB.plain_values(job)
     for flag in JOB_FLAGS.values():
-        if flag.target is Target.FIELD and flag.name in flags.given:
+        if flag.target is FlagTarget.FIELD and flag.name in flags.given:
             fields[flag.key] = flags.given[flag.name]
     return Job(
         name=job.get("name", project.name or "job"),

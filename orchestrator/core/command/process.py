@@ -50,7 +50,7 @@ class Group:
         self.plan = plan
         self.trial = trial
         self.slots = placements
-        self.sites = {planned_host.host.name: planned_host for planned_host in plan.sites}
+        self.planned_hosts = {planned_host.host.name: planned_host for planned_host in plan.sites}
         self.trial_values = {} if trial is None else plan.job.trial_values(trial)
         self.by_role: Dict[str, List[Placement]] = {role.name: [] for role in plan.job.roles}
         for placement in placements:
@@ -60,7 +60,10 @@ class Group:
     def cluster(self) -> Dict[str, List[str]]:
         """Return each role's endpoints. Under Slurm, a role is left out until all have ports."""
         return {
-            role: [self.sites[placement.host].endpoint(placement.port) for placement in placements]
+            role: [
+                self.planned_hosts[placement.host].endpoint(placement.port)
+                for placement in placements
+            ]
             for role, placements in self.by_role.items()
             if all(placement.port for placement in placements)
         }
@@ -72,7 +75,7 @@ class Group:
     @cached_property
     def _peers(self) -> List[str]:
         hosts = (placement.host for placement in self.slots if placement.port)
-        return list(dict.fromkeys(self.sites[host].address for host in hosts))
+        return list(dict.fromkeys(self.planned_hosts[host].address for host in hosts))
 
     @cached_property
     def _independent(self) -> Optional[Role]:
@@ -80,7 +83,7 @@ class Group:
 
     def _copy(self, placement: Placement) -> Optional[CopyFolders]:
         plan = self.plan
-        if not has_own_copies(plan, self.sites[placement.host]):
+        if not has_own_copies(plan, self.planned_hosts[placement.host]):
             return None
         folders = plan.folders(placement.host)
         if self._independent:
@@ -102,7 +105,7 @@ class Group:
     def process(self, placement: Placement, attempt: int = 0) -> Process:
         plan = self.plan
         job = plan.job
-        planned_host = self.sites[placement.host]
+        planned_host = self.planned_hosts[placement.host]
         role = job.role(placement.role)
         values = {
             **role.vars,
@@ -186,14 +189,14 @@ class Group:
                 f"but there are {len(placements)}",
                 f"Raise the count of {role}, or change the placeholder.",
             )
-        return self.whereabouts(placements[int(index)], fact)
+        return self.address_or_port(placements[int(index)], fact)
 
     def endpoints(self, role: str) -> str:
         return ",".join(self.cluster[role])
 
-    def whereabouts(self, placement: Placement, fact: str) -> str:
+    def address_or_port(self, placement: Placement, fact: str) -> str:
         if fact == "address":
-            return self.sites[placement.host].address
+            return self.planned_hosts[placement.host].address
         return self.port_text(placement)
 
     def port_text(self, placement: Placement) -> str:

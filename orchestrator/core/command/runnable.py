@@ -12,7 +12,7 @@ from typing import List, Optional
 from orchestrator.core.command.bash import Context, contexts
 from orchestrator.core.model.job import Command
 
-REFUSED = "!"  # written to the descriptor `$_orch_started` by a check that fails
+REFUSED = "!"  # A check that fails writes this to the descriptor `$_orch_started`.
 
 # Expanding such a word has no effect, and gives one word.
 _WORD = re.compile(
@@ -63,10 +63,10 @@ _orch_module() {
 class _Start:
     """How a command begins."""
 
-    folder: Optional[str]  # of a leading `cd FOLDER &&`
+    folder: Optional[str]  # This comes from a leading `cd FOLDER &&`.
     assignments: List[str]
     program: str
-    arguments: List[str]  # the first few
+    arguments: List[str]  # Only the first few are kept.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ class Deployer:
     user: str = ""
     machine: str = ""
     folder: str = ""
-    desk: str = ""  # a random id, since two people may have all of the above in common
+    desk: str = ""  # This id is random, since two people may have all of the above in common.
 
     def __str__(self) -> str:
         who = "an unknown user"

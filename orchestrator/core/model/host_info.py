@@ -30,7 +30,7 @@ class FreeResources:
     gpu_error: str = ""  # This is what nvidia-smi said, if it is there and failed.
     free_ports: List[int] = field(default_factory=list)
     taken_ports: List[int] = field(default_factory=list)  # The job fixes these, and they are taken.
-    neighbours: List[str] = field(default_factory=list)  # hosts whose files of the run it sees
+    neighbours: List[str] = field(default_factory=list)  # It sees these hosts' files of the run.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class HostWarning:
 
 @dataclass(frozen=True)
 class HostInfo:
-    room: FreeResources
+    room: FreeResources  # These are the cards and ports that the host has free.
     home: str
     root: str
     # These are the addresses at the two ends of the SSH connection. A local host has neither.

@@ -32,7 +32,7 @@ class Report:
     state: State
     pid: Optional[int] = None
     birth: str = ""  # A pid proves nothing without this boot id and start time.
-    started: bool = False  # `setup` has passed., and the command has begun
+    started: bool = False  # `setup` has passed, and the command has begun.
     ready: bool = False
     exit_code: Optional[int] = None
     signal: Optional[str] = None
@@ -42,11 +42,12 @@ class Report:
     began_at: Optional[float] = None  # These three times are on the host's clock.
     ended_at: Optional[float] = None
     failed_at: Optional[float] = None
-    unrunnable: bool = False  # `setup` has passed., but the program or script is not there
-    settling: bool = False  # the command has only just begun, and a slip may yet end it
-    outcome: Optional[State] = None  # of a command that has exited, while its leftovers are ended
-    log_cut: bool = False  # its log has a gap, because the disk was nearly full
-    waits_for_disk: bool = False  # its copy of the project does not fit yet
+    unrunnable: bool = False  # `setup` has passed, but the program or script is not there.
+    settling: bool = False  # The command has only just begun, and a mistake may yet end it.
+    # The command has exited like this, and its leftovers are being ended.
+    outcome: Optional[State] = None
+    log_cut: bool = False  # Its log has a gap, because the disk was nearly full.
+    waits_for_disk: bool = False  # Its copy of the project does not fit yet.
 
     def as_shown(self) -> "Report":
         """An attempt runs until nothing of it is left, but users ask about their command."""

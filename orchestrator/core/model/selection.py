@@ -10,10 +10,10 @@ from orchestrator.core.model.names import TENSORBOARD
 @dataclass(frozen=True)
 class Selection:
     word: str
-    pattern: str  # a regular expression for the whole of a process's name
+    pattern: str  # This regular expression must match the whole of a process's name.
     is_one: bool = False
-    trial: Optional[int] = None  # if it is just a trial
-    process: str = ""  # its name, if it is one process
+    trial: Optional[int] = None  # This is set if the word names a whole trial.
+    process: str = ""  # This is set if the word names one process.
     is_of_job: bool = True  # TensorBoard and `install` have logs, but are no part of the job.
 
     def covers(self, process: str) -> bool:
@@ -24,14 +24,16 @@ EVERYTHING = Selection("", r".*-\d+")
 
 
 def select(word: str, roles: List[str], is_sweep: bool) -> Optional[Selection]:
-    """None if the word cannot name any part of such a run."""
+    """Return the part of such a run that the word names, or None if it can name none."""
     if word in (TENSORBOARD, "install") and word not in roles:
         return Selection(word, word, is_one=word == TENSORBOARD, is_of_job=False)
-    trial, rest = "", word
+    trial = ""
+    rest = word
     if is_sweep and (match := re.fullmatch(r"(t(0|[1-9]\d*))(?:/(.+))?", word)):
         if match[3] is None:
             return Selection(word, rf"{word}/.*-\d+", trial=int(match[2]))
-        trial, rest = f"{match[1]}/", match[3]
+        trial = f"{match[1]}/"
+        rest = match[3]
     elif is_sweep:
         trial = r"t\d+/"
     for role in roles:

@@ -105,6 +105,6 @@ class UnplacedGroup(Group):
     def port_text(self, placement: Placement) -> str:
         return "PORT"
 
-    def whereabouts(self, placement: Placement, fact: str) -> str:
+    def address_or_port(self, placement: Placement, fact: str) -> str:
         self._named.add(placement.name)
-        return super().whereabouts(placement, fact)
+        return super().address_or_port(placement, fact)

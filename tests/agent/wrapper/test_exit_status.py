@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.agent.wrapper.exit_status import Evidence, final_report, has_just_raised
+from orchestrator.agent.wrapper.exit_status import ExitEvidence, final_report, has_just_raised
 from orchestrator.core import diagnosis
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.wire.messages import Stop
@@ -23,13 +23,13 @@ def exited(code):
 @pytest.mark.parametrize(
     ("status", "evidence", "expected"),
     [
-        (exited(0), Evidence(), (State.SUCCEEDED, 0, None)),
-        (exited(3), Evidence(), (State.FAILED, 3, None)),
-        (signal.SIGSEGV, Evidence(), (State.FAILED, None, "SIGSEGV")),
-        (exited(128 + signal.SIGSEGV), Evidence(), (State.FAILED, 139, "SIGSEGV")),
-        (exited(0), Evidence(stop=STOP), (State.STOPPED, 0, None)),
-        (signal.SIGTERM, Evidence(stop=STOP, had_raised=True), (State.FAILED, None, "SIGTERM")),
-        (exited(1), Evidence(after_ctrl_c=True), (State.KILLED, 1, None)),
+        (exited(0), ExitEvidence(), (State.SUCCEEDED, 0, None)),
+        (exited(3), ExitEvidence(), (State.FAILED, 3, None)),
+        (signal.SIGSEGV, ExitEvidence(), (State.FAILED, None, "SIGSEGV")),
+        (exited(128 + signal.SIGSEGV), ExitEvidence(), (State.FAILED, 139, "SIGSEGV")),
+        (exited(0), ExitEvidence(stop=STOP), (State.STOPPED, 0, None)),
+        (signal.SIGTERM, ExitEvidence(stop=STOP, had_raised=True), (State.FAILED, None, "SIGTERM")),
+        (exited(1), ExitEvidence(after_ctrl_c=True), (State.KILLED, 1, None)),
     ],
 )
 def test_the_state_follows_from_the_status_and_the_evidence(status, evidence, expected):
@@ -38,26 +38,26 @@ def test_the_state_follows_from_the_status_and_the_evidence(status, evidence, ex
 
 
 def test_a_setup_that_exits_cleanly_is_a_failure():
-    assert final_report(replace(REPORT, started=False), 0, Evidence()).state is State.FAILED
+    assert final_report(replace(REPORT, started=False), 0, ExitEvidence()).state is State.FAILED
 
 
 @pytest.mark.parametrize(("age", "failed_at"), [(2, ENDED_AT - 2), (60, ENDED_AT)])
 def test_a_failure_begins_at_a_recent_traceback(age, failed_at):
-    report = final_report(REPORT, exited(1), Evidence(TRACEBACK, traceback_at=ENDED_AT - age))
+    report = final_report(REPORT, exited(1), ExitEvidence(TRACEBACK, traceback_at=ENDED_AT - age))
     assert report.failed_at == failed_at
     assert report.excerpt.endswith("ValueError: bad")
 
 
 def test_only_a_kill_beside_the_kernels_is_blamed_on_memory():
-    evidence = Evidence(after_oom_kill=True)
+    evidence = ExitEvidence(after_oom_kill=True)
     assert final_report(REPORT, signal.SIGKILL, evidence).reason == diagnosis.OUT_OF_MEMORY
-    assert final_report(REPORT, signal.SIGKILL, Evidence()).reason == ""
+    assert final_report(REPORT, signal.SIGKILL, ExitEvidence()).reason == ""
     assert final_report(REPORT, exited(1), evidence).reason == ""
 
 
 def test_a_shutdown_leaves_the_attempt_to_be_resumed():
-    assert final_report(REPORT, 0, Evidence(stop=STOP, host_is_shutting_down=True)).interrupted
-    assert not final_report(REPORT, 0, Evidence(stop=STOP)).interrupted
+    assert final_report(REPORT, 0, ExitEvidence(stop=STOP, host_is_shutting_down=True)).interrupted
+    assert not final_report(REPORT, 0, ExitEvidence(stop=STOP)).interrupted
 
 
 def test_an_old_traceback_does_not_make_a_culprit():
