@@ -67,7 +67,10 @@ class JobCheck:
 
 
 class Deployment(ABC):
-    """One deploy. Its caller probes, finds the runs to replace, and then previews or reserves."""
+    """A deployment is one deploy.
+
+    Its caller probes, finds the runs to replace, and then previews or reserves.
+    """
 
     @abstractmethod
     def probe(self) -> dict[str, HostInfo]:

@@ -29,7 +29,7 @@ _BATCH_SIZE = 200  # A host keeps a file open for each run that it is about to d
 
 
 class PullState(str, Enum):
-    """How much of a run's outputs has been pulled, as they are now."""
+    """This says how much of a run's outputs has been pulled, as they are now."""
 
     ALL = "all"
     PART = "part"
@@ -39,7 +39,7 @@ class PullState(str, Enum):
 
 @dataclass(frozen=True)
 class Scope:
-    """The runs that the user's flags ask to delete."""
+    """The user's flags ask to delete these runs."""
 
     hosts: str | None = None
     run: str | None = None
@@ -65,7 +65,7 @@ class RunFolder:
 
 @dataclass
 class CleanPlan:
-    """What a clean would delete and keep or, after `Cleaner.delete`, what it did.
+    """This lists what a clean would delete and keep or, after `Cleaner.delete`, what it did.
 
     `cache_bytes` counts the cached project files that no remaining run was copied from.
     `of_others` has the ended runs that were not deployed from this desk.

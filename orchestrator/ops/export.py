@@ -19,7 +19,7 @@ _FORMATS = {"sh": sh.files, "bat": bat.files}
 
 @dataclass(frozen=True)
 class ExportResult:
-    """What was written. `machines` groups the names of hosts that are the same machine."""
+    """An export wrote this. `machines` groups the names of hosts that are the same machine."""
 
     folder: str
     files: list[str]

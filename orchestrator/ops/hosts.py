@@ -31,7 +31,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class HostState:
-    """How busy a host is. `runs` has the user's live runs there, with their processes."""
+    """This says how busy a host is. `runs` has the user's live runs there, with their processes."""
 
     name: str
     reachable: bool

@@ -25,7 +25,7 @@ _BY_HAND = "`squeue --me` lists the run's jobs, and `scancel` ends them."
 
 @dataclass(frozen=True)
 class Submission:
-    """What one deploy or resume has given to sbatch."""
+    """This records what one deploy or resume has given to sbatch."""
 
     batches: List[Batch]
     variables: Dict[str, str] = field(default_factory=dict)  # Slurm's commands are found by these.
@@ -34,7 +34,7 @@ class Submission:
 
 
 class SharedFiles:
-    """The files of one submission of a run: that of its deploy, or that of a resume."""
+    """Reads and writes the files of one submission of a run: its deploy, or a resume."""
 
     def __init__(self, plan: Plan, resumes: Optional[int] = None) -> None:
         self.plan = plan if resumes is None else replace(plan, resumes=resumes)

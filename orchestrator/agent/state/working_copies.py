@@ -28,7 +28,7 @@ _BYTECODE = "__pycache__"
 
 
 class Copy:
-    """One process's use of a copy, which the other processes of its trial may share."""
+    """This is one process's use of a copy, which the other processes of its trial may share."""
 
     def __init__(self, folders: CopyFolders, process: str, keeps_spare: bool) -> None:
         self._folders = folders

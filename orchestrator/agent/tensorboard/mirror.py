@@ -79,7 +79,7 @@ class Source:
 
 
 class Mirror:
-    """A run's mirror on its head.
+    """This is a run's mirror on its head.
 
     A kept logdir holds the event files of earlier runs too. Those that an earlier run's mirror has
     are taken from it as hard links, which cost no space and outlast a `clean` of that run.

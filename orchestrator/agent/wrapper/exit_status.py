@@ -14,7 +14,7 @@ _TRACEBACK_COUNTS_FOR = 10.0
 
 
 class ExitEvidence(NamedTuple):
-    """What the wrapper saw besides the exit status."""
+    """The wrapper saw this besides the exit status."""
 
     output_tail: bytes = b""
     traceback_at: float = 0.0  # This is when the last traceback was printed.

@@ -22,7 +22,7 @@ _FileHostsByTrial = dict[int | None, placer.FileHosts]
 
 @dataclass(frozen=True)
 class Layout:
-    """A placed plan, with what the hosts must be checked for before it starts."""
+    """A layout is a placed plan, with what the hosts must be checked for before it starts."""
 
     plan: Plan
     # These placements, by trial, start first, or would if there were room.

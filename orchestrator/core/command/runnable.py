@@ -61,7 +61,7 @@ _orch_module() {
 
 @dataclass(frozen=True)
 class _Start:
-    """How a command begins."""
+    """A command begins with these."""
 
     folder: Optional[str]  # This comes from a leading `cd FOLDER &&`.
     assignments: List[str]
@@ -71,7 +71,7 @@ class _Start:
 
 @dataclass(frozen=True)
 class _Source:
-    """What an interpreter is given to run."""
+    """An interpreter is given this to run."""
 
     test: str
     word: str
@@ -148,7 +148,7 @@ def _start(command: Command) -> Optional[_Start]:
 
 
 def _outlives_a_failure(line: str) -> bool:
-    """Whether the line may go on after its first command has failed, or defines a function."""
+    """Tell whether the line may go on after its first command has failed, or defines a function."""
     masked = re.sub(r"\\.|[<>]&|&>|&&|\|&", "__", line, flags=re.DOTALL)
     plain = "".join(c if at is Context.PLAIN else "_" for c, at in zip(masked, contexts(line)))
     return bool(re.search(r"[;&\n]|\|\||\(\s*\)", plain))

@@ -12,7 +12,7 @@ from orchestrator.core.model.plan import Plan, PlannedHost
 
 @dataclass(frozen=True)
 class Use:
-    """Where the processes that share a logdir ran, as one of them last started."""
+    """This says where the processes that share a logdir ran, as one of them last started."""
 
     at: float
     hosts: Dict[str, str]  # The keys are process names without their trial.
@@ -20,7 +20,7 @@ class Use:
 
 @dataclass(frozen=True)
 class Files:
-    """What a logdir holds on one host."""
+    """A logdir holds this on one host."""
 
     folder: str  # This is equal on hosts that share the folder, even while it is written to.
     contents: str  # This is equal for a copy that has kept the files' times.
@@ -32,7 +32,7 @@ class Files:
 
 @dataclass(frozen=True)
 class Findings:
-    """What one host knows of a job's logdirs, by the keys of `logdirs`."""
+    """One host knows this of a job's logdirs, by the keys of `logdirs`."""
 
     files: Dict[str, Files] = field(default_factory=dict)
     uses: Dict[str, Use] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Unheard:
-    """The hosts of the desk's latest run with this logdir that do not answer."""
+    """These hosts of the desk's latest run with this logdir do not answer."""
 
     since: float
     hosts: List[str]

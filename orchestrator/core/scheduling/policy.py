@@ -32,7 +32,7 @@ def will_never_be_ready(state: State) -> bool:
 
 
 class Reaction(Enum):
-    """What follows when an attempt of a process ends."""
+    """One of these follows when an attempt of a process ends."""
 
     CONTINUE = "continue"  # The others go on without it.
     RETRY = "retry"  # It alone starts again.

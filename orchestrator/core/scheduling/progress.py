@@ -16,7 +16,7 @@ _MOST_NAMED = 3
 
 @dataclass
 class QueuedTrial:
-    """A trial that waits for a place."""
+    """This trial waits for a place."""
 
     number: Optional[int]
     attempt: int = 0
@@ -25,7 +25,7 @@ class QueuedTrial:
 
 @dataclass
 class Progress:
-    """All that the head must remember, except a sweep's finished trials, which go in a journal.
+    """The head must remember all this. A sweep's finished trials go in a journal.
 
     The names of the fields are part of the stored format. In them, a "turn" is a queued trial.
     """

@@ -16,7 +16,7 @@ from orchestrator.core.wire.messages import Stop
 
 
 class Phase(Enum):
-    """Where a process is in its life, as far as the head knows."""
+    """A phase says where a process is in its life, as far as the head knows."""
 
     WAITING = "waiting"  # Its host has not yet been told to start this attempt.
     LIVE = "live"  # Its host has been told to start it, and it has not ended.
@@ -26,7 +26,7 @@ class Phase(Enum):
 
 
 class StopGoal(str, Enum):
-    """Why all the processes of a trial are being stopped."""
+    """This says why all the processes of a trial are being stopped."""
 
     END = "end"
     REGROUP = "regroup"  # They all start again once the last has stopped.

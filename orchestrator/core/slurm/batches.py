@@ -46,7 +46,7 @@ class Batch:
 
 
 class Element(NamedTuple):
-    """What one job runs."""
+    """One Slurm job runs this."""
 
     trial: Optional[int]
     processes: List[str]

@@ -11,7 +11,7 @@ from orchestrator.core.model.plan import Plan, PlannedHost
 
 @dataclass(frozen=True)
 class TaskInfo:
-    """What a task publishes about its process. The field names are part of the stored format."""
+    """A task publishes this about its process. The field names are part of the stored format."""
 
     slot: Placement  # Its host is the node, and its `uuids` are Slurm's names for its cards.
     address: str

@@ -9,7 +9,7 @@ SQUEUE_FORMAT = "%F|%K|%T|%j|%r"
 
 
 class Ending(str, Enum):
-    """Why Slurm ended a job. The values are shown to the user."""
+    """This says why Slurm ended a job. The values are shown to the user."""
 
     TIMEOUT = "time limit reached"
     OUT_OF_MEMORY = "out of memory"
@@ -53,7 +53,7 @@ _ENDING_PATTERNS = [
 
 @dataclass(frozen=True)
 class SlurmJob:
-    """A job, or one element of an array, that Slurm still knows."""
+    """This is a job, or one element of an array, that Slurm still knows."""
 
     array: str  # This is the id of its array, or its own id if it is in none.
     index: Optional[int]

@@ -31,7 +31,7 @@ _STATE_IF_INTERRUPTED = {
 
 @dataclass(frozen=True)
 class TaskOrder:
-    """A file in the run's folder that tells tasks to stop, restart or signal their processes.
+    """This file in the run's folder tells tasks to stop, restart or signal their processes.
 
     The names of the fields are part of the stored format.
     """
@@ -63,7 +63,7 @@ class TaskOrder:
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that is known of one process."""
+    """This is all that is known of one process."""
 
     name: str
     task_info: Optional[TaskInfo]  # This is None until its task runs on a node.

@@ -27,7 +27,7 @@ _FILES_PER_BATCH = 1000
 
 @dataclass
 class HostResult:
-    """The files that came from one host, or in a dry run would come."""
+    """These files came from one host, or in a dry run would come."""
 
     files: list[str] = field(default_factory=list)
     bytes: int = 0
@@ -38,7 +38,7 @@ class HostResult:
 
 @dataclass(frozen=True)
 class Pulled:
-    """The result of a pull. `origin` names the files written beside the hosts' folders."""
+    """A pull returns this. `origin` names the files written beside the hosts' folders."""
 
     run: str
     folder: str

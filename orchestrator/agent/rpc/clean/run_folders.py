@@ -27,7 +27,10 @@ _OBJECT = r"[0-9a-f]{32}(\..*\.tmp)?"
 
 @dataclass(frozen=True)
 class FolderInfo:
-    """A run's folder. Of the hosts that share it, the first by name counts the shared part."""
+    """This is a run's folder.
+
+    Of the hosts that share it, the first by name counts the shared part.
+    """
 
     size: int = 0
     idle: float = 0  # Nothing in it has changed for this many seconds.

@@ -43,7 +43,7 @@ def advance(session: Session, secrets: Dict[str, str]) -> InstallProgress:
 
 
 class _Script:
-    """The running script. Its output passes through us, so that it cannot fill the disk."""
+    """The running script's output passes through us, so that it cannot fill the disk."""
 
     def __init__(self, path: str, env: Dict[str, str], log_path: str, opened: ExitStack) -> None:
         self.log = Log(log_path, opened)
