@@ -19,7 +19,7 @@ def test_a_booted_agent_can_read_a_data_file():
     code = (
         "import pkgutil, sys\n"
         "from orchestrator.agent import boot\n"
-        "sys.meta_path.insert(0, boot.Importer(boot.fetched()))\n"
+        "sys.meta_path.insert(0, boot.Importer(boot.fetch()))\n"
         "sys.stdout.buffer.write(pkgutil.get_data('kit.shell', 'lib.sh'))\n"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], input=stream)

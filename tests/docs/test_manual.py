@@ -8,6 +8,7 @@ import pytest
 
 import orchestrator
 from orchestrator.cli.verbs import COMMON, JOB, VERBS
+from orchestrator.config.job.flags import JobArguments
 from orchestrator.core.model.report import State
 from tests.support.jobs import job
 from tests.support.pythons import CHECKOUT
@@ -66,5 +67,8 @@ def test_the_json_examples_have_the_real_fields(local_desk):
 def test_the_api_page_names_every_argument_and_member(function):
     page = (CHECKOUT / "docs/api.md").read_text()
     members = [name for name in vars(orchestrator.Run) if not name.startswith("_")]
-    for name in [*inspect.signature(function).parameters, *members]:
+    arguments = list(inspect.signature(function).parameters)
+    if arguments[-1] == "arguments":
+        arguments[-1:] = JobArguments.__annotations__
+    for name in [*arguments, *members]:
         assert re.search(rf"[`(]{name}\b", page), name

@@ -17,8 +17,9 @@ def test_is_live_fits_the_terminal_and_ends_with_the_run(local_desk):
     desk.orch("deploy")
     desk.gpus.busy(0)
     piped = desk.spawn("status", "w-0", "--watch", "--json")
-    (process,) = json.loads(next_line(piped))["processes"]
-    assert process["memory"] > 0 and process["gpu_utilisation"] == 97
+    # The first ones may show the cards as the deploy read them a moment ago.
+    readings = (json.loads(next_line(piped))["processes"][0] for _ in range(4))
+    assert any(each["memory"] > 0 and each["gpu_utilisation"] == 97 for each in readings)
     with Screen(desk) as screen:
         screen.orch("status", "--watch")
         screen.expect("w-3")
