@@ -85,7 +85,8 @@ lint: $(READY)
 lock:
 	@scripts/venv "$(PYTHON)" .venv-lock uv
 	$(LOCK) pyproject.toml --extra tensorboard --group dev -o requirements/dev.lock
-	$(LOCK) --group frameworks -c requirements/dev.lock -o requirements/frameworks.lock
+	$(LOCK) --group frameworks -c requirements/dev.lock --no-emit-package torch \
+		--torch-backend cpu -o requirements/frameworks.lock
 
 system-packages:
 	@scripts/system-packages test
@@ -94,7 +95,8 @@ $(READY): requirements/dev.lock pyproject.toml
 	@scripts/venv "$(PYTHON)" .venv -r requirements/dev.lock -e .
 	@touch $@
 
+# With its dependencies, accelerate would bring the CUDA build of torch.
 .venv-all/.installed: requirements/frameworks.lock scripts/cpu-torch
-	@scripts/venv "$(PYTHON)" .venv-all -r requirements/frameworks.lock
+	@scripts/venv "$(PYTHON)" .venv-all --no-deps -r requirements/frameworks.lock
 	@scripts/cpu-torch .venv-all
 	@touch $@
