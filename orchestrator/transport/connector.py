@@ -6,8 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import TypeVar
 
 from orchestrator.core.errors import Unreachable
@@ -18,6 +19,7 @@ from orchestrator.transport.gateway import Gateway
 from orchestrator.transport.openssh import Openssh
 from orchestrator.transport.pipe import Pipe, Prompts
 from orchestrator.transport.prompter import Prompter
+from orchestrator.transport.sockets import open_socket
 from orchestrator.transport.ssh_config import Route, check_for_loop, last_jump, resolve
 from orchestrator.transport.threads import spawn
 
@@ -173,9 +175,18 @@ class Connector:
             raise _reword(error, f"{error.message} (as {login}: {outcomes})") from None
 
     def _open_with_fabric(self, route: Route, via: Gateway | None, argv: list[str]) -> Pipe:
-        from orchestrator.transport import fabric_pipe  # Paramiko is slow to import.
+        """Paramiko is slow to import, so a host where it has worked is dialled meanwhile."""
+        with ExitStack() as cleanup:
+            sock = None
+            if not via and handovers.take_fabric_login(route):
+                spawn(import_module, "orchestrator.transport.fabric_pipe")
+                sock = cleanup.enter_context(open_socket(route))
+            from orchestrator.transport import fabric_pipe
 
-        return fabric_pipe.open_pipe(route, via, argv, self._prompter)
+            pipe = fabric_pipe.open_pipe(route, via, argv, self._prompter, sock)
+            cleanup.pop_all()
+        handovers.note_fabric_login(route)
+        return pipe
 
     def _retry_dropped(
         self, route: Route, since: float, attempt: Callable[[Gateway | None], T]

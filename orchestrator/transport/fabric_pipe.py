@@ -94,16 +94,20 @@ class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
 
 
 def open_pipe(
-    route: Route, via: Gateway | None, argv: list[str], prompter: Prompter | None
+    route: Route,
+    via: Gateway | None,
+    argv: list[str],
+    prompter: Prompter | None,
+    sock: socket.socket | None,
 ) -> ChannelPipe:
-    """Log in and start `argv`, or raise NeedsOpenssh."""
+    """Log in and start `argv`, or raise NeedsOpenssh. `sock` may be connected already."""
     if route["batchmode"] == "yes":
         prompter = None
     can_ask = prompter is not None
     with open_keys(route, can_ask) as keys:
         known = KnownHosts(route)
         try:
-            return _connect(route, via, argv, known, keys, can_ask)
+            return _connect(route, via, argv, known, keys, can_ask, sock)
         except _UnknownKey as unknown:
             # The connection is closed during the question, or it would hold one of the few
             # places that sshd has for logins in progress.
@@ -112,18 +116,24 @@ def open_pipe(
                 host = f"{route.endpoint} ({unknown.fingerprint})"
                 raise unknown_key_error(host, route.command) from None
             known.add(unknown.key)
-        return _connect(route, via, argv, known, keys, can_ask)
+        return _connect(route, via, argv, known, keys, can_ask, None)
 
 
 def _connect(
-    route: Route, via: Gateway | None, argv: list[str], known: KnownHosts, keys: Keys, can_ask: bool
+    route: Route,
+    via: Gateway | None,
+    argv: list[str],
+    known: KnownHosts,
+    keys: Keys,
+    can_ask: bool,
+    sock: socket.socket | None,
 ) -> ChannelPipe:
     with ExitStack() as cleanup:
         forwarder = None
         if via:
             sock, forwarder = open_forwarded_socket(route, via)
             cleanup.callback(forwarder.close)
-        else:
+        elif sock is None:
             sock = open_socket(route)
         cleanup.enter_context(sock)
         watchdog = Watchdog(route.login_timeout)

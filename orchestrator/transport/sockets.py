@@ -1,6 +1,7 @@
 """Open the socket that a Fabric connection runs over."""
 
 import socket
+import sys
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,12 +13,22 @@ from orchestrator.transport.ssh_config import Route
 from orchestrator.transport.threads import call_with_timeout
 
 
+class _QuickAckSocket(socket.socket):
+    """During a login sshd holds each reply until the last is acknowledged, which takes 40 ms."""
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        data = super().recv(size, flags)
+        if sys.platform == "linux":
+            self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return data
+
+
 def open_socket(route: Route) -> socket.socket:
     addresses = _look_up_addresses(route)
     for family, kind, _, _, address in addresses:
         with ExitStack() as cleanup:
             try:
-                sock = cleanup.enter_context(socket.socket(family, kind))
+                sock = cleanup.enter_context(_QuickAckSocket(family, kind))
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 sock.settimeout(route.timeout / len(addresses))
