@@ -107,6 +107,20 @@ class Folders:
         return f"{self.own}/trials.jsonl"
 
     @property
+    def journal_copies(self) -> str:
+        """This folder has a copy of the journal of each head that the run has had."""
+        return f"{self.own}/journals"
+
+    @property
+    def given_up(self) -> str:
+        """This file says that the run has gone on without this host."""
+        return f"{self.own}/given-up"
+
+    def diff(self, sync_id: str) -> str:
+        """Return the file with the uncommitted changes of the deploy, or of a later sync."""
+        return f"{self.own}/git-{sync_id}.diff" if sync_id else f"{self.own}/git.diff"
+
+    @property
     def supervisor(self) -> str:
         return f"{self.own}/supervisor.json"
 

@@ -1,8 +1,8 @@
 """A plan is a job with its hosts and placements. Dry runs show it, and launches carry it out."""
 
 import posixpath
-from dataclasses import dataclass, field
-from typing import Dict, List, Optional
+from dataclasses import dataclass, field, replace
+from typing import Collection, Dict, List, Optional, Tuple
 
 from orchestrator.core.model.deployer import Deployer
 from orchestrator.core.model.folders import Folders
@@ -46,6 +46,8 @@ class Origin:
     user: str = ""
     machine: str = ""
     desk: str = ""
+    sync_id: str = ""  # This names the last `resume --sync`, whose code `commit` describes.
+    earlier_commits: List[str] = field(default_factory=list)  # Each sync adds the one before it.
 
     @property
     def deployer(self) -> Deployer:
@@ -72,6 +74,9 @@ class Plan:
     own_logdirs: bool = False  # Each independent process has a logdir.
     own_copies: bool = False  # Each trial or independent process has a copy of the project.
     head_name: str = ""
+    # The run goes on without these hosts. They stay in `sites`, for the trials that they finished.
+    given_up: List[str] = field(default_factory=list)
+    former_heads: Dict[str, int] = field(default_factory=dict)  # Each listened on this port.
 
     @property
     def head(self) -> str:
@@ -81,6 +86,27 @@ class Plan:
     @property
     def planned_head(self) -> PlannedHost:
         return self.planned_host(self.head)
+
+    @property
+    def current_hosts(self) -> List[PlannedHost]:
+        return [planned for planned in self.sites if planned.host.name not in self.given_up]
+
+    @property
+    def version(self) -> Tuple[int, int]:
+        """Order a run's plans. One that gave up a host wins over whatever that host did later."""
+        return len(self.given_up), self.resumes
+
+    def without(self, hosts: Collection[str]) -> "Plan":
+        """Give up these hosts. If the head is one, the first host that is left succeeds it."""
+        names = [planned.host.name for planned in self.current_hosts]
+        left = [name for name in names if name not in hosts]
+        if left == names:
+            return self
+        return replace(
+            self,
+            given_up=self.given_up + [name for name in names if name in hosts],
+            head_name=left[0] if left and self.head in hosts else self.head,
+        )
 
     def planned_host(self, host: str) -> PlannedHost:
         return next(planned_host for planned_host in self.sites if planned_host.host.name == host)
