@@ -89,7 +89,7 @@ def journal(session: Session, run: str, offset: int) -> bytes:
     path = session.folders(run).journal
     if not os.path.exists(path):
         return b""
-    with open(path, "rb") as file:
+    with store.open_to_read(path) as file:
         file.seek(offset)
         text = file.read(JOURNAL_PIECE) + file.readline()
     return text[: text.rfind(b"\n") + 1]

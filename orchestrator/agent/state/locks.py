@@ -3,15 +3,15 @@
 These are file locks, which hold across the machines that share a disk, and end with their holder.
 """
 
-import fcntl
 import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO, Dict, Iterator, List, Optional
+from typing import Dict, Iterator, List, Optional
 
 from orchestrator.agent.session import Session, SessionState
-from orchestrator.agent.system import store
+from orchestrator.agent.system import file_lock, store
+from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.core.command.process import logdir
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.plan import Plan
@@ -40,25 +40,22 @@ class Notice:
 class RunLocks(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.locks: Dict[str, BinaryIO] = {}
-        self._notice: Optional[BinaryIO] = None
+        self.locks: Dict[str, FileLock] = {}
+        self._notice: Optional[FileLock] = None
 
-    def take(self, run: str, kind: int) -> bool:
+    def take(self, run: str, shared: bool) -> bool:
         if run not in self.locks:
-            lock = open(f"{self.session.folders(run).own}/{LOCK}", "a+b")  # noqa: SIM115
-            try:
-                fcntl.flock(lock, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                lock.close()
+            lock = FileLock(f"{self.session.folders(run).own}/{LOCK}", shared)
+            if not lock.try_take():
                 return False
             self.locks[run] = lock
         return True
 
     def share(self, run: str) -> bool:
-        """Return False if `clean` has the run. On a disk without locks, it deletes nothing."""
+        """Return False if `clean` has the run."""
         deadline = time.monotonic() + _INSPECTION_TIME
-        with suppress(OSError):
-            while not self.take(run, fcntl.LOCK_SH):
+        with suppress(OSError):  # The folder may be gone, or on a disk that takes no writes.
+            while not self.take(run, shared=True):
                 if time.monotonic() > deadline:
                     return False
                 time.sleep(0.05)
@@ -66,21 +63,22 @@ class RunLocks(SessionState):
 
     def release(self, run: str) -> None:
         if run in self.locks:
-            self.locks.pop(run).close()
+            self.locks.pop(run).release()
 
     def announce(self, notice: Notice) -> None:
         """The notice counts for as long as its file is locked."""
         self.withdraw()
         with suppress(OSError):  # A pull must work on a full disk.
             path = f"{self.session.root}/{_NOTICE}{os.urandom(8).hex()}"
-            self._notice = open(path, "xb", 0, opener=_open_private)  # noqa: SIM115
-            fcntl.flock(self._notice, fcntl.LOCK_EX)
-            self._notice.write(codec.dumps(notice))
+            self._notice = FileLock(path)
+            self._notice.take()
+            with open(path, "r+b") as file:
+                file.write(codec.dumps(notice))
 
     def withdraw(self) -> None:
         if self._notice:
-            self._notice.close()
-            store.remove(self._notice.name)
+            self._notice.release()
+            file_lock.remove(self._notice.path)
             self._notice = None
 
     def close(self) -> None:
@@ -93,13 +91,11 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
     """Call once the run's folder is made, and before its copy is built."""
     folders = session.folders(plan.run)
     planned_host = plan.planned_host(session.host)
-    with suppress(OSError):  # On a disk without locks, `clean` deletes nothing.
-        while not session.state(RunLocks).take(plan.run, fcntl.LOCK_SH):
-            time.sleep(0.05)
+    while not session.state(RunLocks).take(plan.run, shared=True):
+        time.sleep(0.05)
     session.state(RunLocks).announce(Notice(session.host, plan))
-    with open(f"{session.root}/{OBJECTS_LOCK}", "a+b") as lock:
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_SH)
+    with FileLock(f"{session.root}/{OBJECTS_LOCK}", shared=True) as lock:
+        lock.take()
         store.write(f"{folders.own}/{PARTS}", "\n".join(parts).encode())
     targets = (planned_host.expand(path, folders.code) for path in plan.job.sync.links.values())
     given = [*workdirs, *(path for path in targets if not path.startswith(folders.shared))]
@@ -130,7 +126,7 @@ def remove_stale_notices(root: str) -> None:
     """Remove what killed agents left. An empty file is one that is about to be locked."""
     for path in _notice_files(root):
         if store.read(path) and not _is_held(path):
-            store.remove(path)
+            file_lock.remove(path)
 
 
 def _notice_files(root: str) -> List[str]:
@@ -138,16 +134,7 @@ def _notice_files(root: str) -> List[str]:
 
 
 def _is_held(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return False
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+    return file_lock.is_held(path, by_anyone=False)
 
 
 def _mark_in_use(root: str, folders: List[str]) -> None:

@@ -9,6 +9,7 @@ import io
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any, Dict, List, NamedTuple, Tuple
 
 from orchestrator.agent.system import store
@@ -48,7 +49,7 @@ def segments(path: str) -> List[Segment]:
         for start in sorted([0, *starts], reverse=True):
             with suppress(FileNotFoundError, NotADirectoryError):
                 own = segment_path(path, start)
-                status = os.stat(own)
+                status = store.retry_stale(partial(os.stat, own))
                 found.append(Segment(start, status.st_size, own, status.st_mtime_ns))
         if len(found) > 1 or not starts:  # Otherwise the writer has overtaken the listing.
             break
@@ -130,9 +131,13 @@ class LogFile:
             return b""
         if segment.start in self._held:
             return self._held[segment.start][offset : offset + count]
-        try:
+
+        def read_once() -> bytes:
             with open(segment.path, "rb", buffering=0) as file:
                 return os.pread(file.fileno(), count, offset)
+
+        try:
+            return store.retry_stale(read_once)
         except OSError:
             if not segment.may_be_dropped:
                 raise

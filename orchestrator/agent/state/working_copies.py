@@ -6,16 +6,15 @@ takes over. A step may be cut short anywhere: the next `enter` makes the copy wh
 """
 
 import errno
-import fcntl
 import json
 import os
 import stat
-import time
 from contextlib import contextmanager, suppress
 from typing import Callable, Dict, Iterator, List, Set
 
 from orchestrator.agent.system import store
 from orchestrator.agent.system.disk import space
+from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.core.model.folders import CopyFolders, Folders
 
 # This holds the signature that each path from code/ had when it was copied.
@@ -59,18 +58,17 @@ class Copy:
             store.remove(self._mark)
             if store.listing(self._folders.users):
                 return
-            # On a disk without locks, another process of the trial could be entering just now.
+            # Without the lock, another process of the trial could be entering just now.
             if is_locked or not self._folders.is_shared:
                 self._trim()
 
     @contextmanager
     def _lock(self, poll: Callable[[], None]) -> Iterator[bool]:
-        with open(self._folders.lock, "ab") as lock:
+        with FileLock(self._folders.lock) as lock:
             is_locked = False
-            with suppress(OSError):
-                while not (is_locked := _try_lock(lock.fileno())):
-                    poll()
-                    time.sleep(0.005)
+            with suppress(OSError):  # On a full disk, leaving a copy must still free its room.
+                lock.take(poll)
+                is_locked = True
             yield is_locked
 
     def _create(self, poll: Callable[[], None]) -> None:
@@ -82,7 +80,7 @@ class Copy:
         try:
             os.rename(self._staging, folders.code)
         except OSError:
-            if not os.path.isdir(folders.code):  # Without locks, a peer may have been quicker.
+            if not os.path.isdir(folders.code):  # Without the lock, a peer may have been quicker.
                 raise
 
     def _restore(self, poll: Callable[[], None]) -> None:
@@ -321,11 +319,3 @@ def _remove_bytecode(folder: str) -> None:
                 if name.endswith(".pyc"):
                     os.unlink(f"{folder}/{name}")
             os.rmdir(folder)
-
-
-def _try_lock(file: int) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

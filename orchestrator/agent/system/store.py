@@ -2,8 +2,9 @@
 
 import errno
 import os
+import time
 from contextlib import suppress
-from typing import List, Optional, Type, TypeVar
+from typing import BinaryIO, Callable, List, Optional, Type, TypeVar
 
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
@@ -12,6 +13,22 @@ from orchestrator.core.wire import codec
 T = TypeVar("T")
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_STALE_PAUSES = (0, 0, 0.01, 0.03, 0.1, 0.3, 1, 1, 3, 5)
+
+
+def retry_stale(action: Callable[[], T]) -> T:
+    """Repeat an action, which must open its file by name, while NFS answers ESTALE.
+
+    That is its answer for a file that another machine has just replaced.
+    """
+    for pause in _STALE_PAUSES:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return action()
 
 
 def private_folder(root: str, name: str) -> str:
@@ -38,6 +55,10 @@ def write(
     path: str, data: bytes, mode: int = 0o600, durable: bool = False, old_size: Optional[int] = None
 ) -> None:
     """A file there that no longer has `old_size` was damaged, and is kept beside the new one."""
+    retry_stale(lambda: _replace(path, data, mode, durable, old_size))
+
+
+def _replace(path: str, data: bytes, mode: int, durable: bool, old_size: Optional[int]) -> None:
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -58,7 +79,7 @@ def write(
 
 def append(path: str, line: bytes, durable: bool = False) -> None:
     """The newline comes first too, so that a line cut short never spoils the next."""
-    with open(path, "ab") as file:
+    with retry_stale(lambda: open(path, "ab")) as file:
         file.write(b"\n" + line + b"\n")
         if durable:
             file.flush()
@@ -74,11 +95,28 @@ def sync_folder(path: str) -> None:
 
 
 def read(path: str) -> Optional[bytes]:
-    try:
+    def read_once() -> bytes:
         with open(path, "rb", buffering=0) as file:
             return file.read()
+
+    try:
+        return retry_stale(read_once)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def open_to_read(path: str) -> BinaryIO:
+    return retry_stale(lambda: open(path, "rb"))
+
+
+def modified(path: str) -> float:
+    """Return when a file last changed. Opening it makes NFS ask the server."""
+
+    def ask() -> float:
+        with open(path, "rb", buffering=0) as file:
+            return os.fstat(file.fileno()).st_mtime
+
+    return retry_stale(ask)
 
 
 def load(kind: Type[T], path: str) -> Optional[T]:
@@ -102,7 +140,7 @@ def _set_aside(path: str) -> None:
 
 def listing(folder: str) -> List[str]:
     try:
-        return os.listdir(folder)
+        return retry_stale(lambda: os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return []
 

@@ -1,8 +1,6 @@
 """Bring a run's logs and outputs to the desk, moving only what is not here yet."""
 
 import errno
-import fcntl
-import os
 import shutil
 from collections import deque
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from pathlib import Path
 from orchestrator.agent.rpc import locks
 from orchestrator.agent.rpc.pull import outputs, receipts
 from orchestrator.agent.rpc.pull.outputs import File, FileListing, Span
+from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.backends.base import Run
 from orchestrator.client.connection import Connection
 from orchestrator.core.errors import BadInput, OrchestratorError
@@ -156,19 +155,12 @@ def _open_folder(run: Run, base: Path) -> Iterator[Path]:
     if run.desk.dry:
         yield folder
         return
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # A network disk may have no locks for folders.
-            if isinstance(error, BlockingIOError):
-                message = f"another pull is writing to {folder}"
-                raise OrchestratorError(message, "Wait for it to end.") from error
+    with FileLock(str(folder)) as lock:
+        if not lock.try_take():
+            raise OrchestratorError(f"another pull is writing to {folder}", "Wait for it to end.")
         yield folder
         with suppress(OSError):
             local_files.remove_partial_folder(folder)
-    finally:
-        os.close(lock)
 
 
 class _Transfer:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.agent.state import working_copies
 from orchestrator.agent.state.working_copies import Copy
 from orchestrator.core.model.folders import Folders
 from tests.support.jobs import tree
@@ -144,14 +143,14 @@ def test_nothing_is_taken_from_a_folder_that_the_trial_moved_and_linked_to(run, 
     assert tree(tmp_path / "kept") == {"e": b"pkg/e", "sub/f": b"pkg/sub/f"}
 
 
-def test_without_locks_only_the_copy_of_a_lone_process_is_trimmed(run, monkeypatch):
+def test_copies_are_trimmed_on_a_disk_without_flock(run, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSYS, "no locks")
 
-    monkeypatch.setattr(working_copies.fcntl, "flock", refuse)
-    (lone, emptied), (shared, whole) = enter(run, "t0"), enter(run, "t1", is_shared=True)
+    monkeypatch.setattr("fcntl.flock", refuse)
+    (lone, emptied), (shared, also_emptied) = enter(run, "t0"), enter(run, "t1", is_shared=True)
 
     lone.leave()
     shared.leave()
 
-    assert (tree(emptied), tree(whole)) == ({}, FILES)
+    assert (tree(emptied), tree(also_emptied)) == ({}, {})

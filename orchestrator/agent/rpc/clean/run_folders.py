@@ -1,6 +1,5 @@
 """Delete ended runs' folders on one host, and the stored contents that no run lists."""
 
-import fcntl
 import json
 import os
 import re
@@ -17,7 +16,8 @@ from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
 from orchestrator.agent.session import Session, read_only, read_only_unless
 from orchestrator.agent.state import locks
 from orchestrator.agent.state.locks import RunLocks
-from orchestrator.agent.system import control_socket, processes, store
+from orchestrator.agent.system import control_socket, file_lock, processes, store
+from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
 
@@ -101,7 +101,8 @@ def delete_shared(session: Session, run: str) -> None:
 
 def delete_own(session: Session, run: str) -> None:
     folders = _require_lock(session, run)
-    _empty(folders.own, but={locks.LOCK, os.path.basename(folders.plan)})
+    holders = file_lock.holders_folder(locks.LOCK)
+    _empty(folders.own, but={locks.LOCK, holders, os.path.basename(folders.plan)})
     store.remove(folders.plan)
     session.state(RunLocks).release(run)  # NFS keeps a file that is open.
     _remove(folders.own)
@@ -120,8 +121,8 @@ def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spar
         return Spare(0, "")
     status = os.stat(objects)
     size = 0
-    with open(f"{session.root}/{locks.OBJECTS_LOCK}", "a+b") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(f"{session.root}/{locks.OBJECTS_LOCK}") as lock:
+        lock.take()
         needed = _find_needed(session, leaving)
         for name in store.listing(objects):
             if needed is not None and name not in needed and re.fullmatch(_OBJECT, name):
@@ -146,7 +147,7 @@ def _lock(session: Session, run: str) -> str:
     if in_use := store.read(f"{folders.shared}/{locks.IN_USE}"):
         return f"you have given a job {os.fsdecode(in_use)} as a folder of your own"
     try:
-        if not session.state(RunLocks).take(run, fcntl.LOCK_EX):
+        if not session.state(RunLocks).take(run, shared=False):
             return "another command is at work on it"
     except FileNotFoundError:
         return "another command has just deleted it"
@@ -161,6 +162,9 @@ def _measure(folders: Folders) -> FolderInfo:
     for folder, inside, names in os.walk(folders.shared):
         if folder == f"{folders.shared}/hosts":
             inside[:] = [folders.host]
+        elif folder == folders.own:  # Our own hold on the lock is no sign of use.
+            holders = file_lock.holders_folder(locks.LOCK)
+            inside[:] = [name for name in inside if not name.startswith(holders)]
         if os.stat(folder).st_dev != device:
             return FolderInfo(kept=f"another disk is mounted at {folder}")
         counts = sharers[0] == folders.host or f"{folder}/".startswith(f"{folders.own}/")
@@ -210,9 +214,4 @@ def _find_needed(session: Session, leaving: List[str]) -> Optional[Set[str]]:
 
 
 def _is_locked(folders: Folders) -> bool:
-    try:
-        with open(f"{folders.own}/{locks.LOCK}", "r+b") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return False
+    return file_lock.is_held(f"{folders.own}/{locks.LOCK}")

@@ -1,6 +1,5 @@
 """Run the job's `install` on a host, unless it has already run there on the same inputs."""
 
-import fcntl
 import os
 import re
 import select
@@ -15,6 +14,7 @@ from orchestrator.agent.session import Session, SessionState
 from orchestrator.agent.state import environment
 from orchestrator.agent.state.log_file import LogFile, segment_path, segments
 from orchestrator.agent.system import control_socket, processes, store, termination
+from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.agent.wrapper.log_writer import Log
 from orchestrator.core import diagnosis
@@ -102,13 +102,12 @@ class Installer(SessionState):
         self.files_before: Set[str] = set()
         self.has_waited = False
         self.files = ExitStack()
-        self.lock = self.files.enter_context(open(f"{folder}/lock", "wb"))  # noqa: SIM115
+        self.lock = self.files.enter_context(FileLock(f"{folder}/lock"))
 
     def advance(self, secrets: Dict[str, str]) -> InstallProgress:
         if self.script is None:
-            try:  # Hosts that share a home share its environments, so they take turns.
-                fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            # Hosts that share a home share its environments, so they take turns.
+            if not self.lock.try_take():
                 time.sleep(0.2)
                 note = b"" if self.has_waited else b"waiting for another install in this home\n"
                 self.has_waited = True

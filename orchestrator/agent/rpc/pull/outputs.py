@@ -130,7 +130,7 @@ def digest(path: str, length: int, log: Optional[LogFile] = None) -> str:
 
 
 def _open(path: str, log: Optional[LogFile]) -> BinaryIO:
-    return io.BufferedReader(LogText(log)) if log else open(path, "rb")
+    return io.BufferedReader(LogText(log)) if log else store.open_to_read(path)
 
 
 class _Lister:

@@ -1,0 +1,32 @@
+"""A shared disk is slow, stale and may lack locks."""
+
+import pytest
+
+from tests.support.jobs import job
+from tests.support.shared_disk import faulty_python
+
+
+@pytest.mark.parametrize("flock", ["ENOSYS", pytest.param("ENOLCK", marks=pytest.mark.slow)])
+def test_install_sweep_pull_and_clean_work_without_flock_and_with_stale_reads(local_desk, flock):
+    desk = local_desk
+    faults = desk.folder / "faults"
+    python = desk.bin / "faulty-python"
+    python.write_text(faulty_python(faults, flock, stale=True))
+    python.chmod(0o755)
+    alone = f"mkdir {desk.folder}/busy; sleep 0.3; rmdir {desk.folder}/busy"
+    sweep = job("echo {n} > result; echo done {n}", install=alone, matrix={"n": [1, 2]})
+    desk.inventory(sweep, defaults={"python": str(python)})
+
+    run = desk.json("deploy", "--hosts", "gpu1,gpu2")["run"]
+    desk.orch("wait")
+    assert "done 2" in desk.orch("logs").stdout
+    desk.orch("pull", "--to", "pulled")
+    results = desk.project.glob("pulled/**/result")
+    assert {path.read_text() for path in results} == {"1\n", "2\n"}
+    assert desk.json("clean", "--older-than", "1d", "--yes")["deleted"] == []
+    assert [each["run"] for each in desk.json("clean", "--yes")["deleted"]] == [run]
+
+    assert not list(desk.folder.glob(f"**/runs/{run}")) and not list(
+        desk.folder.glob("**/*notice*")
+    )
+    assert set(faults.read_text().split()) == {flock, "ESTALE"}
