@@ -125,6 +125,9 @@ class JobArguments(TypedDict, total=False):
         JobFlag("K=A,B", "A sweep: a trial for each combination", Form.AXES),
     ]
     parallel: Annotated[int | None, JobFlag("N", "The most trials at once")]
+    stall: Annotated[
+        float | str | None, JobFlag("TIME", "Fail after this long with no output or scalar")
+    ]
     args: Annotated[
         Sequence[str],
         JobFlag(

@@ -124,6 +124,7 @@ def _build_role(name: str, section: Section, job: Section) -> Role:
         ready_log=section.section("ready").get("log"),
         done_log=section.section("done").get("log"),
         done_file=section.section("done").get("file"),
+        stall=section.get("stall", job.get("stall")),
         **ROLE.plain_values(section),
     )
 

@@ -88,6 +88,7 @@ _ROLE_KEYS = {
         s.choice("on_failure", ["stop", "continue"]), "What a failure does.", plain=False
     ),
     "restarts": Key(s.whole(0, 1_000_000), "How often to retry after a failure."),
+    "stall": Key(s.DURATION, "Replaces the job's stall.", plain=False),
     "slurm": Key(_SLURM, "sbatch options for this role."),
 }
 
@@ -134,6 +135,7 @@ _JOB_KEYS = {
     ),
     "windows": Key(_TEXTS, "Commands for more tmux windows on each host."),
     "grace": Key(s.DURATION, "The time between TERM and KILL; 30 s."),
+    "stall": Key(s.DURATION, "Silence that counts as a failure; 0 ignores silence.", plain=False),
     "matrix": Key(_AXES, "Makes a sweep: each combination is a trial.", plain=False),
     "parallel": Key(s.whole(1, limits.TRIALS), "How many trials may run at once."),
     "link": Key(s.SWITCH, "False where the hosts cannot reach each other."),

@@ -20,6 +20,7 @@ class EventKind(str, Enum):
     PROCESS_FAILED = "process_failed"
     PROCESS_STOPPED = "process_stopped"
     PROCESS_RESTARTED = "process_restarted"
+    STALLED = "stalled"  # The subject is the likely culprit.
     HOST_LINKED = "host_linked"
     HOST_LOST = "host_lost"
     ERROR = "error"  # A supervisor or a Slurm task met an error and went on.

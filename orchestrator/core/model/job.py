@@ -76,6 +76,8 @@ class Role:
     collective: bool = False  # Its processes are the ranks of one group.
     stops_on_failure: bool = False
     restarts: int = 0
+    # Silence for this many seconds is a failure. None only reports a long one, and 0 ignores it.
+    stall: Optional[float] = 0
     slurm: Dict[str, str] = field(default_factory=dict)
 
     @property

@@ -48,6 +48,7 @@ class Report:
     outcome: Optional[State] = None
     log_cut: bool = False  # Its log has a gap, because the disk was nearly full.
     waits_for_disk: bool = False  # Its copy of the project does not fit yet.
+    stall: str = ""  # This describes a stall that goes on, and of which it is the likely culprit.
 
     def as_shown(self) -> "Report":
         """An attempt runs until nothing of it is left, but users ask about their command."""

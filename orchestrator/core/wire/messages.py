@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Dict, List, Optional
 from orchestrator.core.model.host_info import FreeResources
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.report import Report, ResourceUsage, State
+from orchestrator.core.model.stack import ProcessStacks
 from orchestrator.core.wire import codec, frames
 
 
@@ -166,6 +167,40 @@ class Polled(Message):
 
     serial: int
     vitals: Dict[str, ResourceUsage]
+
+
+# These find hangs. They pass between a wrapper and the head, a Slurm task or an agent.
+
+
+@dataclass
+class Silence(Message):
+    """The process has made no progress for this long. It is repeated, and 0 ends it."""
+
+    process: str
+    attempt: int
+    seconds: float
+
+
+@dataclass
+class ReadStacks(Message):
+    """Answer with StacksRead."""
+
+    process: str
+
+
+@dataclass
+class StacksRead(Message):
+    stacks: ProcessStacks
+
+
+@dataclass
+class Stalled(Message):
+    """The process is the likely culprit of a stall. An empty description says that it is over."""
+
+    process: str
+    attempt: int
+    description: str
+    is_failure: bool = False
 
 
 # These copy TensorBoard's event files to the head.
