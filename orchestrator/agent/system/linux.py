@@ -2,10 +2,12 @@
 
 import ctypes
 import resource
+import signal
 import socket
 from contextlib import suppress
 from typing import Dict, List, Tuple
 
+_SET_PARENT_DEATH_SIGNAL = 1
 _SET_NAME = 15
 _SET_CHILD_SUBREAPER = 36
 _IS_UP = 1
@@ -27,6 +29,18 @@ def adopt_orphans(name: str) -> None:
     if _LIBC.prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
     _LIBC.prctl(_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def die_with_parent(name: str) -> None:
+    """Have the kernel kill this process when its parent exits, and show it under this name."""
+    _LIBC.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+    _LIBC.prctl(_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def sync_disk(descriptor: int) -> None:
+    """Write out all that is pending on the file system that holds this open file."""
+    if _LIBC.syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), "cannot write the files to the disk")
 
 
 def set_session_niceness(niceness: int) -> bool:
