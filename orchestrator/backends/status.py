@@ -66,6 +66,7 @@ class ProcessObservation:
     explanation: Explanation | None = None
     queue: QueueInfo | None = None
     command: str | None = None  # Only a dry run has this.
+    last_ending: str = ""
 
 
 @dataclass(frozen=True)
@@ -230,6 +231,7 @@ def _describe_process(
         command=observed.command,
         log_cut=report.log_cut,
         waits_for_disk=report.waits_for_disk and state is State.PENDING,
+        last_ending=observed.last_ending,
         **vars(usage),
     )
     if queue := observed.queue:

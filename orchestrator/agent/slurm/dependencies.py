@@ -18,6 +18,7 @@ _SECONDS_TO_OBEY = 10.0  # This long after the grace, a task that has not obeyed
 class Obstacle(NamedTuple):
     description: str  # This completes "waiting for", as in "ps-0 to be ready".
     is_permanent: bool = False  # The process that is waited for has ended.
+    is_queued: bool = False  # The process that is waited for has no node yet.
 
 
 class Dependencies:
@@ -75,7 +76,7 @@ class Dependencies:
     ) -> Optional[Obstacle]:
         info = self._task_info(name)
         if info is None or not info.slot.port:
-            return Obstacle(f"{name} to get a node", is_permanent=bool(info and info.is_over))
+            return Obstacle(f"{name} to get a node", bool(info and info.is_over), is_queued=True)
         self._placed[name] = info
         process = qualified(self._trial, name)
         its_restarts = {key for key, order in restarts.items() if order.covers(process)}

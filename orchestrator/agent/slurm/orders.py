@@ -36,3 +36,9 @@ class Orders:
     def regroups(self) -> int:
         """Return how often the process's trial has been told to regroup."""
         return max((order.regroup for order in self.restarts.values()), default=0)
+
+    @property
+    def streak(self) -> int:
+        """Return the streak of failures that led to the latest regroup."""
+        latest = max(self.restarts.values(), key=lambda order: order.regroup, default=None)
+        return latest.streak if latest else 0

@@ -74,6 +74,7 @@ def _observe_trial(
             failed_at=report.failed_at or report.ended_at or 0,
             explanation=_explain(plan, view) if state.is_failure else None,
             queue=QueueInfo(view.job.id if view.job else None, reason),
+            last_ending=view.task.last_ending if view.task else "",
         )
         processes.append(process)
     return TrialObservation(number, processes)

@@ -8,7 +8,7 @@ from orchestrator.cli.ui.cells import Bar, Cell, Line, Styled, warning_if
 from orchestrator.cli.ui.console import Console
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus, TrialStatus
-from orchestrator.core.text import duration
+from orchestrator.core.text import duration, first_few
 
 LONG_SILENCE = 300  # A process that prints nothing for this many seconds is marked.
 
@@ -21,6 +21,7 @@ _COLOURS = {
     State.KILLED: "magenta",
 }
 _MOST_TRIALS = 200
+_MOST_ENDINGS = 5
 
 
 def show(console: Console, status: RunStatus, chosen: list[ProcessStatus] | None = None) -> None:
@@ -33,6 +34,7 @@ def show(console: Console, status: RunStatus, chosen: list[ProcessStatus] | None
         console.table(header, [_process_row(process) for process in chosen or status.processes])
     if status.waiting_for:
         console.out(f"Waiting: {status.waiting_for}")
+    _show_last_endings(console, chosen or status.processes)
     show_trouble(console, status)
 
 
@@ -100,6 +102,17 @@ def time_cell(seconds: float | None) -> str:
 
 def values_cell(values: dict[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def _show_last_endings(console: Console, processes: list[ProcessStatus]) -> None:
+    """Say why the processes that run again, or are about to, ended the last time."""
+    names: dict[str, list[str]] = {}
+    for process in processes:
+        if process.last_ending and not process.state.has_ended:
+            names.setdefault(process.last_ending, []).append(process.name)
+    failures_first = sorted(names, key=lambda ending: ending.startswith("stopped"))
+    for ending in failures_first[:_MOST_ENDINGS]:
+        console.out(f"Last attempt of {first_few(names[ending])}: {ending}")
 
 
 def _quiet_cell(seconds: float | None) -> Cell:

@@ -128,6 +128,13 @@ class JobArguments(TypedDict, total=False):
     stall: Annotated[
         float | str | None, JobFlag("TIME", "Fail after this long with no output or scalar")
     ]
+    timeout: Annotated[
+        float | str | None,
+        JobFlag("TIME", "Fail the run, or each trial, after this long, such as 12h"),
+    ]
+    notify: Annotated[
+        str | None, JobFlag("BASH", "Run on the head to tell you of the end, restarts and stalls")
+    ]
     args: Annotated[
         Sequence[str],
         JobFlag(

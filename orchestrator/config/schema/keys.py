@@ -136,6 +136,8 @@ _JOB_KEYS = {
     "windows": Key(_TEXTS, "Commands for more tmux windows on each host."),
     "grace": Key(s.DURATION, "The time between TERM and KILL; 30 s."),
     "stall": Key(s.DURATION, "Silence that counts as a failure; 0 ignores silence.", plain=False),
+    "timeout": Key(s.DURATION, "How long the run, or each trial, may take; 0 for no limit."),
+    "notify": Key(s.TEXT, "Bash that tells you of the run's end, restarts and stalls."),
     "matrix": Key(_AXES, "Makes a sweep: each combination is a trial.", plain=False),
     "parallel": Key(s.whole(1, limits.TRIALS), "How many trials may run at once."),
     "link": Key(s.SWITCH, "False where the hosts cannot reach each other."),

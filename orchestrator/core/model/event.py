@@ -39,3 +39,4 @@ class Event:
     host: str = ""
     attempt: Optional[int] = None
     time: float = 0  # The writer fills this in from its wall clock, so pure code can leave it.
+    detail: str = ""  # A failure has what its output says of the cause, in one line.

@@ -132,6 +132,8 @@ class Job:
     share_gpus: bool = False
     queue: bool = False
     profile: bool = False
+    timeout: float = 0  # The run, or each trial, may take this many seconds. Zero sets no limit.
+    notify: str = ""
 
     def role(self, name: str) -> Role:
         return next(role for role in self.roles if role.name == name)

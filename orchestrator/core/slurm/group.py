@@ -23,6 +23,8 @@ class TaskInfo:
     waiting_for: str = ""
     is_over: bool = False  # The attempt has ended, and no other is due.
     was_terminated: bool = False  # The task itself was sent TERM.
+    last_ending: str = ""
+    seconds_used: float = 0  # It had used this much of the `timeout` when it was sent TERM.
 
 
 def unplaced(plan: Plan) -> List[Placement]:

@@ -44,6 +44,7 @@ class TaskOrder:
     only_signal: bool = False
     seeks_culprit: bool = False  # See `policy.seeks_culprit`.
     regroup: int = 0  # If a failure caused this restart, it is the trial's nth regroup.
+    streak: int = 0  # A regroup has this from `policy.failure_streak`.
     cause: str = ""  # This goes into the run's events. It is empty if the user gave the order.
 
     @property
