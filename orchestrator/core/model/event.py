@@ -21,6 +21,7 @@ class EventKind(str, Enum):
     PROCESS_STOPPED = "process_stopped"
     PROCESS_RESTARTED = "process_restarted"
     STALLED = "stalled"  # The subject is the likely culprit.
+    FILES_CARRIED = "files_carried"
     HOST_LINKED = "host_linked"
     HOST_LOST = "host_lost"
     ERROR = "error"  # A supervisor or a Slurm task met an error and went on.
