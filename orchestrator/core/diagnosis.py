@@ -21,19 +21,55 @@ _RUN_FOLDER = (
     r"((copies/[^/\s]+/)?code/(?=[\w.])|hosts/[^/\s]+/processes/\S+/(?=cmd\.sh: ))"
 )
 
+# A rank prints one of these when a collective times out, since another rank never joined it.
+_WAITED = (
+    r"Watchdog caught collective operation timeout|dump signal due to a collective timeout"
+    r"|Timed out waiting \d+ms for (?:recv|send) operation"
+)
 # A process prints one of these when it dies only because a peer did.
 _PEER_LOST = (
     r"(?i)connection (closed|reset) by (remote )?peer|broken pipe|remote process exited"
     r"|ConnectionRefusedError|DistNetworkError|another task died|peer is gone|UnavailableError"
+    rf"|{_WAITED}"
 )
+# A launcher's own traceback says only that a process beneath it has failed.
+_LAUNCHER_ERROR = r"\S*\bChildFailedError\b|subprocess\.CalledProcessError"
+_LAUNCHER_FRAME = r"torch/distributed/|accelerate/commands/"
+# These errors leave their cause to a line further up.
+_VAGUE_ERROR = r"DataLoader worker .* exited unexpectedly|nccl(System|UnhandledCuda|Internal)Error"
 _LESS_MEMORY = "Use less memory, or run fewer processes on this host (`slots`)."
-_CAUSES = [
+# The words of a more general cause often stand beside these, so these are looked for first.
+_PRECISE_CAUSES = [
+    (
+        r"(?:/dev/shm|</torch_|shared memory ?\(shm\)).*No space left"
+        r"|(?:creating shared memory segment|failed to extend) /dev/shm/"
+        r"|DataLoader worker .* Bus error|bus error encountered in worker"
+        r"|_multiprocessing\.SemLock\(.*\n(?:.*\^\n)?.*No space left",
+        "/dev/shm is too small",
+        "See `df -h /dev/shm` on that host. Free or enlarge it (in Docker, `--shm-size`), "
+        "or use fewer DataLoader workers.",
+    ),
+    (
+        r"ibv_(?:reg_\w*mr|create_cq|create_qp)\w*.* failed.*Cannot allocate memory",
+        "too little locked memory",
+        "InfiniBand needs `ulimit -l unlimited`. Put that in `setup`; if it is refused, an "
+        "administrator must raise `memlock` in limits.conf, or `LimitMEMLOCK` for slurmd.",
+    ),
     (
         r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY"
         r"|CUBLAS_STATUS_ALLOC_FAILED|OOM when allocating.*GPU"
-        r"|RESOURCE_EXHAUSTED: Out of memory while trying to allocate",
+        r"|RESOURCE_EXHAUSTED: Out of memory while trying to allocate"
+        r"|Cuda failure (?:\d+ )?'out of memory'|Failed to CUDA calloc",
         "CUDA out of memory",
         "Lower the batch size, or give the process a card of its own.",
+    ),
+]
+_CAUSES = [
+    *_PRECISE_CAUSES,
+    (
+        _WAITED,
+        "waited for another rank",
+        "That rank hung, was slow, or skipped the collective: `orch logs` shows where each was.",
     ),
     (
         r"MemoryError|std::bad_alloc|can't allocate memory|Cannot allocate memory"
@@ -98,7 +134,7 @@ def excerpt(output: bytes) -> str:
     """Return the last traceback or crash report in the output, or else its last lines."""
     lines = [line[:_LINE_LENGTH] for line in screen_lines(output) if not re.match(_NOISE, line)]
     crash = max((at for at, line in enumerate(lines) if _CRASH in line), default=len(lines))
-    before = lines[:crash]
+    before = _without_launcher(lines[:crash])
     dump = lines[crash:]
     current = next((at for at, line in enumerate(dump) if line.startswith("Current thread")), 1)
     frames, rest = _last_traceback(before)
@@ -106,6 +142,9 @@ def excerpt(output: bytes) -> str:
         words = [*_cut(frames, 1, 12), *_cut(rest, 4, 6)]
     else:
         words = before[-_LAST_LINES:]
+    if re.search(_VAGUE_ERROR, "\n".join(words)) and not _precise_cause(words):
+        clues = [line for line in before if _precise_cause([line])]
+        words = [*clues[-1:], *words]
     return re.sub(_RUN_FOLDER, "", "\n".join([*words, *dump[:1], *dump[current:][:_LAST_LINES]]))
 
 
@@ -138,14 +177,49 @@ def cause(report: Report) -> Optional[Cause]:
     if report.exit_code == _CANNOT_EXECUTE and report.excerpt.endswith("Permission denied"):
         return Cause("not executable", "Put its interpreter before it, or `chmod +x` it.")
     lines = report.excerpt.splitlines() if _output_tells_why(report) else []
+    lines = [line for line in lines if not re.search(r"Warning: |^WARNING", line)]
+    if precise := _precise_cause(lines[_start_of_last_error(lines) :]):
+        return precise
     for line in reversed(lines):
         for pattern, name, advice in _CAUSES:
-            match = re.search(pattern, line)
-            if match and not re.search(r"Warning: |^WARNING", line):
+            if match := re.search(pattern, line):
                 return Cause(name.format(*filter(None, match.groups())), advice)
     if not report.started and report.pid:
         return Cause("setup failed", "Mend `setup`, then deploy again.")
     return None
+
+
+def _precise_cause(lines: List[str]) -> Optional[Cause]:
+    text = "\n".join(lines)
+    found = (
+        Cause(name, advice) for words, name, advice in _PRECISE_CAUSES if re.search(words, text)
+    )
+    return next(found, None)
+
+
+def _start_of_last_error(lines: List[str]) -> int:
+    """Return where the lines begin that belong to the last error, with its innermost frame."""
+    frames, rest = _last_traceback(lines)
+    if re.search(_VAGUE_ERROR, "\n".join(rest)):
+        return 0
+    return max(0, len(lines) - len(rest) - 2) if frames else max(0, len(lines) - 1)
+
+
+def _without_launcher(lines: List[str]) -> List[str]:
+    """Cut off a launcher's tracebacks, and those of the ranks that only lost their peer."""
+    errors = [at for at, line in enumerate(lines) if re.match(_LAUNCHER_ERROR, line)]
+    frames, _ = _last_traceback(lines[: errors[-1]] if errors else [])
+    if not any(re.search(_LAUNCHER_FRAME, frame) for frame in frames):
+        return lines
+    children = _without_launcher(lines[: errors[-1] - len(frames)])
+    earlier = children
+    while True:
+        frames, rest = _last_traceback(earlier)
+        if not frames:
+            return children or lines
+        if not (rest and re.search(_PEER_LOST, rest[0])):
+            return earlier
+        earlier = earlier[: -len(frames) - len(rest)]
 
 
 def _output_tells_why(report: Report) -> bool:

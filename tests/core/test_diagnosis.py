@@ -11,6 +11,10 @@ from tests.support.wait import until
 HEADER = "Traceback (most recent call last):\n"
 FRAME = '  File "train.py", line 9, in step\n    model(batch)\n'
 NO_NUMPY = "UserWarning: Failed to initialize NumPy: No module named 'numpy'\n"
+NO_SPACE = "No space left on device"
+NCCL = "DistBackendError: NCCL error\nncclSystemError: System call failed.\nLast error:\n"
+SHM = "/dev/shm is too small"
+LOCKED = "too little locked memory"
 
 
 def report(output, signal=None, code=1):
@@ -49,6 +53,14 @@ def cause(output, signal=None):
         ("FileNotFoundError: [Errno 2] No such file or directory: '/a'", "missing file /a"),
         ("KeyError: checkpoint: not found", None),
         ("OSError: [Errno 28] No space left on device", "disk full"),
+        (f"RuntimeError: unable to write to file </torch_18_39_0>: {NO_SPACE} (28)", SHM),
+        (f"RuntimeError: unable to allocate shared memory(shm) for file </t>: {NO_SPACE}", SHM),
+        (f"    sl = _multiprocessing.SemLock(\n         ^^^^^\nOSError: {NO_SPACE}", SHM),
+        ("RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.", SHM),
+        (f"{NCCL}Error while creating shared memory segment /dev/shm/nccl-a (size 9)", SHM),
+        (f"{NCCL}Call to ibv_reg_mr failed with error Cannot allocate memory", LOCKED),
+        (f"{NCCL}Call to ibv_create_cq failed with error Cannot allocate memory", LOCKED),
+        (f"{NCCL}Cuda failure 2 'out of memory'", "CUDA out of memory"),
     ],
 )
 def test_causes_are_known_by_their_words(line, name):
@@ -111,6 +123,42 @@ def test_a_culprit_that_aborts_as_it_exits_keeps_its_traceback_and_the_blame():
     culprit = report(f"{HEADER}{FRAME}AssertionError: bad batch\n{abort}", "SIGABRT")
     assert "bad batch" in culprit.excerpt and not diagnosis.followed_a_peer(culprit)
     assert diagnosis.followed_a_peer(report(abort, "SIGABRT"))
+
+
+def test_a_vague_error_takes_its_cause_from_further_up():
+    bus_error = "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.\n"
+    vague = "RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly\n"
+    assert cause(f"{HEADER}{FRAME}{bus_error}{HEADER}{FRAME * 20}{vague}") == SHM
+    warned = "gpu1:7:9 [0] NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n"
+    assert cause(warned + "NCCL INFO -> 2\n" * 30 + HEADER + FRAME + NCCL) == LOCKED
+    assert cause(f"{warned}{HEADER}{FRAME}KeyError: 'loss'\n") is None
+
+
+def test_a_rank_whose_collective_timed_out_waited_for_another():
+    abort = (
+        "terminate called after throwing an instance of 'c10::DistBackendError'\n"
+        "  what():  [Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=4)\n"
+        + "frame #1: c10d::ProcessGroupNCCL::watchdogHandler() + 0x890\n" * 20
+        + f"Fatal Python error: Aborted\n\nThread 0x7f (most recent call first):\n{FRAME}"
+    )
+    assert cause(abort, "SIGABRT") == "waited for another rank"
+    assert diagnosis.followed_a_peer(report(abort, "SIGABRT"))
+
+
+def test_the_error_of_a_launchers_child_is_shown_and_not_the_launchers():
+    own = f"{HEADER}{FRAME}ModuleNotFoundError: No module named 'apex'\n"
+    follower = f"{HEADER}{FRAME}RuntimeError: Connection closed by peer\n"
+    torchrun = (
+        f'{HEADER}  File "/venv/torch/distributed/launcher/api.py", line 9, in launch_agent\n'
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n"
+        + "  exitcode  : 1 (pid: 7)\n"
+        * 80
+    )
+    assert report(own + follower + torchrun).excerpt == own.strip()
+    assert report(f"last words\n{torchrun}").excerpt == "last words"
+    assert diagnosis.followed_a_peer(report(follower + torchrun))
+    users_own = f"{HEADER}{FRAME}subprocess.CalledProcessError: Command 'git' failed\n"
+    assert report(own + users_own).excerpt == users_own.strip()
 
 
 def python(program):
