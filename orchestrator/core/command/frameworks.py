@@ -79,15 +79,14 @@ def _torch(plan: Plan, ranks: List[Placement], placement: Placement, attempt: in
         "TORCHELASTIC_RUN_ID": plan.run,
         "TORCHELASTIC_USE_AGENT_STORE": False,
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, cards)),
-        **_interfaces(planned_host),
     }
-    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", **_interfaces(planned_host)}
     if len(local) > 1:
         defaults["OMP_NUM_THREADS"] = "1"
     if not cards and planned_host.host.slurm is None:
         defaults["ACCELERATE_USE_CPU"] = "true"  # Without it, each rank trains by itself.
     if planned_host.interface:
-        fixed["TP_SOCKET_IFNAME"] = planned_host.interface
+        defaults["TP_SOCKET_IFNAME"] = planned_host.interface
     return Variables({name: str(value) for name, value in fixed.items()}, defaults)
 
 
@@ -96,12 +95,11 @@ def _jax(plan: Plan, ranks: List[Placement], placement: Placement) -> Variables:
         "JAX_COORDINATOR_ADDRESS": plan.planned_host(ranks[0].host).endpoint(ranks[0].port),
         "JAX_NUM_PROCESSES": str(len(ranks)),
         "JAX_PROCESS_ID": str(ranks.index(placement)),
-        **_interfaces(plan.planned_host(placement.host)),
     }
     if placement.gpus:
         # These count among the cards that CUDA_VISIBLE_DEVICES leaves.
         fixed["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(len(placement.gpus))))
-    return Variables(fixed, {})
+    return Variables(fixed, _interfaces(plan.planned_host(placement.host)))
 
 
 def _shares_a_card(plan: Plan, placements: List[Placement], placement: Placement) -> bool:
@@ -115,8 +113,10 @@ def _shares_a_card(plan: Plan, placements: List[Placement], placement: Placement
 
 def _interfaces(planned_host: PlannedHost) -> Dict[str, str]:
     """Gloo would go by the host's name, often a loopback address. NCCL chooses well by itself."""
+    given = planned_host.host.interface
     chosen = {
         "GLOO_SOCKET_IFNAME": planned_host.interface,
-        "NCCL_SOCKET_IFNAME": planned_host.host.interface,
+        # Without the sign NCCL takes a name as a prefix, and bond0 would match bond0.2093.
+        "NCCL_SOCKET_IFNAME": given and f"={given}",
     }
     return {name: value for name, value in chosen.items() if value}

@@ -18,6 +18,14 @@ trap '_orch_status=$?; ((${{#BASH_SOURCE[@]}} > _orch_depth)) || exit $_orch_sta
 eval {setup}
 _orch_status=$?; trap - ERR; ((_orch_status == 0)) || exit $_orch_status"""
 
+# On a disk without flock, the starts take turns by a folder. One that was killed may have left it.
+_FILL = """\
+[[ -e {placed} ]] || (
+  flock 9 || for _ in {{1..600}}; do mkdir {lock}.turn && break; sleep 1; done
+  {fill}
+  rmdir {lock}.turn
+) 2>/dev/null 9>>{lock}"""
+
 
 def script(process: Process) -> str:
     lines = [
@@ -56,7 +64,7 @@ def _preparation(process: Process) -> List[str]:
     if fixed and layers:
         lines.append("_orch_variables")  # `setup` may have changed them.
     for name, value in process.defaults.items():
-        lines.append(f'export {name}="${{{name}-{value}}}"')
+        lines.append(f"export {name}=${{{name}-{quote(value)}}}")
     if process.peers:
         lines += _no_proxy(process.peers)
     if process.imports:
@@ -74,8 +82,8 @@ def shown(process: Process) -> str:
 def _fill_by_hand(copy: CopyFolders) -> Iterator[str]:
     """Put back what was taken from an ended copy. A wrapper has done so before it gets here."""
     # cp would complain of each environment, which is a folder there and a link here.
-    fill = join(["flock", copy.lock, "cp", "-an", f"{copy.source}/.", copy.code])
-    yield f"[[ -e {quote(copy.placed)} ]] || {fill} 2>/dev/null"
+    fill = join(["cp", "-an", f"{copy.source}/.", copy.code])
+    yield _FILL.format(placed=quote(copy.placed), lock=quote(copy.lock), fill=fill)
 
 
 def _layer(layer: Layer) -> Iterator[str]:

@@ -9,6 +9,7 @@ from orchestrator.core.model.job import Host
 
 LOOPBACK = "127.0.0.1"
 _VIRTUAL = ("docker", "br-", "virbr", "veth", "cni", "flannel", "lxc", "lxd", "podman")
+_SITE_BITS = 48  # The IPv6 addresses of one site begin with this many equal bits.
 
 
 def choose(hosts: Sequence[Host], host_info: Dict[str, HostInfo]) -> Dict[str, Tuple[str, str]]:
@@ -17,21 +18,76 @@ def choose(hosts: Sequence[Host], host_info: Dict[str, HostInfo]) -> Dict[str, T
     one_machine = len({each.room.machine for each in known}) == 1
     arrivals = [each.arrived_on for each in known if is_routable(each.arrived_on)]
     desk = {each.came_from for each in known}
-    chosen = {}
+    found = {}
     for host, own in zip(hosts, known):
         if host.address:
             address = host.address
         elif host.interface:
             address = _address_of_interface(host, own)
+        elif one_machine and ":" in own.arrived_on:
+            address = _ipv4_beside(own.arrived_on, own) or LOOPBACK
         elif one_machine or is_routable(own.arrived_on):
             address = own.arrived_on or LOOPBACK
         else:
             address = _best_address(host, own, arrivals, sorted(desk))
-        interface = host.interface or _interface_with(address, own)
-        if not interface and is_routable(own.arrived_on):  # The address is a name, or behind NAT.
-            interface = _interface_with(own.arrived_on, own)
-        chosen[host.name] = (address, interface)
-    return chosen
+        found[host.name] = address
+    found.update(_ipv4_instead(hosts, found, host_info))
+    return {
+        host.name: (found[host.name], host.interface or _interface_for(found[host.name], own))
+        for host, own in zip(hosts, known)
+    }
+
+
+def _ipv4_instead(
+    hosts: Sequence[Host], found: Dict[str, str], host_info: Dict[str, HostInfo]
+) -> Dict[str, str]:
+    """Return IPv4 addresses to replace IPv6 ones, at which a server on 0.0.0.0 does not answer.
+
+    IPv6 stays if a host lacks IPv4, or if the IPv4 addresses may be of separate networks.
+    """
+    ipv6 = {
+        name: each for name, each in found.items() if ":" in each and host_info[name].interfaces
+    }
+    instead = {name: _ipv4_beside(each, host_info[name]) for name, each in ipv6.items()}
+    is_given = any(host.address for host in hosts if host.name in ipv6)
+    if is_given or not all(instead.values()):
+        return {}
+    machines = {host_info[name].room.machine for name in instead}
+    if len(set(instead.values())) < len(machines):
+        return {}
+    is_private = not all(ipaddress.ip_address(each).is_global for each in instead.values())
+    public = [each for each in ipv6.values() if ipaddress.ip_address(each).is_global]
+    is_one_site = all(_shared_bits(public[0], each) >= _SITE_BITS for each in public)
+    return instead if is_one_site or not is_private else {}
+
+
+def _ipv4_beside(address: str, host_info: HostInfo) -> str:
+    """Return an IPv4 address of the interface that has this one, or else of any real interface."""
+    if not is_routable(address):
+        return ""
+    own = host_info.interfaces.get(_interface_with(address, host_info), [])
+    others = [each for name in _real_interfaces(host_info) for each in host_info.interfaces[name]]
+    return next((each for each in [*own, *others] if ":" not in each and is_routable(each)), "")
+
+
+def _interface_for(address: str, host_info: HostInfo) -> str:
+    """Return the interface for libraries that tell their peers an interface's first address."""
+    interface = _interface_with(address, host_info)
+    if not interface and is_routable(host_info.arrived_on):  # It is a name, or behind NAT.
+        address = host_info.arrived_on
+        interface = _interface_with(address, host_info)
+    if interface != "lo" or not is_routable(address):
+        return interface
+    # A routed network keeps a host's address on lo, whose first address is 127.0.0.1.
+    return next(iter(_real_interfaces(host_info)), "")
+
+
+def _real_interfaces(host_info: HostInfo) -> List[str]:
+    return [
+        name
+        for name, has in host_info.interfaces.items()
+        if name != "lo" and not name.startswith(_VIRTUAL) and any(map(is_routable, has))
+    ]
 
 
 def _interface_with(address: str, host_info: HostInfo) -> str:

@@ -1,8 +1,12 @@
 """What frameworks are told of their cards."""
 
+import subprocess
+
 import pytest
 
 from orchestrator.core.command.frameworks import variables
+from orchestrator.core.command.process import Layer, Process
+from orchestrator.core.command.script import script
 from orchestrator.core.model.job import Framework, Host, Job, Role
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
@@ -50,3 +54,17 @@ def test_processes_on_one_card_do_not_take_its_memory_in_advance(framework, name
     assert [rank.get(name) for rank in ranks] == [value, value, None]
     beside_strangers = environments(framework, [[0], []], share_gpus=True)
     assert [rank.get(name) for rank in beside_strangers] == [value, None]
+
+
+@pytest.mark.parametrize("framework", [Framework.TORCH, Framework.JAX])
+def test_an_interface_is_named_exactly_and_yields_to_the_users_own(framework):
+    job = Job("job", [Role("worker", "true", collective=True)], framework=framework)
+    slots = [Placement("w-0", "worker", 0, "a", 12222)]
+    host = PlannedHost(Host("a", interface="bond0"), "127.0.0.1", "/h", "/r", interface="bond0")
+    found = variables(Plan("run", job, [host], slots), slots, slots[0], {}, 0)
+    defaults = {**found.defaults, "ODD": "a $b `c` }'\""}
+    command = 'echo "$NCCL_SOCKET_IFNAME $GLOO_SOCKET_IFNAME $ODD"'
+    layers = [Layer({}, "export GLOO_SOCKET_IFNAME=mine")]
+    text = script(Process("w-0", command, "/", layers, fixed=found.fixed, defaults=defaults))
+    said = subprocess.check_output(["bash", "-c", text], text=True)
+    assert said == f"=bond0 mine {defaults['ODD']}\n"

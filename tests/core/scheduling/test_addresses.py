@@ -56,3 +56,27 @@ def test_refusals_name_the_host():
         choose([HERE, FAR], {"here": facts("desk"), "far": far()})
     with pytest.raises(BadInput, match="far has no interface 'ib1'"):
         choose([Host("far", interface="ib1")], {"far": far()})
+
+
+def pair(first, second):
+    """Choose for two hosts that have these addresses, the first of which SSH arrived on."""
+    known = {"a": facts("a", first[0], eth0=first), "b": facts("b", second[0], eth0=second)}
+    return [address for address, _ in choose([Host("a"), Host("b")], known).values()]
+
+
+def test_ipv4_replaces_ipv6_where_the_peers_share_it():
+    assert pair(["fd00::1", "10.0.0.1"], ["fd00::2", "10.0.0.2"]) == ["10.0.0.1", "10.0.0.2"]
+    assert pair(["10.0.0.1"], ["fd00::2", "10.0.0.2"]) == ["10.0.0.1", "10.0.0.2"]
+    assert pair(["fd00::1", "10.0.0.1"], ["fd00::2"]) == ["fd00::1", "fd00::2"]
+    assert pair(["fd00::1", "10.0.0.1"], ["fd00::2", "10.0.0.1"]) == ["fd00::1", "fd00::2"]
+    two_sites = (["2a00:1::1", "192.168.1.5"], ["2a00:2::1", "192.168.1.6"])
+    assert pair(*two_sites) == ["2a00:1::1", "2a00:2::1"]
+    assert choose([FAR], {"far": facts("far", "::1")}) == {"far": ("127.0.0.1", "lo")}
+
+
+def test_an_address_that_is_routed_to_lo_does_not_make_lo_the_interface():
+    on_lo = {"lo": ["127.0.0.1", "10.5.0.1"], **DOCKER}
+    numbered = facts("far", "10.5.0.1", **on_lo, eth0=["10.0.0.2"])
+    assert choose([FAR], {"far": numbered}) == {"far": ("10.5.0.1", "eth0")}
+    unnumbered = facts("far", "10.5.0.1", **on_lo, eth0=["fe80::1"])
+    assert choose([FAR], {"far": unnumbered}) == {"far": ("10.5.0.1", "")}
