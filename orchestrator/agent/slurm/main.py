@@ -9,7 +9,7 @@ from typing import List
 
 from orchestrator.agent.slurm import node_resources
 from orchestrator.agent.slurm.job_monitor import JobMonitor
-from orchestrator.agent.slurm.shared_files import SharedFiles, Submission
+from orchestrator.agent.slurm.shared_files import LATEST_SIGHT, SharedFiles, Submission, await_files
 from orchestrator.agent.slurm.task import Task, Terminated
 from orchestrator.agent.state import attempts, events
 from orchestrator.core.errors import OrchestratorError
@@ -19,6 +19,9 @@ from orchestrator.core.model.names import qualified
 from orchestrator.core.model.report import State
 from orchestrator.core.scheduling import decisions, policy
 from orchestrator.core.slurm.batches import FINISH_STEP, Element
+
+# A task that never began leaves no record, and its job must not hold the node for long.
+_WAIT_FOR_RECORDS = 5.0
 
 
 def main() -> None:
@@ -31,7 +34,9 @@ def main() -> None:
 def _run(archive: str, step: str, label: str) -> int:
     # The archive is ROOT/runs/RUN/hosts/HOST/slurm/RESUMES/agent.zip.
     root, _, run, _, host, _, resumes, _ = archive.rsplit("/", 7)
-    shared_files = SharedFiles(SharedFiles.for_run(Folders(root, run, host)).plan, int(resumes))
+    folders = Folders(root, run, host)
+    await_files([folders.plan], LATEST_SIGHT)
+    shared_files = SharedFiles(SharedFiles.for_run(folders).plan, int(resumes))
     batches = _await_submission(shared_files).batches
     batch = next(batch for batch in batches if batch.label == label)
     index = int(os.environ["SLURM_ARRAY_TASK_ID"]) if batch.size > 1 else 0
@@ -49,6 +54,7 @@ def _run(archive: str, step: str, label: str) -> int:
 
 
 def _await_submission(shared_files: SharedFiles) -> Submission:
+    shared_files.await_submission()
     while shared_files.is_being_submitted(submission := shared_files.submission()):
         time.sleep(0.2)
     if not submission.is_complete:
@@ -68,9 +74,10 @@ def _finish(shared_files: SharedFiles, element: Element, monitor: JobMonitor) ->
 
 def _final_states(shared_files: SharedFiles, element: Element) -> List[State]:
     """Return how each process ended. The tasks are gone, so one that recorded no end is lost."""
+    names = [qualified(element.trial, process) for process in element.processes]
+    shared_files.await_task_infos(names, _WAIT_FOR_RECORDS)
     states = []
-    for process in element.processes:
-        name = qualified(element.trial, process)
+    for name in names:
         info = shared_files.task_info(name)
         report = attempts.read(shared_files.folders, name, info.attempt) if info else None
         states.append(report.state if report and report.state.has_ended else State.LOST)

@@ -84,7 +84,9 @@ class Reconciler:
             info = None if job and job.is_waiting else shared_files.task_info(name)
             report = attempts.read(shared_files.folders, name, info.attempt) if info else None
             stop = next((order for order in stops if order.covers(name)), None)
-            found.append(Evidence(name, info, report, stop, job, is_gone, output))
+            # A job that completed has recorded every end, though we may not see that yet.
+            is_unseen = job and job.state == "COMPLETED" and not (report and report.state.has_ended)
+            found.append(Evidence(name, info, report, stop, job, is_gone and not is_unseen, output))
         return found
 
     def _stops(self, trial: Optional[int]) -> List[TaskOrder]:

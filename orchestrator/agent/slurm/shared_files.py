@@ -19,6 +19,7 @@ from orchestrator.core.wire import codec
 
 # After this many seconds without news, whoever was submitting is taken to be gone.
 _SUBMISSION_TIMEOUT = 300
+LATEST_SIGHT = 90  # By default, NFS remembers for up to 60 seconds that a name is not there.
 _TAIL = 16_000
 _BY_HAND = "`squeue --me` lists the run's jobs, and `scancel` ends them."
 
@@ -63,7 +64,7 @@ class SharedFiles:
     def is_being_submitted(self, submission: Submission) -> bool:
         if submission.is_complete:
             return False
-        return time.time() - os.path.getmtime(self._record) < _SUBMISSION_TIMEOUT
+        return time.time() - store.modified(self._record) < _SUBMISSION_TIMEOUT
 
     def job_name(self, batch: Batch) -> str:
         return slurm_batches.job_name(self.plan.run, self.plan.resumes, batch)
@@ -73,6 +74,12 @@ class SharedFiles:
         _refresh(self.folder)
         text = tail(f"{self.folder}/{batch.label}.{index}.out")
         return None if text is None else text.decode(errors="replace")
+
+    def await_submission(self) -> None:
+        await_files([self._record], LATEST_SIGHT)
+
+    def await_task_infos(self, names: List[str], seconds: float) -> None:
+        await_files([self._task_info_path(name) for name in names], seconds)
 
     def task_info(self, name: str) -> Optional[TaskInfo]:
         _refresh(os.path.dirname(self.folders.process(name)), self.folders.process(name))
@@ -111,10 +118,19 @@ class SharedFiles:
 
 
 def tail(path: str) -> Optional[bytes]:
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(OSError), store.open_to_read(path) as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
         return file.read()
     return None
+
+
+def await_files(paths: List[str], seconds: float) -> None:
+    """Wait until files that another machine has made can be seen here, or for this long."""
+    deadline = time.monotonic() + seconds
+    for path in paths:
+        while store.read(path) is None and time.monotonic() < deadline:
+            time.sleep(0.2)
+            _refresh(os.path.dirname(path))
 
 
 def _refresh(*folders: str) -> None:

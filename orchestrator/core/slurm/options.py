@@ -17,7 +17,10 @@ _RESERVED = (
     "version", "wait", "wrap",
 )  # fmt: skip
 _FOR_GPUS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task")
-_FOR_SPREAD = ("nodes", "ntasks-per-node", "ntasks-per-gpu")
+_FOR_SPREAD = ("nodes", "ntasks-per-node")
+# With these, each task sees other cards, so the node's cards cannot be dealt among its tasks.
+# They are gpu-bind, ntasks-per-gpu and tres-bind, as short as sbatch takes them.
+_FOR_BINDING = ("gpu-b", "ntasks-per-g", "tres-b")
 _FOR_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _GPU_GRES = re.compile(r"(gres[:/])?(gpu|shard|mps)(:.*)?")
 _GPUS = re.compile(r"(?:(\D[^:]*|[^:]+(?=:)):?)?(\d+)?")  # This matches a100:2, 2 and a100.
@@ -69,6 +72,10 @@ def for_allocation(defaults: Options, roles: List[Role]) -> Options:
     tasks = sum(int(role.count) for role in roles)
     needs = [int(role.gpus or 0) for role in roles for _ in range(int(role.count))]
     are_ranks = all(role.collective for role in roles)
+    if tasks > 1:
+        _refuse_binding(options)
+    if tasks > 1 and are_ranks and "gpus" in options and options.get("nodes") != "1":
+        options["gpus-per-task"] = _gpus_of_each_rank(options.pop("gpus"), tasks)
     if _least_nodes(options) > tasks and any("nodes" in role.slurm for role in roles):
         raise BadInput(
             f"{roles[0].name} asks for {options['nodes']} nodes, but its job holds only {tasks} "
@@ -102,6 +109,27 @@ def for_allocation(defaults: Options, roles: List[Role]) -> Options:
         else:
             options["gpus-per-task"] = f"{kind}{needs[0]}"
     return {"ntasks": str(tasks), **options}
+
+
+def _refuse_binding(options: Options) -> None:
+    for name in options:
+        if name.startswith(_FOR_BINDING):
+            raise BadInput(
+                f"the Slurm option {name} cannot be given to a job of several processes, "
+                "since two of them could end up on one card",
+                "Remove it. With `gpus: 1` on the role, each process gets a card of its own.",
+            )
+
+
+def _gpus_of_each_rank(total: str, ranks: int) -> str:
+    """Divide a job's total, which Slurm would spread over nodes without regard to the ranks."""
+    kind, cards = _type_and_number(total)
+    if not cards or cards % ranks:
+        raise BadInput(
+            f"the Slurm option gpus is {total}, which {ranks} ranks cannot share equally",
+            "Remove it, and set `gpus` on the role: that is the number for each rank.",
+        )
+    return f"{kind}{cards // ranks}"
 
 
 def _check_enough_gpus(

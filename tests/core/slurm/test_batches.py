@@ -122,8 +122,21 @@ def test_counted_ranks_are_not_crowded_onto_a_nodes_cards(tmp_path):
     ranks = {"framework": "torch", **worker(count=5)}
 
     assert options(tmp_path, ranks, {"gres": "gpu:2"})["ntasks-per-node"] == "2"
-    for own_way in ({"nodes": 1}, {"ntasks-per-gpu": 2}):
-        assert "ntasks-per-node" not in options(tmp_path, ranks, {"gres": "gpu:2", **own_way})
+    assert "ntasks-per-node" not in options(tmp_path, ranks, {"gres": "gpu:2", "nodes": 1})
+
+
+def test_a_total_of_cards_is_divided_among_the_ranks_or_refused(tmp_path):
+    def ranks(**slurm):
+        return options(tmp_path, {"framework": "torch", **worker(count=4, slurm=slurm)})
+
+    assert ranks(gpus=4) == {"ntasks": "4", "gpus-per-task": "1"}
+    assert ranks(gpus="a100:8", nodes=2)["gpus-per-task"] == "a100:2"
+    assert ranks(gpus=2, nodes=1)["gpus"] == "2"
+    with pytest.raises(BadInput, match="cannot share equally"):
+        ranks(gpus=6)
+    for name in ("ntasks-per-gpu", "gpu-bind", "gpu-bi", "tres-bind"):
+        with pytest.raises(BadInput, match=f"{name} cannot be given"):
+            ranks(gpus=4, **{name: 1})
 
 
 def test_a_trials_gres_must_cover_the_other_roles_too(tmp_path):

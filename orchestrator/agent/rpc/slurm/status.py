@@ -23,6 +23,7 @@ from orchestrator.core.slurm.queue import SlurmJob
 from orchestrator.core.slurm.rules import Evidence
 
 _QUEUE_CACHE_SECONDS = 10.0
+_LONGEST_CACHE_SECONDS = 60.0
 _LOG_TAIL_BYTES = 16_000
 
 
@@ -52,22 +53,33 @@ class QueueCache(SessionState):
         self._folder = ""
         self._tasks: List[Optional[TaskInfo]] = []
         self._listed_at = 0.0
+        self._changed_at = 0.0
 
     def list_jobs(
         self, shared_files: SharedFiles, submission: Submission, commands: SlurmCommands
     ) -> List[SlurmJob]:
-        """Ask Slurm again if the last answer is old, a task has changed, or the run is ending."""
-        evidence = Reconciler(shared_files, submission.batches, None).evidence()
-        tasks = [each.task_info for each in evidence]
-        is_ending = any(tasks) and all(task is None or task.is_over for task in tasks)
-        is_stale = time.monotonic() - self._listed_at > _QUEUE_CACHE_SECONDS
-        has_changed = shared_files.folder != self._folder or tasks != self._tasks
-        if self._jobs is None or is_stale or is_ending or has_changed:
+        """Ask Slurm again if a task has changed, and otherwise ever less often."""
+        reconciler = Reconciler(shared_files, submission.batches, None)
+        tasks = [each.task_info for each in reconciler.evidence()]
+        now = time.monotonic()
+        if shared_files.folder != self._folder or tasks != self._tasks:
+            self._jobs = None
+            self._changed_at = now
+        interval = min(_LONGEST_CACHE_SECONDS, (now - self._changed_at) / 4)
+        if not self._is_ending(shared_files, submission):
+            interval = max(interval, _QUEUE_CACHE_SECONDS)
+        if self._jobs is None or now - self._listed_at > interval:
             self._jobs = commands.jobs()
             self._listed_at = time.monotonic()
             self._folder = shared_files.folder
             self._tasks = tasks
         return self._jobs
+
+    def _is_ending(self, shared_files: SharedFiles, submission: Submission) -> bool:
+        """Say whether the last of the run's jobs are about to leave the queue."""
+        live = Reconciler(shared_files, submission.batches, self._jobs).live
+        has_begun = any(self._tasks) and not any(job.is_waiting for job in live)
+        return has_begun and all(task is None or task.is_over for task in self._tasks)
 
     def clear(self) -> None:
         self._jobs = None
