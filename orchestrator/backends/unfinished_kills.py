@@ -21,10 +21,25 @@ def note(run: Run, names: list[str] | None, stop_options: StopOptions, killed: K
         processes = sorted({*entry.owed_processes, *names})
         hosts = sorted({*entry.owed_hosts, *missed})
         run.note(owed_processes=processes, owed_hosts=hosts, owed_manner=stop_options)
+    if missed:
+        note_rejections(run)
+
+
+def note_rejections(run: Run) -> None:
+    """Note the hosts that have rejected our login, so that other commands do not try them."""
+    rejecting = run.desk.fleet.rejections(host.name for host in run.entry.hosts)
+    if rejecting:
+        run.note(rejecting_hosts=sorted({*run.entry.rejecting_hosts, *rejecting}))
 
 
 def forget(run: Run) -> None:
-    run.note(kill_is_owed=False, owed_processes=[], owed_hosts=[], owed_manner=StopOptions())
+    run.note(
+        kill_is_owed=False,
+        owed_processes=[],
+        owed_hosts=[],
+        rejecting_hosts=[],
+        owed_manner=StopOptions(),
+    )
 
 
 def forget_processes(run: Run, names: Collection[str]) -> None:

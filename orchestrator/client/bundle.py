@@ -15,6 +15,7 @@ from orchestrator.core.model.job import Host
 _PACKAGE = Path(__file__).parent.parent
 _FOLDERS = ("agent", "core")
 _SUFFIXES = (".py", ".sh")
+_NOT_LINUX = "a host needs Linux, and this one is "
 _TOO_OLD = "orchestrator needs Python 3.8 or newer here, and found "
 
 
@@ -24,10 +25,11 @@ def command(host: Host) -> list[str]:
 
 
 def first_line(host: Host, may_write: bool, timeout: float) -> bytes:
-    """Return the line of Python that checks the host's version and then boots the agent."""
+    """Return the line of Python that checks the host's system and then boots the agent."""
     arguments = (host.root, host.name, version(), may_write, timeout)
     return (
         f"import sys;sys.version_info<(3,8) and sys.exit({_TOO_OLD!r}+sys.version.split()[0]);"
+        f"sys.platform=='linux' or sys.exit({_NOT_LINUX!r}+sys.platform);"
         f"exec({_files()['orchestrator/agent/boot.py']!a});boot{arguments!a}\n"
     ).encode()
 

@@ -16,6 +16,7 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.job import Host
 from orchestrator.core.wire.timeout import silence_timeout
 from orchestrator.transport.connector import Connector
+from orchestrator.transport.failures import LoginRejected
 from orchestrator.transport.pipe import Prompts
 from orchestrator.transport.threads import await_done
 
@@ -46,13 +47,16 @@ class Fleet:
         self._lock = threading.Lock()
 
     def reach(self, hosts: Sequence[Host], others_to_come: int = 0) -> list[Connection]:
-        """Return connections without waiting for the logins. A failed one is opened again."""
+        """Return connections without waiting for the logins. A failed one is opened again.
+
+        One whose login was rejected is not, since servers block an address that keeps failing.
+        """
         with self._lock:
             known = [self._connections.get(_key(host)) for host in hosts]
             new = [
                 host
                 for host, connection in zip(hosts, known, strict=True)
-                if not connection or connection.failure
+                if not connection or (connection.failure and not _rejection(connection))
             ]
             pipes = self.connector.open_all(new, bundle.command) if new else {}
             for host in new:
@@ -107,6 +111,17 @@ class Fleet:
                         batch.errors[name] = error
                 yield batch
 
+    def rejections(self, names: Iterable[str]) -> dict[str, OrchestratorError]:
+        """Return the errors of those of these hosts that have rejected our login."""
+        with self._lock:
+            found = {each.host.name: _rejection(each) for each in self._connections.values()}
+        return {name: error for name in names if (error := found.get(name))}
+
+    def raise_if_rejected(self, names: Iterable[str]) -> None:
+        """Call this before waiting for hosts to come back, since a rejected one never will."""
+        if errors := self.rejections(names):
+            raise combine_errors(errors)
+
     def close(self) -> None:
         for connection in self._connections.values():
             connection.close()
@@ -159,6 +174,10 @@ def combine_errors(errors: Mapping[str, OrchestratorError]) -> OrchestratorError
     hints = dict.fromkeys(errors[names[0]].hint for names in hosts.values())
     lines = (f"{fold(names)}: {message}" for message, names in hosts.items())
     return kind("\n".join(lines), "\n".join(filter(None, hints)))
+
+
+def _rejection(connection: Connection) -> LoginRejected | None:
+    return connection.failure if isinstance(connection.failure, LoginRejected) else None
 
 
 def _key(host: Host) -> tuple[object, ...]:

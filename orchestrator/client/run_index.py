@@ -43,6 +43,8 @@ class Entry:
     deployer: Deployer = field(default_factory=Deployer)
     owed_processes: list[str] = field(default_factory=list)  # A kill of these missed a host.
     owed_hosts: list[str] = field(default_factory=list)  # This is empty during the kill.
+    # These owed hosts rejected our login, so only a command about this run tries them again.
+    rejecting_hosts: list[str] = field(default_factory=list)
     owed_manner: StopOptions = field(default_factory=StopOptions)
     head_name: str = ""
 

@@ -37,6 +37,7 @@ def watch(target: Target, first: RunStatus) -> Iterator[RunStatus | Unreachable 
     yield status
     pause = interval
     while not status.state.has_ended:
+        run.desk.fleet.raise_if_rejected(status.unreachable)
         due = time.monotonic() + pause
         reading = in_background(read_after, pause)
         while not wait([reading], timeout=_TICK).done:
@@ -49,4 +50,5 @@ def watch(target: Target, first: RunStatus) -> Iterator[RunStatus | Unreachable 
             cost = time.monotonic() - due
             pause = min(max(interval, 3 * cost), _LONGEST_INTERVAL)
         except Unreachable as error:
+            run.desk.fleet.raise_if_rejected([run.entry.head.name])
             yield error

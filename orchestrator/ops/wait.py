@@ -36,6 +36,7 @@ def wait(
         # A stall must be seen twice, since a run that is ending or resuming can look stalled.
         if status.state.has_ended or (status.stalled and was_stalled) or left <= 0:
             return status
+        run.desk.fleet.raise_if_rejected(status.unreachable)
         for host in status.unreachable.keys() - unreachable:
             run.desk.reporter.warning(f"{status.unreachable[host]}; still waiting")
         was_stalled = status.stalled

@@ -40,11 +40,11 @@ class _SharedGateway:
     failed_at: float = 0
 
     def get(self, since: float, connect: Callable[[], Gateway]) -> Gateway:
-        """Return the gateway. A failure after `since` is raised again without a new login."""
+        """Return the gateway. A rejection, or a failure after `since`, is raised again."""
         with self.lock:
             if self.gateway and self.gateway.alive:
                 return self.gateway
-            if self.failure and self.failed_at > since:
+            if self.failure and (self.failed_at > since or isinstance(self.failure, LoginRejected)):
                 raise self.failure
             self.close()
             try:
@@ -135,8 +135,6 @@ class Connector:
         shared = _SharedGateway()
 
         def gateway() -> Gateway:
-            if isinstance(shared.failure, LoginRejected):
-                raise shared.failure
             since = time.monotonic()
             return shared.get(
                 since, lambda: self._gateway(resolve(host.destination), _TUNNEL_KEEPALIVE, since)

@@ -16,6 +16,7 @@ from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import slug
 from orchestrator.core.wire.messages import Chunk, Offer, Want
+from orchestrator.transport.failures import LoginRejected
 
 _POLL_INTERVAL = 1.0
 _RECONNECT_INTERVAL = 3.0
@@ -76,6 +77,10 @@ class EventMirror:
                     watched_over = connection
                 self._catch_up(connection, run.entry.run, folder)
                 is_unreachable = False
+            except LoginRejected as error:
+                run.desk.reporter.warning(f"{error.message}; its curves will not grow")
+                self._unread.discard((run.entry.run, host.name))
+                return
             except Unreachable as error:
                 if not is_unreachable and not self._is_closed.is_set():
                     run.desk.reporter.warning(f"{error.message}; trying again")

@@ -110,6 +110,7 @@ def _serve_from_head(
             except Unreachable:
                 status = None
             if status is None or status.head in status.unreachable:
+                run.desk.fleet.raise_if_rejected([run.entry.head.name])
                 # A desk without TensorBoard can only wait for the tunnel to come back.
                 if not desk_server.program():
                     answered_at = time.monotonic()
