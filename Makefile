@@ -18,6 +18,7 @@ Set-up and development
   make test         Install what the tests need, and run them
   make test-all     Also test against torch, TensorFlow, JAX and Slurm (a large download)
   make test-heavy   Only the tests that test-all adds
+  make test-gpu     A short suite on this machine's own card [GPU_PYTHON=a Python with torch]
   make soak         The long fault suite (needs root)
   make bench        The benchmarks (needs root)
   make lint         ruff, mypy and the import layers
@@ -45,7 +46,7 @@ Hosts
 RUN=NAME picks a run, INVENTORY=FILE a hosts.yaml, and ARGS adds flags: make logs ARGS='-f -n 50'
 endef
 
-.PHONY: help demo test test-all test-heavy soak bench lint lock system-packages $(VERBS)
+.PHONY: help demo test test-all test-heavy test-gpu soak bench lint lock system-packages $(VERBS)
 .NOTPARALLEL:
 
 help:
@@ -68,6 +69,9 @@ test-heavy: $(READY) .venv-all/.installed system-packages
 	@scripts/system-packages slurm
 	@scripts/python38 "$(BIN)/python"
 	$(PYTEST) -n 2 -m '(frameworks or slurm or slow) and not soak'
+
+test-gpu: $(READY)
+	USE_REAL_CARD=1 $(PYTEST) -m frameworks tests/gpu
 
 soak: $(READY) system-packages
 	$(PYTEST) -n $(TEST_WORKERS) -m soak

@@ -8,11 +8,12 @@ from orchestrator.backends import choose
 from orchestrator.client.desk import Desk
 from orchestrator.core.model.host_info import Card
 from orchestrator.core.model.job import Host
+from orchestrator.core.scheduling import card_pool
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """One card. It is `allowed` if the host's `gpus` key lets runs use it.
+    """One card. It is `allowed` if runs may get it, and `restriction` says why not.
 
     `processes` names those of the user's processes that hold it, by run.
     """
@@ -27,6 +28,7 @@ class Gpu:
     free: bool
     held_by: str
     processes: dict[str, list[str]]
+    restriction: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,9 @@ def _state(host: Host, usage: hosts_rpc.Usage) -> HostState:
 
 
 def _gpu(host: Host, card: Card, runs: list[hosts_rpc.LiveRun]) -> Gpu:
+    restriction = "not in its `gpus`"
+    if card_pool.listed(host, [card]):
+        restriction = card_pool.restriction(host, card)
     return Gpu(
         index=card.index,
         uuid=card.uuid,
@@ -86,7 +91,8 @@ def _gpu(host: Host, card: Card, runs: list[hosts_rpc.LiveRun]) -> Gpu:
         used_mb=card.used_mb,
         total_mb=card.total_mb,
         utilisation=card.utilisation,
-        allowed=host.gpus is None or str(card.index) in host.gpus or card.uuid in host.gpus,
+        allowed=not restriction,
+        restriction=restriction,
         free=not card.busy,
         held_by=card.busy,
         processes={each.run: each.cards[card.uuid] for each in runs if card.uuid in each.cards},

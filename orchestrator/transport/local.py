@@ -7,6 +7,8 @@ import sys
 from orchestrator.transport.process import ProcessPipe
 
 _INHERITED = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TMPDIR")
+# srun and container runtimes say with these which cards the user may use.
+_OF_CARDS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 def open_pipe(argv: list[str]) -> ProcessPipe:
@@ -20,7 +22,7 @@ def terminal(argv: list[str]) -> int:
 
 
 def _environment(*more: str) -> dict[str, str]:
-    names = (*_INHERITED, *more)
+    names = (*_INHERITED, *_OF_CARDS, *more)
     kept = {k: v for k, v in os.environ.items() if k in names or k.startswith("LC_")}
     return {**kept, "HOME": os.path.expanduser("~")}
 

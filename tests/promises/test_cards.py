@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.support.jobs import log_of
+from tests.support.machines import MACHINES, REMOTE_DESKTOP, card
 from tests.support.wait import until
 
 # Notes its cards in the host's home, then waits for a file there.
@@ -89,7 +91,7 @@ def test_fractions_named_cards_per_gpu_and_slots(desk):
 def test_unknown_is_not_free_and_never_means_the_cpu(desk):
     gpu1, gpu2 = desk.hosts.values()
     gpu1.gpus.answer("Failed to initialize NVML: Driver/library version mismatch\n", 18)
-    gpu2.gpus.answer("0, GPU-mig, NVIDIA A100, [Insufficient Permissions], [N/A], [N/A], Enabled\n")
+    gpu2.gpus.install_cards(MACHINES["DGX Station with MIG"])
     write_job(desk)
     refusal = desk.orch("deploy", check=1).stderr
     assert "gpu1  nvidia-smi failed: Failed to initialize NVML: Driver/library" in refusal
@@ -97,6 +99,98 @@ def test_unknown_is_not_free_and_never_means_the_cpu(desk):
 
     assert seats(desk.json("deploy", "--gpus", "0")) == [("gpu1",)]
     assert cards_seen(gpu1, "a-w-0") == ""
+
+
+def test_under_srun_only_the_cards_that_slurm_gave_are_used(local_desk):
+    desk = local_desk
+    desk.gpus.install(2)
+    write_job(desk, {"gpu1": {"gpus": [0, 1]}})
+    srun = {"env": {"CUDA_VISIBLE_DEVICES": "1"}}
+    refusal = desk.orch("deploy", "--hosts", "gpu1", "--cards", "0", check=1, **srun).stderr
+    assert "gpu1:0  outside your CUDA_VISIBLE_DEVICES=1" in refusal and "--queue" not in refusal
+    (host,) = desk.json("hosts", "--hosts", "gpu1", **srun)["hosts"]
+    assert [each["allowed"] for each in host["gpus"]] == [False, True]
+
+    write_job(desk, matrix={"seed": [1, 2]}, env={"SEED": "{seed}"})
+    desk.hosts["gpu1"].write("end-at0", "")
+    desk.orch("deploy", "--hosts", "gpu1", **srun)
+    assert [cards_seen(desk.hosts["gpu1"], f"a-t{n}w-0") for n in (0, 1)] == ["1", "1"]
+
+
+def test_an_rc_file_confines_a_job_that_names_no_card(local_desk):
+    desk = local_desk
+    desk.gpus.install(3)
+    desk.hosts["gpu1"].write(".bashrc", "export CUDA_VISIBLE_DEVICES=2\n")
+    write_job(desk)
+    planned = ("deploy", "--dry-run", "--hosts", "gpu1")
+    assert seats(desk.json(*planned, "--workers", "per-gpu")) == [("gpu1", 2)]
+    assert seats(desk.json(*planned, "--cards", "0")) == [("gpu1", 0)]
+
+
+def test_cards_that_we_do_not_manage_stay_visible(local_desk):
+    desk = local_desk
+    roles = {
+        "worker": {"setup": "export CUDA_VISIBLE_DEVICES=3"},
+        "plain": {},
+        "none": {"gpus": 0, "setup": "export CUDA_VISIBLE_DEVICES=3"},
+    }
+    write_job(desk, command='echo "sees [${{CUDA_VISIBLE_DEVICES-all}}]"', roles=roles, vars={})
+    status = desk.json("deploy", "--hosts", "gpu1", "--follow", "--framework", "torch")
+    seen = [log_of(desk, status, name).strip() for name in ("w-0", "plain-0", "none-0")]
+    assert seen == ["sees [3]", "sees [all]", "sees []"]
+
+
+@pytest.mark.slow
+def test_workstations_unified_memory_and_idle_services_are_ordinary_hosts(local_desk):
+    desk = local_desk
+    kinds = ("DGX Spark", "Jetson Orin", "idle MPS server", "RTX 4090 with a desktop")
+    remote = card("NVIDIA RTX A4000", 180, 16376, users=[(REMOTE_DESKTOP, 164)])
+    write_job(desk)
+    for cards in (*map(MACHINES.get, kinds), [remote]):
+        desk.gpus.install_cards(cards)
+        status = desk.json("deploy", "--hosts", "gpu1", "--queue")
+        assert (status["state"], seats(status)) == ("running", [("gpu1", 0)])
+        desk.orch("kill")
+
+
+@pytest.mark.slow
+def test_cards_that_waiting_cannot_free_are_refused_at_once(local_desk):
+    desk = local_desk
+    write_job(desk)
+    planned = ("deploy", "--dry-run", "--hosts", "gpu1")
+    desk.gpus.install_cards(MACHINES["DGX Station"])
+    assert [gpu for _, gpu in seats(desk.json(*planned, "--workers", "per-gpu"))] == [0, 1, 2, 4]
+    assert seats(desk.json(*planned, "--cards", "3")) == [("gpu1", 3)]
+    assert "gpu1:3  a card for the screen" in desk.orch(*planned, "--gpus", "5", check=1).stderr
+
+    desk.gpus.install_cards(MACHINES["compute modes"])
+    assert seats(desk.json(*planned)) == [("gpu1", 1)]
+    refusal = desk.orch(*planned, "--gpus", "0.25", "--queue", check=1).stderr
+    assert "gpu1:0  in compute mode Prohibited" in refusal
+    assert "gpu1:1  in compute mode Exclusive_Process" in refusal and "--gpus 1" in refusal
+    assert "name it once" in desk.orch(*planned, "--cards", "1,1", check=1).stderr
+
+    desk.gpus.install_cards(MACHINES["DGX Station with MIG"])
+    for flags in ([], ["--queue"]):
+        refusal = desk.orch(*planned, *flags, check=1).stderr
+        assert "split by MIG" in refusal and "--queue" not in refusal
+
+
+@pytest.mark.slow
+def test_a_slow_driver_is_waited_for_and_holds_up_nothing_else(desk):
+    gpu2 = desk.hosts["gpu2"]
+    for host in desk.hosts.values():
+        host.gpus.install(1)
+    gpu2.gpus.slow_down(10)
+    write_job(desk)
+    deployed = desk.orch("deploy", "--workers", "2", timeout=150)
+    assert "gpu2: nvidia-smi took" in deployed.stderr and "persistence mode" in deployed.stderr
+    assert cards_seen(gpu2, "a-w-1") == "0"
+
+    gpu2.gpus.hang()
+    status = desk.status()
+    assert (status["state"], status["notes"], status["unreachable"]) == ("running", [], {})
+    desk.orch("kill")
 
 
 def test_replace_takes_over_the_cards_of_its_predecessor(desk):

@@ -40,12 +40,16 @@ class Desk:
     patience = 3  # seconds for processes to go after `kill --all` has returned
     agent_python = None  # in place of every host's own
 
-    def __init__(self, folder):
+    def __init__(self, folder, has_ssh=True):
         self.folder = Path(folder)
         self.project = self.folder / "project"
         self.home = self.folder / "home"
-        self.ssh = SshClient(self.home / ".ssh")
-        self.bin = self.ssh.bin
+        if has_ssh:
+            self.ssh = SshClient(self.home / ".ssh")
+            self.bin = self.ssh.bin
+        else:
+            self.bin = self.home / "bin"
+            self.bin.mkdir(parents=True)
         self.gpus = Gpus(self.bin)
         self.tag = Tag()
         self.hosts = {}

@@ -11,8 +11,10 @@ import time
 def main():
     with open(f"{__file__}.json") as file:
         state = json.load(file)
-    if state["hang"]:
-        time.sleep(600)
+    if os.path.exists(f"{__file__}.calls"):
+        with open(f"{__file__}.calls", "a") as calls:
+            calls.write(".")
+    time.sleep(state["delay"])
     with contextlib.suppress(FileNotFoundError):
         os.rename(f"{__file__}.pause", f"{__file__}.paused")
         while os.path.exists(f"{__file__}.paused"):

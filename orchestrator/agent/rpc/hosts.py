@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import dataclass
-from typing import Dict, List, Tuple
+from typing import Dict, List
 
 from orchestrator.agent.rpc import runs as runs_rpc
 from orchestrator.agent.rpc.deploy import probe
 from orchestrator.agent.rpc.slurm.runs import live_runs
 from orchestrator.agent.session import Session, read_only
-from orchestrator.agent.system import control_socket, store
+from orchestrator.agent.system import control_socket, processes, store
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.host_info import Card
 from orchestrator.core.model.job import Job, Role
@@ -41,7 +41,7 @@ def measure(session: Session) -> Usage:
     listed = runs_rpc.runs(session, store.listing(f"{session.root}/runs"))
     runs = [_live_run(session.folders(each.run)) for each in listed if each.is_live]
     runs += [LiveRun(run, [], {}) for run in live_runs(session)]
-    memory_used, memory_total = _memory()
+    memory_used, memory_total = processes.host_memory()
     return Usage(
         load=os.getloadavg()[0],
         cpus=resources.cpus,
@@ -63,12 +63,6 @@ def nearest_existing(path: str) -> str:
 def free_space(path: str) -> int:
     disk = os.statvfs(nearest_existing(path))
     return disk.f_bavail * disk.f_frsize
-
-
-def _memory() -> Tuple[int, int]:
-    with open("/proc/meminfo") as table:
-        sizes = {name: int(kb) * 1024 for name, kb, *_ in map(str.split, table)}
-    return sizes["MemTotal:"] - sizes["MemAvailable:"], sizes["MemTotal:"]
 
 
 def _live_run(folders: Folders) -> LiveRun:

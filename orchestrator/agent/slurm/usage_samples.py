@@ -20,6 +20,7 @@ from orchestrator.core.wire import codec
 
 _FIRST_SAMPLE_AFTER = 2.0
 _INTERVAL = 8.0  # `status --watch` reads every ten seconds, and should find a new sample each time.
+_NVIDIA_TIMEOUT = 20  # With a driver that hangs, the rest of a sample must still come in time.
 _TOO_OLD = 60.0  # A sample is not shown after this many seconds, as when its node has died.
 
 
@@ -62,7 +63,7 @@ class UsageSampler:
         name = report.process
         # Slurm names a card by its UUID or by its index, and `measure` needs the UUID.
         named = self._placement.uuids
-        cards = nvidia.measure().cards if named else []
+        cards = nvidia.measure(_NVIDIA_TIMEOUT).cards if named else []
         uuids = [card.uuid for card in cards if card.uuid in named or str(card.index) in named]
         placements = {name: replace(self._placement, uuids=uuids)}
         usage = resource_usage.measure(self._folders, [report], placements, True, cards)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Container, Dict, Hashable, Iterable, List, Optional, Set
 
 from orchestrator.agent.system import control_socket, nvidia, ports, processes
+from orchestrator.agent.system.visible_cards import Confinement
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.host_info import FIRST_PORT, FreeResources
 from orchestrator.core.model.job import Job
@@ -53,6 +54,7 @@ class Reservations:
     def __init__(self) -> None:
         self.sockets: Dict[str, socket.socket] = {}
         self.readings = nvidia.ReadingCache()
+        self.confinement: Optional[Confinement] = None
         self._wanted: Dict[Hashable, Set[str]] = {}
         self._drained_at = time.monotonic()
 
@@ -71,7 +73,7 @@ class Reservations:
         """
         others = set(control_socket.bound_names()) - set(self.sockets)
         if reading is None:
-            reading = self._measure() if wants_gpus(job) else nvidia.Reading([])
+            reading = self.measure() if wants_gpus(job) else nvidia.Reading([])
         cards = []
         for card in reading.cards:
             name = _CARD + card.uuid
@@ -81,10 +83,14 @@ class Reservations:
             elif name in self.sockets or name in were_ours:
                 card = replace(card, busy="")
             cards.append(card)
+        if self.confinement:
+            cards = self.confinement.apply(cards)
         free = ports.free_from(FIRST_PORT, ports_tried, self.reserved_ports(), untried)
         machine = f"{processes.boot_id()}/{os.stat('/proc/self/ns/net').st_ino}"
         cpus = len(os.sched_getaffinity(0))
-        return FreeResources(machine, cpus, cards, reading.error, free, list(taken))
+        return FreeResources(
+            machine, cpus, cards, reading.error, free, list(taken), gpu_seconds=reading.seconds
+        )
 
     def reserved_ports(self) -> Set[int]:
         numbers = (
@@ -176,7 +182,7 @@ class Reservations:
         if was_ours or job.share_gpus:
             return
         if is_ours:
-            reading = reading or self._measure()
+            reading = reading or self.measure()
             uses = (card.busy for card in reading.cards if card.uuid == uuid)
             busy = next(uses, reading.error or "gone")
         else:
@@ -184,7 +190,7 @@ class Reservations:
         if busy:
             raise Unavailable(f"card {index} is busy: {busy}", "Try again, or add --queue.")
 
-    def _measure(self) -> nvidia.Reading:
+    def measure(self) -> nvidia.Reading:
         reading = self.readings.get()
         if reading is None:
             reading = nvidia.measure()

@@ -26,6 +26,7 @@ class CardReader:
         self._waiting: List[Tuple[int, OnReading]] = []
         self._last = nvidia.Reading([])
         self._last_at = float("-inf")
+        self._began_at = 0.0
 
     @property
     def recent_cards(self) -> List[Card]:
@@ -50,12 +51,14 @@ class CardReader:
             self._program = None
 
     def _continue(self, generation: int, results: List[ProgramResult]) -> None:
+        if not results:
+            self._began_at = time.monotonic()
         try:
             step = nvidia.next_step(results)
         except OSError as error:
             step = nvidia.Reading([], f"nvidia-smi failed: {error}")
         if isinstance(step, nvidia.Reading):
-            self._deliver(generation, step)
+            self._deliver(generation, step._replace(seconds=time.monotonic() - self._began_at))
         else:
             on_done = partial(self._on_result, generation, results)
             self._program = BackgroundProgram(self._loop, step, nvidia.TIMEOUT, on_done)

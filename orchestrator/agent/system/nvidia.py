@@ -3,18 +3,14 @@
 import os
 import re
 import time
-from dataclasses import replace
-from typing import Callable, Dict, List, NamedTuple, Optional, Union
+from typing import List, NamedTuple, Optional, Union
 
-from orchestrator.agent.system import processes, programs
+from orchestrator.agent.system import card_use, programs
 from orchestrator.core.model.host_info import Card
 
-_CARDS = "--query-gpu=index,uuid,name,memory.used,memory.total,utilization.gpu,mig.mode.current"
-_USERS = "--query-compute-apps=gpu_uuid,pid,used_memory"
-_QUERIES = (_CARDS, _USERS)
+_QUERIES = (f"--query-gpu={card_use.CARD_FIELDS}", f"--query-compute-apps={card_use.USER_FIELDS}")
 _READING_LASTS = 2.0
-TIMEOUT = 8
-IDLE_MB = 512  # A driver and a login screen take less, and a CUDA context at work takes more.
+TIMEOUT = 90  # Without persistence mode, a call on eight healthy cards has taken over 25 s.
 # CUDA may skip such a card and renumber the rest, so no index of this host can be trusted.
 _CARD_LOST = r"Unable to determine the device handle|GPU is lost|GPU requires reset|Unknown Error"
 
@@ -22,6 +18,7 @@ _CARD_LOST = r"Unable to determine the device handle|GPU is lost|GPU requires re
 class Reading(NamedTuple):
     cards: List[Card]
     error: str = ""
+    seconds: float = 0  # nvidia-smi took this long.
 
 
 class ReadingCache:
@@ -33,7 +30,8 @@ class ReadingCache:
         self._read_at = float("-inf")
 
     def get(self) -> Optional[Reading]:
-        is_fresh = time.monotonic() - self._read_at < _READING_LASTS
+        # A slow driver's next reading would be as old by the time that it came.
+        is_fresh = time.monotonic() - self._read_at < max(_READING_LASTS, self._reading.seconds)
         return self._reading if is_fresh else None
 
     def put(self, reading: Reading) -> None:
@@ -45,14 +43,15 @@ class ReadingCache:
         self._read_at = float("-inf")
 
 
-def measure() -> Reading:
+def measure(timeout: float = TIMEOUT) -> Reading:
     """Run nvidia-smi and wait for it. A supervisor uses its CardReader instead."""
     results: List[programs.ProgramResult] = []
+    began_at = time.monotonic()
     while True:
         step = next_step(results)
         if isinstance(step, Reading):
-            return step
-        results.append(programs.run(step, TIMEOUT))
+            return step._replace(seconds=time.monotonic() - began_at)
+        results.append(programs.run(step, timeout))
 
 
 def next_step(results: List[programs.ProgramResult]) -> Union[List[str], Reading]:
@@ -78,42 +77,7 @@ def _describe_failure(result: programs.ProgramResult) -> str:
 
 
 def _interpret(cards_text: str, users_text: str) -> Reading:
-    cards, error = parse(cards_text, users_text, processes.describe)
-    users = [(row[0], int(row[1])) for row in _rows(users_text, 3) if row[1].isdigit()]
-    shared = {uuid for uuid, pid in users if processes.find(pid) and not processes.mark_of(pid)}
-    return Reading([replace(card, has_stranger=card.uuid in shared) for card in cards], error)
-
-
-def parse(cards_text: str, users_text: str, describe: Callable[[int], str]) -> Reading:
-    users: Dict[str, List[str]] = {}
-    for row in _rows(users_text, 3):
-        users.setdefault(row[0], []).append(describe(int(row[1])) if row[1].isdigit() else row[1])
-    cards = []
-    for index, uuid, *name, used, total, utilisation, mig in _rows(cards_text, 7):
-        if not index.isdigit():
-            continue
-        memory = _number(used)
-        load = _number(utilisation)
-        if mig == "Enabled":
-            busy = "split by MIG, so its use is unknown"
-        elif memory is None:
-            busy = f"use unknown: nvidia-smi says {used}"
-        elif uuid in users or memory > IDLE_MB:
-            busy = f"{', '.join(users.get(uuid, ['a process that we cannot see']))}, {memory} MiB"
-        elif load is None:  # This happens on a card that awaits a reset.
-            busy = f"use unknown: nvidia-smi says {utilisation}"
-        else:
-            busy = ""
-        cards.append(Card(int(index), uuid, ", ".join(name), memory, _number(total), load, busy))
+    cards = card_use.parse(cards_text, users_text)
     if not cards and cards_text.strip():
         return Reading([], f"nvidia-smi says: {' '.join(cards_text.split())}")
     return Reading(cards)
-
-
-def _rows(text: str, width: int) -> List[List[str]]:
-    rows = ([cell.strip() for cell in line.split(",")] for line in text.splitlines())
-    return [row for row in rows if len(row) >= width]
-
-
-def _number(cell: str) -> Optional[int]:
-    return int(cell) if cell.isdigit() else None

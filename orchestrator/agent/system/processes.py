@@ -5,7 +5,7 @@ import pwd
 import signal
 from contextlib import suppress
 from functools import lru_cache
-from typing import Dict, Iterable, List, NamedTuple, Optional
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 from orchestrator.core.model.names import OWNER
 
@@ -123,6 +123,14 @@ def describe(pid: int) -> str:
     if proc is None or uid is None:
         return f"pid {pid}"
     return f"{proc.name} (pid {pid}, {user_name(uid)})"
+
+
+def host_memory() -> Tuple[int, int]:
+    """Return the bytes of memory that are in use, and those that the host has."""
+    sizes = {
+        name: int(kb) * 1024 for name, kb, *_ in map(bytes.split, _read("meminfo").splitlines())
+    }
+    return sizes[b"MemTotal:"] - sizes[b"MemAvailable:"], sizes[b"MemTotal:"]
 
 
 def out_of_memory_kills() -> int:

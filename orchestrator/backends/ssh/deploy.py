@@ -136,7 +136,8 @@ class SshDeployment(BaseDeployment):
         """Give each warning once, with all the hosts that it is about."""
         hosts_by_warning: dict[str, list[str]] = {}
         for name, info in host_info.items():
-            for warning in filter(None, [*map(str, info.warnings), info.room.gpu_error]):
+            of_cards = [info.room.gpu_error, info.room.gpu_warning]
+            for warning in filter(None, [*map(str, info.warnings), *of_cards]):
                 hosts_by_warning.setdefault(warning, []).append(name)
         for warning, names in hosts_by_warning.items():
             self.desk.reporter.warning(f"{fold(names)}: {warning}")

@@ -98,9 +98,12 @@ def lay_out(
 
 def _with_gpu_counts(job: Job, hosts: list[Host], resources_by_host: placer.ResourcesByHost) -> Job:
     """Fix each role's GPU count now, so that it does not drop to 0 while a GPU host is away."""
-    roles = [
-        replace(role, gpus=placer.gpu_need(role, hosts, resources_by_host)) for role in job.roles
-    ]
+    roles = []
+    for role in job.roles:
+        if role.gpus is None:
+            need = placer.gpu_need(role, hosts, resources_by_host)
+            role = replace(role, gpus=need, leaves_cards_visible=not need)
+        roles.append(role)
     return replace(job, roles=roles)
 
 
@@ -161,4 +164,13 @@ def _plan_host(
         raise OrchestratorError(f"{host.name} has no tmux", "Install it, or use --mode nohup.")
     mode = job.mode or (Mode.TMUX if host_info.has_tmux else Mode.NOHUP)
     desk_bin = bundle.python_bin(host)
-    return PlannedHost(host, address, host_info.home, host_info.root, mode, interface, desk_bin)
+    return PlannedHost(
+        host,
+        address,
+        host_info.home,
+        host_info.root,
+        mode,
+        interface,
+        desk_bin,
+        has_unmanaged_cards=host_info.has_unmanaged_cards,
+    )

@@ -106,7 +106,7 @@ def _holder(gpu: Gpu) -> Cell:
         return Styled(f"you: {'; '.join(ours)}", "cyan")
     if not gpu.free:
         return gpu.held_by.removesuffix(f", {gpu.used_mb} MiB")
-    return Styled("free", "green") if gpu.allowed else Styled("idle, but not in its `gpus`", "dim")
+    return Styled("free", "green") if gpu.allowed else Styled(f"idle, but {gpu.restriction}", "dim")
 
 
 def _run_name(run: str) -> str:

@@ -148,6 +148,10 @@ class Group:
         for name, value in overridable.items():
             if not any(name in layer.env for layer in layers):
                 fixed[name] = value
+        if role.leaves_cards_visible and planned_host.host.gpus is None:
+            del fixed["CUDA_VISIBLE_DEVICES"], fixed["CUDA_DEVICE_ORDER"]  # ROCm obeys them too.
+            if planned_host.has_unmanaged_cards:
+                added.defaults.pop("ACCELERATE_USE_CPU", None)
         command = _with_args(job, role.command)
         assignments: List[str] = []
         if isinstance(command, str):

@@ -6,6 +6,15 @@ from typing import Dict, List, Optional
 FIRST_PORT = 12222
 FIRST_TENSORBOARD_PORT = 12345
 FIRST_LINK_PORT = 22222
+_SLOW_READING = 6.0  # With the driver loaded, nvidia-smi answers in well under a second.
+
+
+@dataclass(frozen=True)
+class CardUser:
+    """This process computes on a card."""
+
+    pid: int
+    used_mb: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,13 @@ class Card:
     utilisation: Optional[int] = None
     busy: str = ""  # This says who holds it, or why we cannot tell. It is empty if it is free.
     has_stranger: bool = False  # A process on it belongs to no run of this user.
+    stays_busy: bool = False  # Waiting does not help, as with a card that is split by MIG.
+    withheld: str = ""  # This says why only a job that names the card gets it.
+    forbidden: str = ""  # This says why no job of this user gets it.
+    is_exclusive: bool = False  # Its compute mode lets in one process only.
+    users: List[CardUser] = field(default_factory=list)
+    free_mb: int = 0  # The run that asks may be promised this much in all.
+    capacity_mb: int = 0  # This much is free when nobody computes on it.
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,16 @@ class FreeResources:
     free_ports: List[int] = field(default_factory=list)
     taken_ports: List[int] = field(default_factory=list)  # The job fixes these, and they are taken.
     neighbours: List[str] = field(default_factory=list)  # It sees these hosts' files of the run.
+    gpu_seconds: float = 0  # nvidia-smi took this long.
+
+    @property
+    def gpu_warning(self) -> str:
+        if self.gpu_seconds < _SLOW_READING or self.gpu_error:
+            return ""
+        return (
+            f"nvidia-smi took {self.gpu_seconds:.0f} s. It is quick in persistence mode, "
+            "which root turns on with `nvidia-smi -pm 1`"
+        )
 
 
 @dataclass(frozen=True)
@@ -54,6 +80,7 @@ class HostInfo:
     came_from: str = ""
     interfaces: Dict[str, List[str]] = field(default_factory=dict)
     has_tmux: bool = False
+    has_unmanaged_cards: bool = False  # It has AMD cards, or the user has a MIG instance.
     tensorboard_port: Optional[int] = None
     live_namesakes: List[str] = field(default_factory=list)  # These live runs have the job's name.
     warnings: List[HostWarning] = field(default_factory=list)

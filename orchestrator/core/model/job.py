@@ -1,5 +1,6 @@
 """These values hold what the user describes, checked and with its defaults filled in."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Dict, List, Optional, Sequence, Union
@@ -64,6 +65,10 @@ class Role:
     values: List[Dict[str, str]] = field(default_factory=list)
     gpus: Optional[float] = None  # None means one card if the hosts have any.
     cards: List[str] = field(default_factory=list)  # Each process has one, as "0" or "gpu2:1".
+    gpu_model: List[str] = field(default_factory=list)  # Any one of these models will do.
+    gpu_memory: int = 0  # A process is promised this many bytes of a card, and not all of it.
+    # It says nothing of GPUs, and its hosts have none that we manage.
+    leaves_cards_visible: bool = False
     hosts: List[str] = field(default_factory=list)
     port: Optional[int] = None
     after: List[str] = field(default_factory=list)
@@ -84,6 +89,10 @@ class Role:
     def command_texts(self) -> List[str]:
         """Return the texts of the command in which placeholders may stand."""
         return [self.command] if isinstance(self.command, str) else self.command
+
+    @property
+    def gpu_memory_mb(self) -> int:
+        return math.ceil(self.gpu_memory / 2**20)
 
     def process_name(self, index: int) -> str:
         return f"{'w' if self.name == 'worker' else self.name}-{index}"

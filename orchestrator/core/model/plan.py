@@ -24,6 +24,7 @@ class PlannedHost:
     mode: Mode = Mode.NOHUP
     interface: str = ""
     bin: str = ""  # On a local host, the folder of the desk's Python leads PATH.
+    has_unmanaged_cards: bool = False
 
     def expand(self, path: str, base: str) -> str:
         if path == "~" or path.startswith("~/"):

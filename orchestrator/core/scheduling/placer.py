@@ -8,10 +8,11 @@ from orchestrator.core.errors import BadInput, Unavailable
 from orchestrator.core.model.host_info import Card, FreeResources
 from orchestrator.core.model.job import PER_GPU, PER_HOST, Host, Job, Role
 from orchestrator.core.model.placement import Placement
+from orchestrator.core.scheduling import card_pool
 
 ResourcesByHost = Dict[str, FreeResources]
 FileHosts = Dict[str, List[str]]  # This maps each process to the hosts that have its files.
-_ROUNDING = 1e-6
+_ANY_SHARE = 0.01  # A named card is taken if this much of it is left.
 
 
 class AwayFromFiles(Unavailable):
@@ -67,7 +68,11 @@ def place_trial(
         for host in hosts
         if host.slots or not unbounded or load[host.name] < resources_by_host[host.name].cpus * size
     ]
-    for host in sorted(usable, key=lambda host: load[host.name]):
+    usable.sort(key=lambda host: load[host.name])
+    if any(role.gpu_memory_mb for role in job.roles):
+        placer = _Placer(job, hosts, resources_by_host, running, {})
+        usable.sort(key=lambda host: not placer.has_idle_card(host))
+    for host in usable:
         try:
             return place(
                 job, hosts, resources_by_host, running, among=[host], file_hosts=file_hosts
@@ -78,14 +83,15 @@ def place_trial(
         _fits(job, hosts, as_if_idle(resources_by_host), host, file_hosts) for host in hosts
     ):
         raise Unavailable("every host is full")
-    return place(job, hosts, resources_by_host, running, among=usable, file_hosts=file_hosts)
+    among = [host for host in hosts if host in usable]
+    return place(job, hosts, resources_by_host, running, among=among, file_hosts=file_hosts)
 
 
 def as_if_idle(resources_by_host: ResourcesByHost) -> ResourcesByHost:
     """Return what the same hosts would have free with nobody else on them."""
     return {
         name: replace(
-            resources, cards=[replace(c, busy="") for c in resources.cards], taken_ports=[]
+            resources, cards=list(map(card_pool.as_if_idle, resources.cards)), taken_ports=[]
         )
         for name, resources in resources_by_host.items()
     }
@@ -94,6 +100,8 @@ def as_if_idle(resources_by_host: ResourcesByHost) -> ResourcesByHost:
 def gpu_need(role: Role, hosts: Sequence[Host], resources_by_host: ResourcesByHost) -> float:
     if role.gpus is not None:
         return role.gpus
+    if role.gpu_model or role.gpu_memory_mb:
+        return 1
     listed = {host.name: host.gpus for host in hosts if host.gpus is not None}
     names = [name for name in resources_by_host if not role.hosts or name in role.hosts]
     return int(
@@ -131,21 +139,26 @@ class _Placer:
         self.resources = resources_by_host
         self.file_hosts = file_hosts
         self.processes: Dict[str, int] = Counter()
-        self.card_load: Dict[str, float] = {}
+        self.pool = card_pool.CardPool(job)
         self.named: Set[str] = set()  # The key `cards` has given these out, and may do so again.
         self.ports: Set[Tuple[str, int]] = set()
         for placement in running:
-            self._occupy(placement)
+            self._occupy(placement, is_of_this_trial=False)
             self.ports.add((resources_by_host[placement.host].machine, placement.port))
 
     def need(self, role: Role) -> float:
         return gpu_need(role, self.hosts, self.resources)
 
-    def priority(self, role: Role) -> Tuple[bool, bool, bool, bool, float]:
+    def has_idle_card(self, host: Host) -> bool:
+        roles = [role for role in self.job.roles if role.gpu_memory_mb]
+        return any(self.pool.is_idle(card) for role in roles for card in self._usable(role, host))
+
+    def priority(self, role: Role) -> Tuple[float, ...]:
         """Sort the most constrained roles first, or others may take the only places for them."""
         is_free = role.process_name(0) not in self.file_hosts
         is_counted = isinstance(role.count, int)
-        return not role.cards, is_counted, is_free, not role.hosts, -self.need(role)
+        choices = (not role.hosts, not role.gpu_model, bool(role.gpu_memory_mb))
+        return (not role.cards, is_counted, is_free, *choices, -self.need(role))
 
     def place_role(self, role: Role, among: Sequence[Host], kept: List[str]) -> List[Placement]:
         hosts = {host.name: host for host in among if not role.hosts or host.name in role.hosts}
@@ -159,19 +172,21 @@ class _Placer:
                 raise Unavailable(f"{role.name} needs {named_host or name}", "Add it to --hosts.")
             if host.name not in self.file_hosts.get(role.process_name(index), [host.name]):
                 raise self._away_from_files(role.process_name(index))
-            cards = [self._named_card(host, card)] if card else self._pick(host, need)
+            cards = [self._named_card(role, host, card)] if card else self._pick(role, host, need)
             if len(cards) < (1 if card else need) or self._free_slots(host) < 1:
-                raise self._shortage(role, [host], need, names.count(name))
+                raise self._shortage(
+                    role, [host], need, names.count(name), names[:index].count(name)
+                )
             port = role.port + index if role.port else 0
             gpus = [card.index for card in cards]
             uuids = [card.uuid for card in cards]
-            share = min(need, 1) or 1
+            share = card_pool.share_of(role, need, cards)
             placements.append(
                 Placement(
                     role.process_name(index), role.name, index, host.name, port, gpus, uuids, share
                 )
             )
-            self._occupy(placements[-1])
+            self._occupy(placements[-1], is_of_this_trial=True)
         return placements
 
     def claim_fixed_port(self, placement: Placement) -> None:
@@ -211,7 +226,9 @@ class _Placer:
         spare = Counter(usual)
         if isinstance(role.count, int) and not (role.fills_gpus and need):
             each = 0 if role.cards else need
-            spare = Counter({host.name: self._capacity(host, each, role.count) for host in hosts})
+            spare = Counter(
+                {host.name: self._capacity(role, host, each, role.count) for host in hosts}
+            )
         everywhere = [host.name for host in hosts]
         names = list(usual)
         most_constrained_first = sorted(
@@ -241,13 +258,17 @@ class _Placer:
         if count == PER_HOST:
             shares = [1] * len(hosts)
         elif count == PER_GPU:
-            shares = [_processes_on([1.0] * cards, need or 1) for cards in self._card_counts(hosts)]
+            shares = [_processes_on(cards, need or 1) for cards in self._card_counts(role, hosts)]
             if not any(shares) or any(self.resources[host.name].gpu_error for host in hosts):
                 raise self._shortage(role, hosts, need or 1, 1)
         else:
             capacities = [
-                self._capacity(host, 0 if role.cards else need, int(count)) for host in hosts
+                self._capacity(role, host, 0 if role.cards else need, int(count)) for host in hosts
             ]
+            if role.gpu_memory_mb and not role.cards:
+                on_idle_cards = [self._idle_capacity(role, host, need) for host in hosts]
+                if sum(on_idle_cards) >= int(count):
+                    capacities = on_idle_cards
             if sum(capacities) < int(count):
                 raise self._shortage(role, hosts, need, int(count))
             shares = _spread(int(count), capacities)
@@ -255,88 +276,113 @@ class _Placer:
             raise self._shortage(role, hosts, need, 1)
         return [host.name for host, share in zip(hosts, shares) for _ in range(share)]
 
-    def _card_counts(self, hosts: List[Host]) -> Iterator[int]:
+    def _card_counts(self, role: Role, hosts: List[Host]) -> Iterator[int]:
         """Yield each host's number of cards, missing ones too. A shared card counts only once."""
         seen: Set[str] = set()
         for host in hosts:
-            own = {card.uuid for card in self._allowed(host)} - seen
+            own = {card.uuid for card in self._usable(role, host)} - seen
             seen |= own
             yield len(own) + len(self._missing(host))
 
-    def _capacity(self, host: Host, need: float, most: int) -> int:
-        spare = [self._spare(card) for card in self._allowed(host)]
-        return min(self._free_slots(host), _processes_on(spare, need) if need else most)
+    def _capacity(self, role: Role, host: Host, need: float, most: int) -> int:
+        on_cards = self.pool.capacity(self._usable(role, host), role, need) if need else most
+        return min(self._free_slots(host), on_cards)
+
+    def _idle_capacity(self, role: Role, host: Host, need: float) -> int:
+        """Return how many processes fit here if each gets idle cards to itself."""
+        idle = sum(map(self.pool.is_idle, self._usable(role, host)))
+        return min(self._capacity(role, host, need, 0), _processes_on(idle, need))
 
     def _free_slots(self, host: Host) -> int:
         return (host.slots or 10**9) - self.processes[host.name]
 
-    def _allowed(self, host: Host) -> List[Card]:
-        cards = self.resources[host.name].cards
-        if host.gpus is None:
-            return cards
-        return [card for card in cards if {str(card.index), card.uuid} & set(host.gpus)]
+    def _listed(self, host: Host) -> List[Card]:
+        return card_pool.listed(host, self.resources[host.name].cards)
+
+    def _usable(self, role: Role, host: Host) -> List[Card]:
+        return card_pool.usable(role, host, self.resources[host.name].cards)
 
     def _missing(self, host: Host) -> List[str]:
-        known = {name for card in self._allowed(host) for name in (str(card.index), card.uuid)}
+        known = {name for card in self._listed(host) for name in (str(card.index), card.uuid)}
         return [name for name in host.gpus or [] if name not in known]
 
-    def _spare(self, card: Card) -> float:
-        if card.busy and not self.job.share_gpus:
-            return 0
-        return max(0, 1 - self.card_load.get(card.uuid, 0))
+    def _pick(self, role: Role, host: Host, need: float) -> List[Card]:
+        return self.pool.pick(self._usable(role, host), role, need) if need else []
 
-    def _pick(self, host: Host, need: float) -> List[Card]:
-        if not need:
-            return []
-        fitting = [c for c in self._allowed(host) if self._spare(c) + _ROUNDING >= min(need, 1)]
-        fitting.sort(key=lambda card: (bool(card.busy), bool(card.busy) and (card.used_mb or 0)))
-        return fitting[: max(1, int(need))]
-
-    def _named_card(self, host: Host, name: str) -> Card:
-        card = next((c for c in self._allowed(host) if name in (str(c.index), c.uuid)), None)
+    def _named_card(self, role: Role, host: Host, name: str) -> Card:
+        card = next((c for c in self._usable(role, host) if name in (str(c.index), c.uuid)), None)
         if card is None:
-            message = f"{host.name} has no card {name} to use\n{self._describe(host)}"
+            message = f"{host.name} has no card {name} to use\n{self._describe(host, role)}"
             raise Unavailable(message, "Change `cards`.")
-        if not self._spare(card) and card.uuid not in self.named:
-            message = f"card {name} of {host.name} is not free\n{self._describe(host)}"
-            raise Unavailable(
-                message,
-                "Name another card, or use `orch deploy --queue` or `orch deploy --share-gpus`.",
-            )
+        if card.uuid in self.named and card.is_exclusive:
+            message = f"card {name} of {host.name} is in compute mode Exclusive_Process"
+            raise Unavailable(message, "It holds one process only, so name it once.")
+        may_repeat = card.uuid in self.named and not role.gpu_memory_mb
+        if not (may_repeat or self.pool.places_on(card, role, _ANY_SHARE)):
+            message = f"card {name} of {host.name} is not free\n{self._describe(host, role)}"
+            hint = "Name another card."
+            if self.pool.places_on(card_pool.as_if_idle(card), role, _ANY_SHARE):
+                hint = (
+                    "Name another card, or use `orch deploy --queue` or `orch deploy --share-gpus`."
+                )
+            raise Unavailable(message, hint)
         self.named.add(card.uuid)
         return card
 
-    def _occupy(self, placement: Placement) -> None:
+    def _occupy(self, placement: Placement, is_of_this_trial: bool) -> None:
         self.processes[placement.host] += 1
-        for uuid in placement.uuids:
-            self.card_load[uuid] = self.card_load.get(uuid, 0) + placement.share
+        self.pool.occupy(placement, is_of_this_trial)
 
-    def _shortage(self, role: Role, hosts: List[Host], need: float, count: int) -> Unavailable:
+    def _shortage(
+        self, role: Role, hosts: List[Host], need: float, count: int, placed: int = 0
+    ) -> Unavailable:
         if not hosts:
             wanted = ", ".join(role.hosts) or "a host"
             return Unavailable(f"{role.name} needs {wanted}", "Add it to --hosts.")
-        each = f" with {need:g} GPU each" if need else ""
-        lines = [f"no room for {count} x {role.name}{each}", *map(self._describe, hosts)]
-        if not need or not any(map(self._free_slots, hosts)):
-            hint = "Raise `slots`, add hosts, or lower the count."
-        elif any(self.resources[host.name].gpu_error for host in hosts):
-            hint = "Have the driver mended, leave that host out, or use no GPU: --gpus 0."
-        elif any(card.busy for host in hosts for card in self._allowed(host)):
-            hint = (
-                "Wait for cards with `orch deploy --queue`, use busy ones with "
-                "`orch deploy --share-gpus`, or add hosts."
-            )
-        else:
-            hint = "Add hosts, pack processes on a card with --gpus 0.5, or use none: --gpus 0."
-        return Unavailable("\n".join(lines), hint)
+        each = ""
+        if role.gpu_memory_mb:
+            each = f" with {role.gpu_memory_mb} MiB of {need:g} GPU each"
+        elif need:
+            each = f" with {need:g} GPU each"
+        lines = [f"no room for {count} x {role.name}{each}"]
+        lines += [self._describe(host, role) for host in hosts]
+        return Unavailable("\n".join(lines), self._advise(role, hosts, need, count - placed))
 
-    def _describe(self, host: Host) -> str:
+    def _advise(self, role: Role, hosts: List[Host], need: float, count: int) -> str:
+        if not need or not any(map(self._free_slots, hosts)):
+            return "Raise `slots`, add hosts, or lower the count."
+        if any(self.resources[host.name].gpu_error for host in hosts):
+            return "Have the driver mended, leave that host out, or use no GPU: --gpus 0."
+        if self._may_waiting_help(role, hosts, need, count):
+            other = "use busy ones with `orch deploy --share-gpus`"
+            if role.gpu_memory_mb:
+                other = "ask for less with --gpu-memory"
+            return f"Wait for cards with `orch deploy --queue`, {other}, or add hosts."
+        if role.gpu_model or role.gpu_memory_mb:
+            return "Add hosts, or change --gpu-model or --gpu-memory. `orch hosts` lists the cards."
+        cards = [card for host in hosts for card in self._listed(host)]
+        if need < 1 and any(card.is_exclusive for card in cards):
+            return "Give each process a whole card with --gpus 1, or add hosts."
+        if any(card.forbidden or card.withheld or card.stays_busy for card in cards):
+            return "Add hosts, ask for fewer cards, or use none: --gpus 0."
+        return "Add hosts, pack processes on a card with --gpus 0.5, or use none: --gpus 0."
+
+    def _may_waiting_help(self, role: Role, hosts: List[Host], need: float, count: int) -> bool:
+        """Say whether the processes would fit once others had left the cards."""
+        fitting = 0
+        for host in hosts:
+            idle = [card_pool.as_if_idle(card) for card in self._usable(role, host)]
+            fitting += min(self._free_slots(host), self.pool.capacity(idle, role, need))
+        return fitting >= count
+
+    def _describe(self, host: Host, role: Optional[Role] = None) -> str:
         resources = self.resources[host.name]
-        lines = [
-            f"{host.name}:{card.index}  "
-            + (card.busy or ("needed by this run" if card.uuid in self.card_load else "free"))
-            for card in self._allowed(host)
-        ]
+        lines = []
+        for card in self._listed(host):
+            reason = card_pool.restriction(host, card)
+            if role:
+                reason = card_pool.obstacle(replace(role, cards=[]), host, card)
+            lines.append(f"{host.name}:{card.index}  {reason or self.pool.describe(card, role)}")
         if not resources.gpu_error:
             lines += [f"{host.name}:{name}  no such card" for name in self._missing(host)]
         lines = lines or [f"{host.name}  {resources.gpu_error or 'no GPUs'}"]
@@ -345,10 +391,9 @@ class _Placer:
         return "\n".join(f"  {line}" for line in lines)
 
 
-def _processes_on(spare: List[float], need: float) -> int:
-    if need < 1:
-        return sum(int(share / need + _ROUNDING) for share in spare)
-    return sum(share + _ROUNDING >= 1 for share in spare) // int(need)
+def _processes_on(cards: int, need: float) -> int:
+    """Return how many processes fit on this many idle cards."""
+    return cards * int(1 / need + card_pool.ROUNDING) if need < 1 else cards // int(need)
 
 
 def _spread(count: int, capacities: List[int]) -> List[int]:

@@ -68,6 +68,9 @@ def check_worker_host(job: Job, basics: Basics, host_info: HostInfo) -> Iterator
     if host_info.room.gpu_error:
         remedy = "Mend the driver (a reboot often does), or deploy with --gpus 0."
         yield Finding("gpus", Level.PROBLEM, host_info.room.gpu_error, remedy)
+    elif host_info.room.gpu_warning:
+        message, _, remedy = host_info.room.gpu_warning.partition(". ")
+        yield Finding("gpus", Level.WARNING, message, f"{remedy}.")
     else:
         cards = host_info.room.cards
         wanted = any(role.gpus != 0 for role in job.roles)

@@ -31,7 +31,7 @@ def test_setup_has_what_an_interactive_bashrc_defines(desk):
     (desk.hosts["gpu2"].home / ".bash_profile").unlink()  # so no login reads its .bashrc
     desk.inventory(job(REPORT, setup="conda activate x"))
     status = desk.json("deploy", "--follow")
-    assert [log_of(desk, status, name) for name in ("w-0", "w-1")] == ["x []\n"] * 2
+    assert [log_of(desk, status, name) for name in ("w-0", "w-1")] == ["x [7]\n"] * 2
 
     desk.inventory(job(), hosts={"gpu2": {"setup": "conda activate y\necho done"}})
     failed = desk.orch("deploy", check=1)
@@ -44,7 +44,7 @@ def test_bashrc_that_starts_another_shell_is_read_and_one_that_exits_is_named(de
     desk.hosts["gpu2"].write(".bashrc", "case $- in *i*) exit ;; esac\n")
     desk.inventory(job(f"exec {REPORT}"), hosts={"gpu1": {"setup": "conda activate x"}})
     done = desk.orch("deploy", "--follow")
-    assert "w-0  | x []" in done.stdout
+    assert "w-0  | x [7]" in done.stdout
     assert [f"{name}: an interactive" in done.stderr for name in desk.hosts] == [False, True]
 
 
