@@ -138,6 +138,8 @@ class Job:
     matrix: Dict[str, List[str]] = field(default_factory=dict)
     parallel: Optional[int] = None
     link: bool = True
+    carry: bool = False  # Outputs follow a process to the host where it starts again.
+    carry_only: List[str] = field(default_factory=list)  # If any are given, only these patterns do.
     share_gpus: bool = False
     queue: bool = False
     profile: bool = False
