@@ -67,7 +67,7 @@ class Plan:
     tensorboard_port: Optional[int] = None
     tensorboard_path: str = ""
     trials_share_logdir: bool = True
-    # These hosts have a process's files from earlier runs, so it must go to one of them.
+    # These hosts have a process's files from earlier runs. It goes there, or they follow it.
     file_hosts: Dict[str, List[str]] = field(default_factory=dict)
     resumes: int = 0
     format: int = FORMAT
@@ -75,6 +75,8 @@ class Plan:
     own_logdirs: bool = False  # Each independent process has a logdir.
     own_copies: bool = False  # Each trial or independent process has a copy of the project.
     head_name: str = ""
+    # These hosts are in the run only so that it can fetch their files. Nothing is placed there.
+    source_hosts: List[str] = field(default_factory=list)
     # The run goes on without these hosts. They stay in `sites`, for the trials that they finished.
     given_up: List[str] = field(default_factory=list)
     former_heads: Dict[str, int] = field(default_factory=dict)  # Each listened on this port.
