@@ -46,6 +46,10 @@ class StopOptions:
         return State.KILLED if self.by_user else State.STOPPED
 
 
+# A host that was given up gets no grace, in which it could save over newer files on a shared disk.
+AT_ONCE = StopOptions(grace=0, signal="SIGKILL")
+
+
 @dataclass
 class Beat(Message):
     """A beat shows that a link is alive, or acknowledges a request."""
@@ -118,12 +122,28 @@ class Finish(Message):
     manner: StopOptions = StopOptions()
 
 
+@dataclass
+class JournalPiece(Message):
+    """Keep this part of the list of finished trials, in case the head is lost for good."""
+
+    offset: int
+    data: bytes
+
+
+@dataclass
+class Superseded(Message):
+    """A head tells a former head that the run has gone on without the hosts in `given_up`."""
+
+    given_up: List[str]
+
+
 # A host sends these to the head.
 
 
 @dataclass
 class Hello(Message):
     host: str
+    keeps_journal: bool = False  # The host understands JournalPiece.
 
 
 @dataclass
