@@ -159,6 +159,7 @@ class Held(Message):
     """The host has reserved what an Assign asked for."""
 
     serial: int
+    neighbours: List[str] = field(default_factory=list)  # It sees these hosts' outputs.
 
 
 @dataclass
@@ -221,6 +222,48 @@ class Stalled(Message):
     attempt: int
     description: str
     is_failure: bool = False
+
+
+# These bring a trial's outputs to a host. A run of release 0.1.0 never sends them.
+
+
+@dataclass
+class Fetch(Message):
+    """Take the trial's outputs from each source in turn, and answer with Fetching."""
+
+    trial: Optional[int]
+    process: str  # This is set if the process has outputs of its own.
+    generation: int  # This tells the order from one for an earlier attempt.
+    sources: List[str]
+    writers: List[str]  # The trial last ran on these hosts.
+
+
+@dataclass
+class CancelFetch(Message):
+    order: Fetch
+
+
+@dataclass
+class Fetching(Message):
+    """This says how a Fetch stands. `done` and `total` count the bytes of the current source."""
+
+    order: Fetch
+    done: int = 0
+    total: int = 0
+    problem: str = ""
+    is_done: bool = False
+    summary: str = ""
+
+
+@dataclass
+class OpenChannel(Message):
+    """A connection for files begins with this. The head has the source dial with the same token."""
+
+    token: str
+    source: str
+    trial: Optional[int]
+    process: str
+    is_from_source: bool = False
 
 
 # These copy TensorBoard's event files to the head.
