@@ -6,10 +6,11 @@ It is only appended to, within its first disk block, so that a full disk cannot 
 import os
 import re
 from dataclasses import replace
-from typing import Optional
+from typing import List, Optional
 
 from orchestrator.agent.system import processes, store
 from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.goal import Summary
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.wire import codec
 
@@ -45,16 +46,47 @@ def read(folders: Folders, process: str, attempt: int) -> Optional[Report]:
         return None
     for line in reversed(text.split(b"\n")):
         try:
-            return codec.loads(Report, line)
+            return _with_latest_goal(folders, codec.loads(Report, line))
         except codec.MALFORMED:
             continue
     return Report(process, attempt, State.PENDING, reason="its record cannot be read")
 
 
 def latest(folders: Folders, process: str) -> Optional[Report]:
-    names = store.listing(folders.process(process))
-    numbers = [int(m[1]) for m in (re.fullmatch(r"attempt-(\d+)\.jsonl", n) for n in names) if m]
+    numbers = _numbers(folders, process)
     return read(folders, process, max(numbers)) if numbers else None
+
+
+def every(folders: Folders, process: str) -> List[Report]:
+    found = (read(folders, process, number) for number in sorted(_numbers(folders, process)))
+    return [report for report in found if report]
+
+
+def _numbers(folders: Folders, process: str) -> List[int]:
+    names = store.listing(folders.process(process))
+    return [int(m[1]) for m in (re.fullmatch(r"attempt-(\d+)\.jsonl", n) for n in names) if m]
+
+
+def record_goal(folders: Folders, process: str, goal: Summary) -> None:
+    """The goal changes too often for the attempt's own record, so it has a file beside that."""
+    store.write(f"{folders.process(process)}/goal.json", codec.dumps(goal))
+
+
+def _with_latest_goal(folders: Folders, report: Report) -> Report:
+    if report.goal is None or report.state.has_ended:
+        return report
+    goal = store.load(Summary, f"{folders.process(report.process)}/goal.json")
+    return replace(report, goal=goal) if goal else report
+
+
+def record_log_start(folders: Folders, process: str, offset: int) -> None:
+    """Note where a later attempt's output begins, since all attempts write to one log."""
+    store.append(f"{folders.process(process)}/log-starts", b"%d" % offset)
+
+
+def log_starts(folders: Folders, process: str) -> List[int]:
+    text = store.read(f"{folders.process(process)}/log-starts") or b""
+    return [int(word) for word in text.split() if word.isdigit()]
 
 
 def without_wrapper(report: Report) -> Report:

@@ -1,5 +1,6 @@
 """Find keys that are each valid, but cannot hold together."""
 
+import re
 from graphlib import CycleError, TopologicalSorter
 
 from orchestrator.config.problems import Place, Problems, quote, suggest
@@ -20,6 +21,7 @@ def check_job(job: Job, section: Section, hosts: list[Host], problems: Problems)
     if job.parallel and "matrix" not in section:
         message = "`parallel` limits the trials of a sweep, and this job has no `matrix`"
         problems.add(section.at("parallel"), message, "Add one, or remove `parallel`.")
+    _check_goal(job, section, problems)
     if job.workdir and job.sync.links:
         message = "`links` are made in the run's copy, and with `workdir` there is none"
         problems.add(section.section("sync").at("links"), message, "Remove one of the two.")
@@ -29,6 +31,22 @@ def check_job(job: Job, section: Section, hosts: list[Host], problems: Problems)
     if not job.link and job.queue:
         message = "waiting for GPUs needs the link between the hosts"
         problems.add(Place("--queue"), message, f"Remove `link: false` at {section.at('link')}.")
+
+
+def _check_goal(job: Job, section: Section, problems: Problems) -> None:
+    if job.minimize and job.maximize:
+        message = "a job has one goal, and this one has both `minimize` and `maximize`"
+        problems.add(section.at("maximize"), message, "Keep one of them.")
+    if job.best and not job.goal:
+        message = "`best` ranks trials by a goal, and this job has none"
+        problems.add(section.at("best"), message, "Add `minimize` or `maximize`.")
+    for name, pattern in job.metrics.items():
+        if not re.compile(pattern).groups:
+            problems.add(
+                section.section("metrics").at(name),
+                f"the pattern of {quote(name)} has no group for the number",
+                r"Put (\S+) where the number stands, as in 'val loss (\S+)'.",
+            )
 
 
 def _check_role(role: Role, section: Section, problems: Problems) -> None:

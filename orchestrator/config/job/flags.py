@@ -135,6 +135,17 @@ class JobArguments(TypedDict, total=False):
     notify: Annotated[
         str | None, JobFlag("BASH", "Run on the head to tell you of the end, restarts and stalls")
     ]
+    metrics: Annotated[
+        Mapping[str, str] | None,
+        JobFlag("NAME=REGEX", "Find a metric by a pattern", Form.ASSIGNMENTS, name="metric"),
+    ]
+    minimize: Annotated[
+        str | None, JobFlag("NAME", "Rank by this metric, lowest first", replaces=("maximize",))
+    ]
+    maximize: Annotated[
+        str | None, JobFlag("NAME", "Rank by this metric, highest first", replaces=("minimize",))
+    ]
+    best: Annotated[bool, _switch("Rank by the best value, instead of the last", FlagTarget.JOB)]
     args: Annotated[
         Sequence[str],
         JobFlag(

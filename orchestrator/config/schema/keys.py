@@ -21,6 +21,7 @@ _COMMAND = Key(
     "A bash line, or a list of words that no shell reads.",
     plain=False,
 )
+_METRIC = s.matching("the name of a metric, such as val_loss", r"[^\x00-\x1f\x7f-\x9f]{1,200}")
 _LOG = Key(s.REGEX, "A regular expression to look for in the output.")
 
 _HOST_CARDS = "a list of cards, such as [0, 1] for the first two or [] for none"
@@ -140,6 +141,12 @@ _JOB_KEYS = {
     "notify": Key(s.TEXT, "Bash that tells you of the run's end, restarts and stalls."),
     "matrix": Key(_AXES, "Makes a sweep: each combination is a trial.", plain=False),
     "parallel": Key(s.whole(1, limits.TRIALS), "How many trials may run at once."),
+    "metrics": Key(
+        MapOf(_METRIC, s.REGEX), "Regular expressions for metrics that are not found by themselves."
+    ),
+    "minimize": Key(_METRIC, "The metric by which trials are ranked, lowest first."),
+    "maximize": Key(_METRIC, "The metric by which trials are ranked, highest first."),
+    "best": Key(s.SWITCH, "Rank by each trial's best value, instead of its last."),
     "link": Key(s.SWITCH, "False where the hosts cannot reach each other."),
 }
 ROLE = Record(_ROLE_KEYS, dict.fromkeys(_JOB_KEYS, "It is a key of the job, not of a role."))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Dict, List, Optional, Sequence, Union
 
+from orchestrator.core.model.goal import Goal
+
 Command = Union[str, List[str]]  # A string is a bash line, and a list is an argv.
 Env = Dict[str, Optional[str]]  # None unsets a variable.
 
@@ -145,6 +147,16 @@ class Job:
     profile: bool = False
     timeout: float = 0  # The run, or each trial, may take this many seconds. Zero sets no limit.
     notify: str = ""
+    metrics: Dict[str, str] = field(default_factory=dict)  # Each name has a regular expression.
+    minimize: Optional[str] = None
+    maximize: Optional[str] = None
+    best: bool = False
+    early_stop: Optional[int] = None  # Trials are first compared at this report of the goal.
+
+    @property
+    def goal(self) -> Optional[Goal]:
+        metric = self.minimize or self.maximize
+        return Goal(metric, maximize=not self.minimize, best=self.best) if metric else None
 
     def role(self, name: str) -> Role:
         return next(role for role in self.roles if role.name == name)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Optional
 
+from orchestrator.core.model.goal import Summary
+
 
 class State(str, Enum):
     PLANNED = "planned"
@@ -49,6 +51,7 @@ class Report:
     log_cut: bool = False  # Its log has a gap, because the disk was nearly full.
     waits_for_disk: bool = False  # Its copy of the project does not fit yet.
     stall: str = ""  # This describes a stall that goes on, and of which it is the likely culprit.
+    goal: Optional[Summary] = None  # This sums up the job's goal over all attempts so far.
 
     def as_shown(self) -> "Report":
         """An attempt runs until nothing of it is left, but users ask about their command."""

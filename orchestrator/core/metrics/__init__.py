@@ -1,0 +1,1 @@
+"""Find metrics in printed lines and in event files, and sum them up."""

@@ -1,0 +1,59 @@
+"""Say where the metrics of one process are to be found."""
+
+from dataclasses import dataclass, field, replace
+from typing import Dict, List, Optional
+
+from orchestrator.core.command import experiments, process
+from orchestrator.core.model.job import Role
+from orchestrator.core.model.names import trial_of
+from orchestrator.core.model.plan import Plan
+
+
+@dataclass(frozen=True)
+class MetricSources:
+    patterns: Dict[str, str] = field(default_factory=dict)
+    goal: str = ""
+    first_rung: int = 0
+    own_folders: List[str] = field(default_factory=list)  # Every event file in these counts.
+    # These may also hold event files of other runs, so only those of the process's time count.
+    reused_folders: List[str] = field(default_factory=list)
+    # Other experiments write here too, so only the event files that bear the process's id count.
+    needs_pid: bool = False
+
+
+def row_role(plan: Plan) -> Optional[Role]:
+    """Return the role whose processes are each an experiment, even if they share their folders."""
+    return experiments.independent_role(
+        plan if plan.own_logdirs else replace(plan, own_logdirs=True)
+    )
+
+
+def followed_sources(plan: Plan, host: str, name: str) -> Optional[MetricSources]:
+    """Return what a wrapper reads as it comes. Other runs pay only when results are asked for."""
+    if plan.job.goal or plan.job.is_sweep:
+        return sources_of(plan, host, name)
+    return None
+
+
+def sources_of(plan: Plan, host: str, name: str) -> MetricSources:
+    job = plan.job
+    planned_host = plan.planned_host(host)
+    folders = plan.folders(host)
+    trial = trial_of(name)
+    logdir = process.logdir(plan, planned_host, trial)
+    experiment = None if trial is None else experiments.of_trial(plan, trial)
+    role = row_role(plan)
+    if role and plan.own_logdirs:
+        index = int(name.rpartition("-")[2])
+        logdir += f"/{experiments.process_label(role, index)}"
+        experiment = experiments.of_process(plan, trial, role, index)
+    own = [logdir] if job.logdir is None else []
+    reused = [] if job.logdir is None else [logdir]
+    if process.own_workdir(job, planned_host) is None:
+        if experiment is None:
+            reused.append(folders.code)
+        elif plan.own_copies:
+            reused.append(folders.copy(experiment.name).code)
+    goal = job.goal.metric if job.goal else ""
+    needs_pid = role is not None and not plan.own_logdirs
+    return MetricSources(job.metrics, goal, job.early_stop or 0, own, reused, needs_pid)
