@@ -30,3 +30,20 @@ def test_install_sweep_pull_and_clean_work_without_flock_and_with_stale_reads(lo
         desk.folder.glob("**/*notice*")
     )
     assert set(faults.read_text().split()) == {flock, "ESTALE"}
+
+
+@pytest.mark.slurm
+def test_ranks_under_slurm_outlast_stale_reads_and_files_that_show_late(cluster):
+    desk = cluster()
+    late = {"run.json": 2, "submission.json": 1, "seat-0.json": 1, "attempt-0.jsonl": 1}
+    text = faulty_python("/home/dev/faults", "ENOLCK", stale=True, late=late)
+    desk.login.write("faulty-python", text).chmod(0o755)
+    ranks = job("echo $RANK of $WORLD_SIZE", 4, framework="torch", install="true")
+    desk.inventory(ranks, python="/home/dev/faulty-python")
+
+    run = desk.json("deploy")["run"]
+
+    assert desk.json("wait")["state"] == "succeeded"
+    assert "3 of 4" in desk.orch("logs", "w-3").stdout
+    assert [each["run"] for each in desk.json("clean", "--yes")["deleted"]] == [run]
+    assert set((desk.login.home / "faults").read_text().split()) == {"ENOLCK", "ESTALE", "ENOENT"}

@@ -55,10 +55,9 @@ builtins.open, os.listdir = faulty_open, faulty_listdir
 if FLOCK:
     fcntl.flock = lambda *_: fail(FLOCK)
 if sys.argv[1].endswith("c"):
+    LATE = None  # The login node makes these files itself.
     exec(sys.argv[2], {{"__name__": "__main__"}})
 else:
-    if sys.argv[3] != "task":
-        LATE = {{}}
     sys.argv = sys.argv[2:]
     runpy.run_path(sys.argv[0], run_name="__main__")
 """

@@ -3,10 +3,17 @@
 from dataclasses import dataclass, field, replace
 from typing import Dict, Iterable, List, Optional, Set
 
-from orchestrator.core.command.process import Group, Process
+from orchestrator.core.command.process import Group, Layer, Process
 from orchestrator.core.model.job import Framework, Job
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
+
+# Libraries take these to mean that Slurm has launched the ranks. Lightning then starts none itself.
+_TASK_VARIABLES = (
+    "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE",
+    "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE", "SLURM_PROCID", "SLURM_LOCALID",
+    "SLURM_NODEID", "SLURM_GTIDS",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -55,10 +62,21 @@ def placed_group(plan: Plan, trial: Optional[int], task_infos: Iterable[TaskInfo
 def process_of(group: Group, placement: Placement, attempt: int) -> Process:
     """Return the process with its cards named as Slurm named them, which may be by UUID."""
     process = group.process(placement, attempt)
+    if not _tasks_are_ranks(group, placement):
+        process = replace(
+            process, layers=[Layer(dict.fromkeys(_TASK_VARIABLES), ""), *process.layers]
+        )
     local = (each for each in group.slots if each.host == placement.host)
     names = {str(gpu): name for each in local for gpu, name in zip(each.gpus, each.uuids)}
     cards = (names.get(gpu, gpu) for gpu in process.fixed["CUDA_VISIBLE_DEVICES"].split(","))
     return replace(process, fixed={**process.fixed, "CUDA_VISIBLE_DEVICES": ",".join(cards)})
+
+
+def _tasks_are_ranks(group: Group, placement: Placement) -> bool:
+    """Say whether the tasks of this process's job are just the ranks of its group."""
+    ranks = [each for each in group.slots if group.plan.job.role(each.role).collective]
+    has_own_job = group.trial is None or len(ranks) == len(group.slots)
+    return placement in ranks and len(ranks) > 1 and has_own_job
 
 
 def deal_cards(job: Job, placements: List[Placement], visible: str) -> List[Placement]:
