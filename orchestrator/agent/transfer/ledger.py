@@ -1,0 +1,176 @@
+"""Keep a version for each path of a tree, so that no clock has to say which copy is newer.
+
+A version counts the changes that each tree has made to the path. One version follows another if
+it includes all of that one's changes. If neither does, the two were written independently.
+"""
+
+import os
+import stat
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Callable, Dict, Iterator, Optional
+
+from orchestrator.agent.system import store
+from orchestrator.agent.system.file_lock import FileLock
+from orchestrator.agent.system.tree import walk
+
+# This folder in a tree holds unfinished files, if the tree's records are on another disk.
+PARTIAL = ".orch-partial"
+
+
+class Kind(str, Enum):
+    FILE = "file"
+    FOLDER = "folder"
+    LINK = "link"
+    DELETED = "deleted"
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A tree is a folder whose files travel, with the place for its ledger."""
+
+    root: str
+    records: str
+    host: str
+    includes: Callable[[str, os.stat_result], bool] = lambda path, status: True
+    enters: Callable[[str], bool] = lambda folder: True
+    # A person may empty this tree to start afresh, which must not empty the others too.
+    may_be_cleared: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    kind: Kind
+    size: int = 0
+    modified: int = 0  # This is in nanoseconds, on the clock of the host that lists the entry.
+    mode: int = 0
+    link: str = ""
+    version: Dict[str, int] = field(default_factory=dict)
+    # These describe the original, and stay the same in every copy of it.
+    writer: str = ""
+    written: int = 0
+    inode: int = 0
+
+    def follows(self, other: "Entry") -> bool:
+        """Say whether this version includes every change of the other."""
+        return all(self.version.get(tree, 0) >= count for tree, count in other.version.items())
+
+    def merged_with(self, other: "Entry") -> "Entry":
+        version = dict(self.version)
+        for tree, count in other.version.items():
+            version[tree] = max(count, version.get(tree, 0))
+        return replace(self, version=version)
+
+    def has_contents_of(self, other: "Entry") -> bool:
+        if self.kind is not other.kind or self.link != other.link:
+            return False
+        is_same_file = (self.size, self.written) == (other.size, other.written)
+        return self.kind is not Kind.FILE or is_same_file
+
+    def is_on_disk_as(self, found: "Entry") -> bool:
+        if self.kind is not found.kind or self.link != found.link:
+            return False
+        is_same_file = (self.size, self.modified) == (found.size, found.modified)
+        return self.kind is not Kind.FILE or is_same_file
+
+
+@dataclass
+class Ledger:
+    name: str  # Versions count this tree's changes under this name.
+    entries: Dict[str, Entry] = field(default_factory=dict)
+    # These were being put in place. After a crash they must not count as this tree's changes.
+    arriving: Dict[str, Entry] = field(default_factory=dict)
+
+
+def ledger_path(records: str) -> str:
+    return f"{records}/ledger.json"
+
+
+def save(tree: Tree, ledger: Ledger) -> None:
+    store.save(ledger_path(tree.records), ledger)
+
+
+@contextmanager
+def up_to_date(tree: Tree) -> Iterator[Ledger]:
+    """Lock the tree's ledger, and enter in it what has changed on the disk."""
+    os.makedirs(tree.records, mode=0o700, exist_ok=True)
+    with FileLock(f"{tree.records}/lock") as lock:
+        lock.take()
+        found = {entry.path: entry for entry in _scan(tree)}
+        ledger = store.load(Ledger, ledger_path(tree.records))
+        if ledger is None or (tree.may_be_cleared and _is_empty(found) and ledger.entries):
+            store.remove(ledger_path(tree.records))
+            ledger = Ledger(os.urandom(6).hex())
+        if _enter_changes(tree, ledger, found):
+            save(tree, ledger)
+        yield ledger
+
+
+def _is_empty(found: Dict[str, Entry]) -> bool:
+    return all(entry.kind is Kind.FOLDER for entry in found.values())
+
+
+def _enter_changes(tree: Tree, ledger: Ledger, found: Dict[str, Entry]) -> bool:
+    """Return whether any version has changed."""
+    has_changed = bool(ledger.arriving)
+    for path, known in list(ledger.entries.items()):
+        if path in found or known.kind is Kind.DELETED:
+            continue
+        if os.path.lexists(f"{tree.root}/{path}"):  # The tree no longer includes it.
+            del ledger.entries[path]
+            has_changed = True
+        else:
+            found[path] = Entry(path, Kind.DELETED, writer=tree.host)
+    for path, entry in found.items():
+        before = ledger.entries.get(path)
+        arriving = ledger.arriving.get(path)
+        if arriving and arriving.is_on_disk_as(entry):
+            ledger.entries[path] = arriving
+        elif before is None or not before.is_on_disk_as(entry):
+            version = dict(before.version) if before else {}
+            version[ledger.name] = version.get(ledger.name, 0) + 1
+            ledger.entries[path] = replace(entry, version=version)
+            has_changed = True
+        elif entry.kind is Kind.FOLDER:
+            ledger.entries[path] = replace(before, modified=entry.modified)
+    ledger.arriving = {}
+    return has_changed
+
+
+def _scan(tree: Tree) -> Iterator[Entry]:
+    def enters(folder: str) -> bool:
+        return os.path.basename(folder) != PARTIAL and tree.enters(folder)
+
+    for path, status in walk(tree.root, enters):
+        if tree.includes(path, status) and (entry := _describe(tree, path, status)):
+            yield entry
+
+
+def _describe(tree: Tree, path: str, status: os.stat_result) -> Optional[Entry]:
+    """Return None for a socket, a pipe or a device."""
+    kinds = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind.LINK}
+    kind = kinds.get(stat.S_IFMT(status.st_mode))
+    if kind is None:
+        return None
+    return Entry(
+        path,
+        kind,
+        size=status.st_size if kind is Kind.FILE else 0,
+        modified=status.st_mtime_ns,
+        mode=status.st_mode & 0o777,
+        link=_link_text(tree.root, path) if kind is Kind.LINK else "",
+        writer=tree.host,
+        written=status.st_mtime_ns,
+        inode=status.st_ino,
+    )
+
+
+def _link_text(root: str, path: str) -> str:
+    """An absolute link into the tree becomes relative, since another host's root may differ."""
+    text = os.readlink(f"{root}/{path}")
+    for top in (root, os.path.realpath(root)):
+        if text.startswith(f"{top}/"):
+            return os.path.relpath(text, os.path.dirname(f"{top}/{path}"))
+    return text
