@@ -9,11 +9,11 @@ from orchestrator.config import limits
 from orchestrator.config.problems import quote
 from orchestrator.config.values import Numbers
 from orchestrator.core.errors import BadInput
+from orchestrator.core.ranges import fold as fold  # Hosts need it too, so it is in core.
 
 _LONGEST_NAME = 200  # A name becomes part of folder names, so this counts bytes.
 _BRACKETS = re.compile(r"\[([^\[\]:]*)\]")  # With a colon inside, it is an IPv6 address.
 _NAME = re.compile(r"(?![-.@])(?:[\w.@:%+-]|\[[\w.%]*:[\w.:%]*\])+")
-_LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
 
 
 def split(expression: str) -> list[str]:
@@ -36,34 +36,6 @@ def expand(pattern: str) -> list[str]:
 def check_count(count: int) -> None:
     if count > limits.HOSTS:
         raise BadInput(f"more hosts than the limit of {limits.HOSTS:,}", "Check the ranges' ends.")
-
-
-def fold(names: Iterable[str]) -> str:
-    """Return the names' short form, such as `gpu[1-14],box`. `split` and `expand` undo it."""
-    groups: dict[tuple[str, str], list[str]] = {}
-    for name in dict.fromkeys(names):
-        if "[" not in name and (match := _LAST_NUMBER.fullmatch(name)):
-            groups.setdefault((match[1], match[3]), []).append(match[2])
-        else:
-            groups[name, "["] = []  # No numbered name has this key, so the name stays alone.
-    return ",".join(
-        _fold_group(before, after, numbers) for (before, after), numbers in groups.items()
-    )
-
-
-def _fold_group(before: str, after: str, numbers: list[str]) -> str:
-    if not numbers:
-        return before
-    if len(numbers) == 1:
-        return before + numbers[0] + after
-    ranges: list[list[str]] = []
-    for number in sorted(numbers, key=lambda text: (len(text), text)):
-        if ranges and number == str(int(ranges[-1][-1]) + 1).zfill(len(ranges[-1][0])):
-            ranges[-1].append(number)
-        else:
-            ranges.append([number])
-    spans = (each[0] if len(each) == 1 else f"{each[0]}-{each[-1]}" for each in ranges)
-    return f"{before}[{','.join(spans)}]{after}"
 
 
 def _parse_ranges(text: str) -> list[Numbers | list[str]]:

@@ -1,0 +1,1 @@
+"""Read the stacks of live programs from their memory, without stopping or signalling them."""
