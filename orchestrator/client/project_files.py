@@ -53,19 +53,19 @@ def names_key(sync: Sync, path: str) -> bool:
 
 def commit_and_diff(project: Path, sent: set[str]) -> tuple[str, bytes]:
     """Return the commit and the changes since. Only sent files are in the diff, so none leaks."""
-    commit = _git(project, "rev-parse", "--verify", "-q", "HEAD").decode().strip()
+    commit = git(project, "rev-parse", "--verify", "-q", "HEAD").decode().strip()
     if not commit:
         return "", b""
-    changed = _paths(_git(project, "diff", "--name-only", "--relative", "-z", "HEAD"))
+    changed = _paths(git(project, "diff", "--name-only", "--relative", "-z", "HEAD"))
     shown = [path for path in changed if path in sent][:1000]
     if not shown:
         return commit, b""
-    diff = _git(project, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", *shown)
+    diff = git(project, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", *shown)
     return commit, private_keys.without_removed_keys(diff[: 2 * _LARGEST_DIFF])[:_LARGEST_DIFF]
 
 
 def _list_by_git(project: Path, prefix: str, excluded: Matcher) -> Iterator[str]:
-    paths = _paths(_git(project / prefix, "ls-files", "-z", "-co", "--exclude-standard"))
+    paths = _paths(git(project / prefix, "ls-files", "-z", "-co", "--exclude-standard"))
     if not paths:  # There is no repository, or it ignores the whole project.
         yield from _walk(project, prefix, excluded, [])
     environments = tuple(
@@ -122,11 +122,12 @@ def _matcher(patterns: Sequence[str]) -> Matcher:
     return lambda path: spec.check_file(path).include
 
 
-def _git(folder: Path, *args: str) -> bytes:
+def git(folder: Path, *args: str, input: bytes = b"") -> bytes:
+    """Return what git prints, which is nothing if it is missing."""
     if shutil.which("git") is None:
         return b""
     command = ["git", "--literal-pathspecs", "--no-optional-locks", "-C", str(folder), *args]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    return subprocess.run(command, input=input, capture_output=True).stdout
 
 
 def _paths(output: bytes) -> list[str]:

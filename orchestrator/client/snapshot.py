@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.agent.rpc.deploy import project_copy
-from orchestrator.client import private_keys, project_files
+from orchestrator.client import private_keys, project_files, repository
 from orchestrator.client.connection import Connection
 from orchestrator.core import text
 from orchestrator.core.errors import BadInput, OrchestratorError
@@ -54,6 +54,9 @@ class Snapshot:
         except OSError as error:
             message = f"cannot read {error.filename}: {error.strerror}"
             raise BadInput(message, "Add it to sync.exclude or .gitignore.") from error
+        for path, content in repository.files(project, self.paths - {*self.keys_sent}).items():
+            entry = [path, project_copy.FILE, self._add(content)]
+            listings[zlib.crc32(os.fsencode(path)) % _PARTS].append(entry)
         self.parts = [self._add(json.dumps(sorted(each)).encode()) for each in listings if each]
 
     def deliver(

@@ -24,6 +24,7 @@ Placed = Dict[str, List[int]]
 # within one tick of a disk that counts in seconds.
 _BACKDATED_NS = 2 * 10**9
 _BYTECODE = "__pycache__"
+_GIT_OBJECTS = ".git/objects"  # Git never changes an object, so all copies can share them.
 
 
 class Copy:
@@ -197,7 +198,9 @@ class _Filler:
                 self._poll()
                 path = folder + entry.name
                 target = f"{self._target}/{path}"
-                is_folder = entry.is_dir(follow_symlinks=False) and not _is_environment(entry)
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if is_folder and (path == _GIT_OBJECTS or _is_environment(entry)):
+                    is_folder = False  # It is linked.
                 if path not in self._changed and self._put(entry, path, is_folder):
                     placed[path] = _signature(os.lstat(target))
                 if is_folder and _is_folder(target):

@@ -11,7 +11,7 @@ from typing import Dict, List, Optional, Set
 
 from orchestrator.agent.rpc.deploy.prepare import PendingRun
 from orchestrator.agent.session import Session, SessionState
-from orchestrator.agent.state import environment
+from orchestrator.agent.state import environment, locks
 from orchestrator.agent.state.log_file import LogFile, segment_path, segments
 from orchestrator.agent.system import control_socket, processes, store, termination
 from orchestrator.agent.system.file_lock import FileLock
@@ -28,6 +28,12 @@ _LARGEST_STEP = 1 << 20
 _INSTALLER_VARIABLES = r"PATH$|VIRTUAL_ENV$|PYTHON|PIP_|UV_|CONDA_|POETRY_"
 # Pip leaves these in a project that it builds. No later run misses them.
 _BUILD_OUTPUT = r"(src/)?[^/]+\.egg-info/|build/(lib|temp|bdist|scripts-)[^/]*/|(.*/)?__pycache__/"
+# This matches a line that installs a folder of the project, as `pip install .[dev]` does.
+_INSTALLS_FOLDER = (
+    r"""(?m)(?:^|\binstall\b.*\s)(?<!-e )(?<!--editable )"""
+    r"""["']?(\.(?:/[\w./-]*)?)(?:[\["';&]|$| +[-&|])"""
+    r"|setup\.py install"
+)
 _EDITABLE = r"""(?:^|\s)(?:-e|--editable)[ =]*["']?([^\s"'\[;&]+)"""
 
 
@@ -171,9 +177,15 @@ class Installer(SessionState):
         read = [
             name for name in sorted(env) if name in text or re.match(_INSTALLER_VARIABLES, name)
         ]
-        return control_socket.digest(
-            repr([text, [(n, env[n]) for n in read], self.inputs])
-        ).encode()
+        parts: List[object] = [text, [(name, env[name]) for name in read], self.inputs]
+        if self._installs_project():  # What was installed is then a copy of the code, and version.
+            parts.append(store.read(f"{self.folders.own}/{locks.PARTS}"))
+        return control_socket.digest(repr(parts)).encode()
+
+    def _installs_project(self) -> bool:
+        named = re.findall(_INSTALLS_FOLDER, "\n".join([self.job.install, *self.inputs]))
+        folders = (os.path.join(self.folders.code, path) for path in named)
+        return self.has_copy and any(map(os.path.isdir, folders))
 
     def _list_copy(self) -> Set[str]:
         if not self.has_copy:
@@ -181,10 +193,11 @@ class Installer(SessionState):
         code = self.folders.code
         tree = os.walk(code)
         paths = (f"{folder}/{name}"[len(code) + 1 :] for folder, _, names in tree for name in names)
-        return {path for path in paths if not re.match(_BUILD_OUTPUT, path)}
+        kept = (path for path in paths if not path.startswith(".git/"))
+        return {path for path in kept if not re.match(_BUILD_OUTPUT, path)}
 
     def _is_editable_subfolder(self) -> bool:
-        """PYTHONPATH puts the copy's top and its src/ first, but no project further down."""
+        """Once its run is deleted, only the top of the copy and its src/ would still be found."""
         named = re.findall(_EDITABLE, "\n".join([self.job.install, *self.inputs]))
         paths = {os.path.normpath(os.path.join(self.folders.code, path)) for path in named}
         return any(p.startswith(f"{self.folders.code}/") and os.path.isdir(p) for p in paths)

@@ -12,6 +12,7 @@ from hashlib import sha256
 from io import FileIO
 from typing import Dict, List, Optional
 
+from orchestrator.agent.rpc.deploy import repository
 from orchestrator.agent.session import Session, SessionState
 from orchestrator.agent.system import store
 from orchestrator.core.errors import OrchestratorError
@@ -120,6 +121,7 @@ def _build(folders: Folders, parts: List[str], links: Dict[str, str], lock: Copy
         for path, target in links.items():
             os.symlink(target, f"{staging}/{path}")
         if not missing:
+            repository.complete(staging, links, lock.show_progress)
             os.rename(staging, folders.code)
     except OSError:
         if not os.path.isdir(folders.code):

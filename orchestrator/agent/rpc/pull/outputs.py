@@ -147,7 +147,8 @@ class _Lister:
         root = os.path.realpath(root)
         if os.path.isfile(root):
             return self.add(root, area, "")
-        for source, inner in self._walk(root):
+        is_copy = root.startswith(f"{self.shared}/") and area.startswith("workdir")
+        for source, inner in self._walk(root, is_copy):
             if inner in left_out:
                 continue
             path = f"{area}/{inner}"
@@ -192,7 +193,7 @@ class _Lister:
         names = (path, inner, os.path.basename(path))
         return self.wanted in names or any(fnmatchcase(n, p) for n in names for p in patterns)
 
-    def _walk(self, root: str) -> Iterator[Tuple[str, str]]:
+    def _walk(self, root: str, is_copy: bool) -> Iterator[Tuple[str, str]]:
         def complain(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 self.found.problems.append(f"{error.filename}: {error.strerror}")
@@ -202,6 +203,8 @@ class _Lister:
                 inside.clear()
                 continue
             inside[:] = sorted(name for name in inside if name != "__pycache__")
+            if folder == root and is_copy and ".git" in inside:
+                inside.remove(".git")  # It is the project's small repository, and no output.
             links = [name for name in inside if os.path.islink(f"{folder}/{name}")]
             for source in (os.path.join(folder, name) for name in sorted(names + links)):
                 yield source, source[len(root) :].lstrip("/")
