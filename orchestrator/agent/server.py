@@ -81,6 +81,10 @@ def serve(root: str, host: str, timeout: float) -> None:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         session.close()
+        if "SSH_AGENT_PID" in os.environ:
+            from orchestrator.agent.system.login import ssh_agent
+
+            ssh_agent.end_if_ours()
     os._exit(0)
 
 

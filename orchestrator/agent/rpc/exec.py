@@ -56,7 +56,7 @@ class RunningCommand(SessionState):
         path = ":".join(filter(None, [bin, login.env.get("PATH", os.defpath)]))
         linux.adopt_orphans("orch:exec")
         with tempfile.TemporaryFile() as file:
-            file.write(b"shopt -s extglob\n" + login.functions + b"shopt -u extglob\n")
+            file.write(login.as_bash())
             file.write(os.fsencode(script(process)))
             file.flush()
             self._child = subprocess.Popen(

@@ -11,9 +11,8 @@ from orchestrator.core.model.plan import PlannedHost
 
 
 def save_functions(folders: Folders, login: LoginEnvironment) -> None:
-    # Functions were parsed at a prompt, where completion scripts have turned extglob on.
-    restore = b"shopt -u extglob\nunset BASH_ENV\n"
-    store.write(folders.functions, b"shopt -s extglob\n" + login.functions + restore)
+    """Store the file that each script's bash reads first. It sets the umask and limits too."""
+    store.write(folders.functions, login.as_bash() + b"unset BASH_ENV\n")
 
 
 def environment(
@@ -31,4 +30,10 @@ def environment(
     if planned_host.bin:
         # Otherwise `conda activate` puts its folder where the last one was, behind `bin`.
         ours["CONDA_SHLVL"] = "0"
+    # A pager would wait for a key, only because it sees a terminal.
+    pagers = [name for name in login.env if name.endswith("PAGER")]
+    ours.update(dict.fromkeys([*pagers, "PAGER", "GIT_PAGER"], "cat"))
+    # A copy without a repository must not answer for one around it, such as a home's dotfiles.
+    ceilings = [f"{folders.root}/runs", login.env.get("GIT_CEILING_DIRECTORIES")]
+    ours["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, ceilings))
     return {**login.env, **ours, **secrets}

@@ -1,65 +1,37 @@
-"""Read the user's interactive login shell once, so that `setup` works as it does at a prompt."""
+"""Read the user's interactive login shell once, so that a job finds what a prompt would."""
 
+import marshal
 import os
-import re
-import select
-import subprocess
-import time
+import socket
 from typing import Dict, NamedTuple, Optional
 
 from orchestrator.agent.session import Session, SessionState
-from orchestrator.agent.system import programs, store
+from orchestrator.agent.system import forks, store
+from orchestrator.agent.system.login import keeper
 
-_TIMEOUT = 20
-_PROFILES = (".bash_profile", ".bash_login", ".profile")
-_WITHOUT_EXEC = {"BASH_FUNC_exec%%": "() { :; }"}  # An rc file may end in `exec zsh`.
-_END = b"\0orchestrator:end\0"
-_OF_THE_SESSION = ("SSH_AUTH_SOCK", "SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY", "DISPLAY")
+_OF_THE_SESSION = (
+    "SSH_AUTH_SOCK",
+    "SSH_AGENT_PID",
+    "SSH_CONNECTION",
+    "SSH_CLIENT",
+    "SSH_TTY",
+    "DISPLAY",
+)
 _OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES")
+_UNREAD = "the login shell could not be read, so what it would define is missing"
 
 
 class LoginEnvironment(NamedTuple):
     env: Dict[str, str]
-    functions: bytes
+    functions: bytes  # This is bash that defines them.
     warning: str = ""
+    umask: Optional[int] = None
+    limits: str = ""  # This is bash that sets them.
 
-
-class _Capture:
-    def __init__(self, flags: str, first: str = "", env: Optional[Dict[str, str]] = None) -> None:
-        self.output, into = os.pipe()
-        # It writes through /proc, since an rc file may close or reuse an inherited descriptor.
-        target = f"/proc/{os.getpid()}/fd/{into}"
-        report = r"/usr/bin/env -0; printf '\0'; declare -f; printf '\0orchestrator:end\0'"
-        self.into = into
-        self.has_timed_out = False
-        self.shell = subprocess.Popen(
-            ["bash", flags, f"{first}\n{{ {report}; }} >|{target}"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "TERM": "dumb", **(env or {})},
-            start_new_session=True,
-        )
-
-    def result(self) -> Optional[bytes]:
-        data = b""
-        deadline = time.monotonic() + _TIMEOUT  # It counts from now, as the desk may be slow.
-        while not data.endswith(_END) and time.monotonic() < deadline:
-            has_exited = self.shell.poll() is not None
-            if select.select([self.output], [], [], 0.02)[0]:
-                data += os.read(self.output, 1 << 20)
-            elif has_exited:
-                break
-        self.has_timed_out = time.monotonic() >= deadline
-        self.close()
-        return data[: -len(_END)] if data.endswith(_END) else None
-
-    def close(self) -> None:
-        if self.shell.returncode is None:
-            programs.abandon(self.shell.pid)
-            self.shell.wait()
-        os.close(self.output)
-        os.close(self.into)
+    def as_bash(self) -> bytes:
+        """Return what a new bash needs, beside the variables, to be as the user's shell is."""
+        umask = "" if self.umask is None else f"umask {self.umask:03o}\n"
+        return (umask + self.limits).encode() + self.functions
 
 
 class LoginShell(SessionState):
@@ -67,44 +39,40 @@ class LoginShell(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._first = "" if _profile_reads_bashrc() else ". ~/.bashrc"
-        self._capture = _Capture("-lic", self._first)
         self._login: Optional[LoginEnvironment] = None
+        # The daemons that the rc files start live for as long as any process holds this open.
+        self.keeper, theirs = socket.socketpair()
+        env = own_variables()
+        folder = os.getcwd()
+        with theirs:
+            forks.fork(lambda: keeper.main(theirs, env, folder), [theirs.fileno()], os.devnull)
 
     def login(self) -> LoginEnvironment:
         if self._login is None:
-            data = self._capture.result()
-            warning = ""
-            if data is None and not self._capture.has_timed_out:
-                self._capture = _Capture("-lic", f"{self._first}\nunset -f exec", _WITHOUT_EXEC)
-                data = self._capture.result()
-            if data is None:
-                warning = (
-                    "an interactive login bash ran no command (does an rc file exit, or "
-                    "wait?), so what it would define is missing: put that in `setup`"
-                )
-                self._capture = _Capture("-lc")
-                data = self._capture.result()
-            self._login = _parse(data, warning)
+            data = b"".join(iter(lambda: self.keeper.recv(1 << 20), b""))
+            found = marshal.loads(data) if data else (own_variables(), b"", _UNREAD)
+            self._login = LoginEnvironment(*found)
+            _drop_transient(self._login.env)
+            if self._login.umask is not None:
+                # We make the job's logdir. Our own files lie in folders of mode 0700.
+                os.umask(self._login.umask & 0o077)
         return self._login
 
     def close(self) -> None:
-        if self._login is None:
-            self._capture.close()
+        self.keeper.close()
 
 
-def _profile_reads_bashrc() -> bool:
-    """A login bash reads .bashrc only if told to, yet that is where `conda init` writes."""
-    paths = (os.path.expanduser(f"~/{name}") for name in _PROFILES)
-    profile = next((store.read(path) for path in paths if os.access(path, os.R_OK)), None)
-    return re.search(rb"(?m)^[^#\n]*\.bashrc", profile or b"") is not None
+def own_variables() -> Dict[str, str]:
+    """Return this process's variables, less the LC_CTYPE that Python sets in the C locale."""
+    env = dict(os.environ)
+    env.pop("LC_CTYPE", None)
+    for entry in (store.read("/proc/self/environ") or b"").split(b"\0"):
+        if entry.startswith(b"LC_CTYPE="):
+            env["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return env
 
 
-def _parse(data: Optional[bytes], warning: str) -> LoginEnvironment:
-    variables, _, functions = (data or b"").partition(b"\0\0")
-    pairs = (os.fsdecode(entry).partition("=") for entry in variables.split(b"\0"))
-    env = {name: value for name, _, value in pairs if name} or dict(os.environ)
+def _drop_transient(env: Dict[str, str]) -> None:
     stale = [name for name in _OF_THE_SESSION if env.get(name) == os.environ.get(name)]
     for name in (*stale, *_OF_THE_SHELL):
         env.pop(name, None)
-    return LoginEnvironment(env, functions, warning)

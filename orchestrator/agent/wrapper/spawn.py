@@ -5,7 +5,7 @@ import signal
 from contextlib import suppress
 from typing import Dict, Tuple
 
-from orchestrator.agent.system import linux
+from orchestrator.agent.system import linux, terminals
 from orchestrator.agent.wrapper.terminal import Terminal
 from orchestrator.core.command.script import STARTED_FD
 
@@ -22,6 +22,8 @@ def spawn(script: str, env: Dict[str, str], terminal: Terminal, has_input: bool)
     terminal.take_control()
     device = os.dup(terminal.device)  # The copy has a number within the user's limit on files.
     stdin = device if has_input else os.open(os.devnull, os.O_RDONLY)
+    if not has_input:  # Nobody can attach, and a password prompt would open /dev/tty and wait.
+        terminals.end_input(device)
     linux.restore_file_limit()
     pid = os.posix_spawnp(
         "bash",

@@ -1,13 +1,9 @@
 """Whatever the user's login shell and rc files do."""
 
 import shutil
-import time
-from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.agent.session import Session
-from orchestrator.agent.system import login_shell
 from tests.support.jobs import await_end, job, log_of
 
 BASHRC = """\
@@ -63,13 +59,3 @@ def test_talkative_zsh_and_tcsh_logins(desk, ssh_terminal):
         assert terminal.wait() == 0
     assert desk.orch("logs", "--grep", ".").stdout == "w-0  | 42\nw-1  | 42\n"
     desk.orch("wait")
-
-
-def test_login_shell_is_read_however_long_the_other_hosts_took(tmp_path, monkeypatch):
-    (tmp_path / ".bash_profile").write_text("export FROM_PROFILE=yes\n")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    shell = login_shell.LoginShell(Session(str(tmp_path), "here"))
-    an_hour_on = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600)
-    monkeypatch.setattr(login_shell, "time", an_hour_on)
-    read = shell.login()
-    assert (read.env["FROM_PROFILE"], read.warning) == ("yes", "")

@@ -95,7 +95,7 @@ def launch(session: Session, options: LaunchOptions) -> None:
         is_new=pending.is_ours_to_remove,
         replaced={path: content for path, content in replaced.items() if content is not None},
     )
-    sockets = [control, *reservations.sockets.values()]
+    sockets = [control, session.state(LoginShell).keeper, *reservations.sockets.values()]
     if pending.link_port:
         sockets.append(pending.link_port)
 

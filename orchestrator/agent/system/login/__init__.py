@@ -1,0 +1,1 @@
+"""Run the user's own shell as a login would, and learn what it sets up."""
