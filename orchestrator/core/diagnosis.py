@@ -8,6 +8,7 @@ from orchestrator.core.text import screen_lines
 
 TRACEBACK = "Traceback (most recent call last)"
 OUT_OF_MEMORY = "out of memory"
+TIMED_OUT = "timed out"
 _CRASH = "Fatal Python error: "  # faulthandler's stacks follow, the innermost call first.
 _FRAME = r"(\[rank\d+\]: )?\s"
 _NOISE = r"\s*$|Extension modules: |(\[rank\d+\]: )?frame #\d+: |\s+@ +0x[0-9a-f]+ "
@@ -155,6 +156,8 @@ def followed_a_peer(report: Report) -> bool:
     """
     frames, rest = _last_traceback(report.excerpt.splitlines())
     words = rest[:1] if frames else rest
+    if report.reason.startswith(TIMED_OUT):
+        return False
     return _output_tells_why(report) and any(re.search(_PEER_LOST, line) for line in words)
 
 
@@ -172,6 +175,8 @@ def cause(report: Report) -> Optional[Cause]:
         return Cause("lost", "Its host restarted, or its wrapper was killed: `orch resume {run}`.")
     if report.reason == OUT_OF_MEMORY:
         return Cause(OUT_OF_MEMORY, _LESS_MEMORY)
+    if report.reason.startswith(TIMED_OUT):
+        return Cause(TIMED_OUT, "`orch resume {run}` gives it as long again; or raise `timeout`.")
     if report.signal == "SIGKILL" and not report.reason:
         return Cause("killed from outside", "If memory ran out, `dmesg` on the host says so.")
     if report.exit_code == _CANNOT_EXECUTE and report.excerpt.endswith("Permission denied"):
@@ -220,6 +225,15 @@ def _without_launcher(lines: List[str]) -> List[str]:
         if not (rest and re.search(_PEER_LOST, rest[0])):
             return earlier
         earlier = earlier[: -len(frames) - len(rest)]
+
+
+def error_line(report: Report) -> str:
+    """Return the line of a failure's output that best tells why it failed, if any does."""
+    if report.reason or not _output_tells_why(report):
+        return ""
+    frames, rest = _last_traceback(report.excerpt.splitlines())
+    lines = rest[:1] if frames else rest[-1:]
+    return lines[0].strip() if lines else ""
 
 
 def _output_tells_why(report: Report) -> bool:

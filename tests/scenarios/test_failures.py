@@ -1,5 +1,7 @@
 """What follows a failure: who goes on, who is stopped or retried, and who is blamed."""
 
+import re
+
 from tests.support.jobs import AWAIT_GO, FOREVER, await_state, events_of, job_with_roles, states
 
 
@@ -11,11 +13,13 @@ def test_under_continue_the_others_finish_and_only_the_failed_one_is_retried(des
     assert states(status) == {"w-0": "succeeded", "w-1": "succeeded", "w-2": "failed"}
     assert [process["restarts"] for process in status["processes"]] == [0, 1, 1]
     assert (status["state"], status["first_failure"]) == ("failed", "w-2")
-    assert desk.orch("logs", "w-1").stdout == "try 0\ntry 1\n"
+    between = r"\[orch: restart 1 at [-\d :]+; the last attempt failed: exit code 1\]"
+    assert re.fullmatch(f"try 0\n{between}\ntry 1\n", desk.orch("logs", "w-1").stdout)
+    assert status["processes"][1]["last_ending"] == "exit code 1: try 0"
     assert events_of(desk, status, "w-1") == [
         ("process_started", "it has its place"),
         ("process_failed", "exit code 1"),
-        ("process_restarted", "it failed, so retry 1 of 1 follows after 1 s"),
+        ("process_restarted", "it failed, so retry 1 of 1 follows at once"),
         ("process_started", "it has its place"),
         ("process_succeeded", ""),
     ]
@@ -52,7 +56,7 @@ def test_under_stop_all_start_again_together_and_never_beside_the_old_ones(desk,
     assert states(status) == {"w-0": "failed", "w-1": "stopped"}
     trace = (shared / "trace").read_text().splitlines()
     assert trace == ["begin 0", "begin 0", "end 0", "begin 1", "begin 1", "end 1"]
-    regroup = ("process_restarted", "it failed, so regroup 1 of 1 follows after 1 s")
+    regroup = ("process_restarted", "it failed, so regroup 1 of 1 follows at once")
     assert events_of(desk, status, "w-0").count(regroup) == 1
     attempt = [("process_started", "it has its place"), ("process_stopped", "w-0 failed")]
     assert events_of(desk, status, "w-1") == attempt * 2

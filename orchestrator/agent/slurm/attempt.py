@@ -10,6 +10,7 @@ from orchestrator.agent.state.working_copies import Copy
 from orchestrator.agent.system import processes, store, termination
 from orchestrator.agent.system.login_shell import LoginEnvironment
 from orchestrator.agent.system.loop import Loop, Peer
+from orchestrator.agent.wrapper.conditions import timeout_trigger
 from orchestrator.agent.wrapper.wrapper import Wrapper, WrapperSpec
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
@@ -22,7 +23,14 @@ from orchestrator.core.wire import messages
 
 class Attempt:
     def __init__(
-        self, loop: Loop, plan: Plan, role: Role, process: Process, port: int, report: Report
+        self,
+        loop: Loop,
+        plan: Plan,
+        role: Role,
+        process: Process,
+        port: int,
+        report: Report,
+        seconds_left: Optional[float],
     ) -> None:
         self.folders = plan.folders(plan.head)
         self.report = report
@@ -46,6 +54,7 @@ class Attempt:
             process.done_file,
             copy=copy,
             in_slurm_step=True,
+            timeout=timeout_trigger(plan.job.timeout, seconds_left),
         )
         with ExitStack() as opened:
             wrapper = Wrapper(folders, spec, opened)

@@ -17,10 +17,11 @@ from orchestrator.agent.slurm.dependencies import Dependencies
 from orchestrator.agent.slurm.job_monitor import JobMonitor
 from orchestrator.agent.slurm.orders import Orders
 from orchestrator.agent.slurm.shared_files import SharedFiles
+from orchestrator.agent.slurm.time_limit import TimeLimit
 from orchestrator.agent.slurm.usage_samples import UsageSampler
 from orchestrator.agent.state import attempts, events, signals
 from orchestrator.agent.state.reservations import Reservations
-from orchestrator.agent.system import linux
+from orchestrator.agent.system import linux, nvidia
 from orchestrator.agent.system.loop import Loop
 from orchestrator.agent.wrapper.wrapper import USER_SIGNALS
 from orchestrator.core.errors import OrchestratorError
@@ -36,6 +37,8 @@ from orchestrator.core.slurm.rules import TERMINATED, TaskOrder, whole_trial
 from orchestrator.core.wire.messages import StopOptions
 
 _POLL = 0.5
+_QUICK_POLL = 0.05  # For a moment after an attempt has ended, the files are read this often.
+_QUICK_FOR = 2.0
 # Slurm signals one process after another, so the command may die of TERM before ours comes.
 _OWN_TERM_WAIT = 5.0
 
@@ -66,6 +69,11 @@ class Task:
         self._orders = Orders(shared_files, self._name)
         self._attempt: Optional[Attempt] = None
         self._retries = 0
+        self._streak = 0
+        self._ended_at = float("-inf")
+        earlier = shared_files.task_info(self._name)
+        seconds_used = earlier.seconds_used if earlier else 0
+        self._time_limit = TimeLimit(self._plan.job, self._role, seconds_used)
         self._got_term = False
         linux.adopt_orphans("orch:task")
         handlers: Dict[int, Callable[[], None]] = dict.fromkeys(USER_SIGNALS, lambda: None)
@@ -82,7 +90,7 @@ class Task:
         is_retry = False
         while True:
             report = self._run_attempt(node_problem, is_retry)
-            self._record(decisions.process_ended(report, self._node, self._why_stopped()))
+            self._note_end(report)
             self._stop_sweep_if_unrunnable(report)
             self._wait_for_true_cause(report)
             is_retry = self._react(report) is Reaction.RETRY
@@ -110,7 +118,8 @@ class Task:
     def _run_attempt(self, node_problem: str, is_retry: bool) -> Report:
         self._follow_orders()
         if not node_problem:
-            self._wait_until(lambda: bool(self._orders.stop) or self._check_dependencies(is_retry))
+            self._wait_until(lambda: self._is_called_off() or self._check_dependencies(is_retry))
+            self._await_card_memory()
             self._catch_up_with_ranks()
         if stop := self._orders.stop:
             return self._end_unstarted(
@@ -118,6 +127,9 @@ class Task:
             )
         if node_problem:
             return self._fail_to_start(node_problem)
+        if self._time_limit.is_reached:
+            reason = policy.timeout_reason(self._plan.job.timeout)
+            return self._end_unstarted(State.FAILED, reason=reason, failed_at=time.time())
         try:
             attempt = self._start()
         except Exception as error:  # One cause is a pattern that the node's Python does not know.
@@ -130,6 +142,31 @@ class Task:
         self._attempt = None
         return attempt.report
 
+    def _is_called_off(self) -> bool:
+        return bool(self._orders.stop) or self._time_limit.is_reached
+
+    def _await_card_memory(self) -> None:
+        """Wait for the driver to free the last attempt's memory, on cards that are ours alone."""
+        own = self._info.slot
+        placements = [info.slot for info in self._dependencies.placed]
+        others = [each for each in placements if each.host == own.host and each.name != own.name]
+        cards = set(own.uuids).difference(*(each.uuids for each in others))
+        if cards and self._info.last_ending:
+
+            def is_over() -> bool:
+                return self._is_called_off() or not nvidia.cards_being_freed(
+                    nvidia.measure(nvidia.FREEING_ANSWER), cards
+                )
+
+            self._wait_until(is_over, time.monotonic() + nvidia.FREEING_TIMEOUT)
+
+    def _note_end(self, report: Report) -> None:
+        ended = decisions.process_ended(report, self._node, self._why_stopped())
+        self._record(ended)
+        self._ended_at = time.monotonic()
+        last_ending = decisions.last_ending(ended, self._info.last_ending)
+        self._info = replace(self._info, last_ending=last_ending)
+
     def _check_dependencies(self, is_retry: bool) -> bool:
         """Publish what the process still waits for, and return whether it can start."""
         if self._new_restarts():
@@ -138,6 +175,8 @@ class Task:
         waiting_for = obstacle.description if obstacle else ""
         if waiting_for != self._info.waiting_for:
             self._publish(waiting_for=waiting_for)
+        if obstacle and obstacle.is_queued and not self._info.last_ending:
+            self._time_limit.begin_again()
         if obstacle and obstacle.is_permanent:
             self._monitor.order_stops()
         return obstacle is None
@@ -159,7 +198,8 @@ class Task:
         process = slurm_group.process_of(group, placement, number)
         report = Report(self._name, number, State.PENDING)
         self._record(decisions.process_started(self._name, number, self._node, self._role))
-        return Attempt(self._loop, self._plan, self._role, process, placement.port, report)
+        left = self._time_limit.seconds_left
+        return Attempt(self._loop, self._plan, self._role, process, placement.port, report, left)
 
     def _fail_to_start(self, problem: str) -> Report:
         reason = f"could not start: {problem}"
@@ -181,27 +221,34 @@ class Task:
         """Wait before acting on a failure that may only be the effect of something else."""
         if seconds := policy.culprit_wait(report):
             self._pause(seconds)
-        elif report.state.is_failure and report.signal == "SIGTERM":
+        elif report.state.is_failure and report.signal == "SIGTERM" and not report.reason:
             self._pause(_OWN_TERM_WAIT)
 
     def _react(self, report: Report) -> Reaction:
         """Apply the policy to an attempt that has ended. A regroup is an order to the trial."""
         regroups = self._orders.regroups
-        has_orders = bool(self._orders.stop or self._new_restarts())
+        has_orders = self._is_called_off() or bool(self._new_restarts())
         reaction = policy.react(self._role, report.state, self._retries, regroups, has_orders)
         if reaction is Reaction.RETRY:
             self._retries += 1
             count = self._retries
+            streak = self._streak = policy.failure_streak(self._streak, report)
         elif reaction is Reaction.REGROUP:
             count = regroups + 1
+            streak = policy.failure_streak(self._orders.streak, report)
             cause = decisions.why_trial_stops([report])
             everyone = whole_trial(self._trial)
-            order = TaskOrder(everyone, StopOptions(), restart=True, regroup=count, cause=cause)
+            order = TaskOrder(
+                everyone, StopOptions(), restart=True, regroup=count, streak=streak, cause=cause
+            )
             # Ranks that fail together write the same file, and so cause only one regroup.
             self._give_order(order, f"regroup-{count}")
         else:
             return reaction
-        event = decisions.restart_after_failure(report, self._node, self._role, reaction, count)
+        pause = policy.restart_pause(streak)
+        event = decisions.restart_after_failure(
+            report, self._node, self._role, reaction, count, pause
+        )
         self._record(event)
         return reaction
 
@@ -219,9 +266,9 @@ class Task:
             self._record(decisions.process_restarted(self._name, ended, self._node, cause))
         self._announce_attempt(ended + 1)
         if is_retry:
-            self._pause(policy.restart_pause(self._retries))
+            self._pause(policy.restart_pause(self._streak))
         elif any(order.regroup for order in restarts):
-            self._pause(policy.restart_pause(self._orders.regroups))
+            self._pause(policy.restart_pause(self._orders.streak))
 
     def _why_stopped(self) -> str:
         if self._orders.stop:
@@ -262,19 +309,20 @@ class Task:
                 self._attempt.stop(order)
 
     def _pause(self, seconds: float) -> None:
-        """Wait this long, or until an order to stop or restart comes."""
+        """Wait this long, or until an order to stop or restart comes, or the time is up."""
         end = time.monotonic() + seconds
-        self._wait_until(lambda: bool(self._orders.stop or self._new_restarts()), end)
+        self._wait_until(lambda: self._is_called_off() or bool(self._new_restarts()), end)
 
     def _wait_until(self, condition: Callable[[], bool], end: float = float("inf")) -> None:
         while not condition() and time.monotonic() < end:
-            self._poll(_POLL)
+            has_just_ended = time.monotonic() < self._ended_at + _QUICK_FOR
+            self._poll(_QUICK_POLL if has_just_ended else _POLL)
 
     def _poll(self, timeout: float) -> None:
         self._loop.turn(timeout)
         if self._got_term:
             with suppress(OSError):  # A full disk must not cut the grace short.
-                self._publish(was_terminated=True)
+                self._publish(was_terminated=True, seconds_used=self._time_limit.seconds_used)
             self._await_end_after_term()
             raise Terminated
         self._reservations.drain_queues()

@@ -44,6 +44,11 @@ class CardReader:
         if self._program is None:
             self._continue(self._cache.generation, [])
 
+    def read_anew(self, on_reading: OnReading) -> None:
+        """Call back with a reading that begins after now."""
+        self._cache.expire()
+        self.read(on_reading)
+
     def cancel(self) -> None:
         self._waiting.clear()
         if self._program:

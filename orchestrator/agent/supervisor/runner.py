@@ -10,11 +10,13 @@ from orchestrator.agent.state import attempts, kept_files
 from orchestrator.agent.state.reservations import Reservations
 from orchestrator.agent.state.working_copies import Copy
 from orchestrator.agent.supervisor.assignments import Assignments
+from orchestrator.agent.supervisor.card_memory import CardMemoryWait
 from orchestrator.agent.supervisor.recorder import EventRecorder
 from orchestrator.agent.supervisor.windows import TmuxServer, close_window
 from orchestrator.agent.supervisor.wrappers import WrapperHandles
 from orchestrator.agent.system import store
 from orchestrator.agent.system.loop import Loop
+from orchestrator.agent.wrapper.conditions import Trigger, timeout_trigger
 from orchestrator.agent.wrapper.wrapper import WrapperSpec
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
@@ -55,6 +57,8 @@ class Runner:
             loop, plan, host, reservations, self.wrappers, recorder, tell
         )
         self._due: Dict[str, int] = {}  # This has the attempt to start, for each waiting process.
+        self._timeouts: Dict[str, Optional[Trigger]] = {}
+        self._card_memory = CardMemoryWait(loop, self.assignments.cards, recorder, self._start_soon)
         # A waiting process gets its window first. None means that tmux failed to give one.
         self._windows: Dict[str, Optional[messages.Window]] = {}
         self._is_opening_windows = False
@@ -124,6 +128,8 @@ class Runner:
         elif isinstance(order, messages.Start):
             if not self._report_again(order.process, order.attempt):
                 self._due[order.process] = order.attempt
+                timeout = timeout_trigger(self._job.timeout, order.seconds_left)
+                self._timeouts[order.process] = timeout
                 self._start_soon()
         elif isinstance(order, messages.Stop):
             self._stop(order)
@@ -161,7 +167,7 @@ class Runner:
         self._cancel_start(name)
         if not self._report_again(name, order.attempt):
             report = Report(name, order.attempt, order.state, interrupted=order.interrupted)
-            self._end_unstarted(replace(report, reason="never started"))
+            self._end_unstarted(replace(report, reason=order.reason or "never started"))
             return
         handle = self.wrappers.live.get(name)
         if handle and handle.report.attempt == order.attempt:
@@ -169,6 +175,8 @@ class Runner:
 
     def _cancel_start(self, name: str) -> None:
         self._due.pop(name, None)
+        self._timeouts.pop(name, None)
+        self._card_memory.forget(name)
         window = self._windows.pop(name, None)
         if window:
             close_window(window.tether)
@@ -178,6 +186,8 @@ class Runner:
         names.sort(key=lambda name: not is_of_job(name))  # The job's own windows come first.
         if self._uses_tmux:
             self._open_windows([name for name in names if name not in self._windows])
+        names = [name for name in names if self._has_free_cards(name)]
+        if self._uses_tmux:
             names = [name for name in names if name in self._windows]
         specs = [spec for spec in map(self._claim, names) if spec]
         for first in range(0, len(specs), _FORKS_AT_ONCE):
@@ -189,6 +199,16 @@ class Runner:
                 self._fail(report, error)
         for spec in specs:
             self._windows.pop(spec.report.process, None)
+
+    def _has_free_cards(self, name: str) -> bool:
+        """Say whether the memory of the last attempt is free, on the cards where that shows."""
+        placements = self.assignments.placements
+        if name not in self._endings or name not in placements or self._job.share_gpus:
+            return True
+        live = [placements[each] for each in self.wrappers.live if each in placements]
+        shared = {uuid for placement in live for uuid in placement.uuids}
+        uuids = [uuid for uuid in placements[name].uuids if uuid not in shared]
+        return not uuids or self._card_memory.is_over(name, uuids)
 
     def _open_windows(self, names: List[str]) -> None:
         if names and not self._is_opening_windows:
@@ -233,7 +253,9 @@ class Runner:
                 self._fail(report, error)
             return None
         del self._due[name]
-        return replace(self._make_spec(report, process), window=self._windows.get(name))
+        self._card_memory.forget(name)
+        spec = self._make_spec(report, process)
+        return replace(spec, window=self._windows.get(name), timeout=self._timeouts.pop(name, None))
 
     def _make_spec(self, report: Report, process: Process) -> WrapperSpec:
         name = report.process

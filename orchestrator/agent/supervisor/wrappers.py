@@ -137,7 +137,7 @@ class WrapperHandles:
         orphans = [
             proc
             for proc in orphans
-            if processes.mark_of(proc.pid) != tmux and proc.name != processes.SUPERVISOR_NAME
+            if processes.mark_of(proc.pid) != tmux and proc.name not in processes.INDEPENDENT_NAMES
         ]
         return [*orphans, *processes.own_descendants([proc.pid for proc in orphans], table)]
 

@@ -3,13 +3,16 @@
 import os
 import re
 import time
-from typing import List, NamedTuple, Optional, Union
+from typing import Container, List, NamedTuple, Optional, Union
 
-from orchestrator.agent.system import card_use, programs
+from orchestrator.agent.system import card_use, processes, programs
 from orchestrator.core.model.host_info import Card
 
 _QUERIES = (f"--query-gpu={card_use.CARD_FIELDS}", f"--query-compute-apps={card_use.USER_FIELDS}")
 _READING_LASTS = 2.0
+FREEING_TIMEOUT = 50.0  # A restart waits this long for the memory of the last attempt.
+FREEING_POLL = 0.2
+FREEING_ANSWER = 5.0  # It does not wait for an nvidia-smi that is slower than this.
 TIMEOUT = 90  # Without persistence mode, a call on eight healthy cards has taken over 25 s.
 # CUDA may skip such a card and renumber the rest, so no index of this host can be trusted.
 _CARD_LOST = r"Unable to determine the device handle|GPU is lost|GPU requires reset|Unknown Error"
@@ -52,6 +55,16 @@ def measure(timeout: float = TIMEOUT) -> Reading:
         if isinstance(step, Reading):
             return step._replace(seconds=time.monotonic() - began_at)
         results.append(programs.run(step, timeout))
+
+
+def cards_being_freed(reading: Reading, names: Container[str]) -> List[Card]:
+    """Return those of these cards, by UUID or index, that still hold an ended attempt's memory.
+
+    Waiting would not free a card on which a live process computes.
+    """
+    own = [card for card in reading.cards if card.uuid in names or str(card.index) in names]
+    busy = [card for card in own if card.busy and not card.stays_busy]
+    return [card for card in busy if not any(processes.find(user.pid) for user in card.users)]
 
 
 def next_step(results: List[programs.ProgramResult]) -> Union[List[str], Reading]:

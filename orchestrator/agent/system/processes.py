@@ -10,6 +10,9 @@ from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 from orchestrator.core.model.names import OWNER
 
 SUPERVISOR_NAME = "orch:supervisor"
+NOTIFIER_NAME = "orch:notify"
+# These are not ended with the process that they descend from.
+INDEPENDENT_NAMES = (SUPERVISOR_NAME, NOTIFIER_NAME)
 
 
 class Proc(NamedTuple):
@@ -71,9 +74,9 @@ def below_us() -> List[Proc]:
 
 
 def own_descendants(roots: Iterable[int], among: Optional[List[Proc]] = None) -> List[Proc]:
-    """Return the descendants, less any other run that was deployed from this run's windows."""
+    """Return the descendants, less notifiers and any run deployed from this run's windows."""
     table = everything() if among is None else among
-    return descendants(roots, [proc for proc in table if proc.name != SUPERVISOR_NAME])
+    return descendants(roots, [proc for proc in table if proc.name not in INDEPENDENT_NAMES])
 
 
 def mark_of(pid: int) -> str:

@@ -13,6 +13,7 @@ from typing import List, NamedTuple, Optional, Tuple
 from orchestrator.agent.system import ports
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.report import Report
+from orchestrator.core.scheduling import policy
 from orchestrator.core.text import printable
 
 _LONGEST_LINE = 8192
@@ -106,6 +107,19 @@ class ReadyTimeout(Condition):
         return inf if report.ready else 1
 
 
+class Deadline(Condition):
+    """Some seconds have passed since the attempt was ordered."""
+
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    def is_met(self, report: Report) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def check_within(self, report: Report) -> float:
+        return max(_POLL_INTERVAL, self._deadline - time.monotonic())
+
+
 class TriggerAction(Enum):
     MARK_READY = auto()
     SUCCEED = auto()  # The process is stopped, and counts as succeeded.
@@ -118,6 +132,12 @@ class Trigger(NamedTuple):
     condition: Condition
     action: TriggerAction
     reason: str = ""
+
+
+def timeout_trigger(timeout: float, seconds_left: Optional[float]) -> Optional[Trigger]:
+    if seconds_left is None:
+        return None
+    return Trigger(Deadline(seconds_left), TriggerAction.FAIL, policy.timeout_reason(timeout))
 
 
 def triggers_for(role: Optional[Role], port: int, done_file: Optional[str]) -> List[Trigger]:

@@ -39,6 +39,8 @@ def final_report(report: Report, wait_status: int, evidence: ExitEvidence) -> Re
 
 def stopped_report(report: Report, stop: Stop, host_is_shutting_down: bool) -> Report:
     """Return the report of an attempt that ended because it was told to."""
+    if stop.reason:
+        report = replace(report, reason=stop.reason, failed_at=report.ended_at)
     return replace(report, state=stop.state, interrupted=stop.interrupted or host_is_shutting_down)
 
 

@@ -18,6 +18,7 @@ from orchestrator.agent.system import forks, linux, processes, store
 from orchestrator.agent.system.loop import Loop, Peer
 from orchestrator.agent.system.termination import NO_SIGNAL, Termination
 from orchestrator.agent.wrapper import exit_status, startup
+from orchestrator.agent.wrapper.attempt_line import attempt_line
 from orchestrator.agent.wrapper.clients import Clients
 from orchestrator.agent.wrapper.conditions import Trigger, TriggerAction, triggers_for
 from orchestrator.agent.wrapper.log_writer import Log
@@ -58,6 +59,7 @@ class WrapperSpec:
     copy: Optional[Copy] = None
     # Slurm signals the command itself, and the attempt must not outlive the wrapper's parent.
     in_slurm_step: bool = False
+    timeout: Optional[Trigger] = None
 
 
 class WrapperPhase(Enum):
@@ -83,6 +85,8 @@ class Wrapper:
         self._loop = Loop()
         self._phase = WrapperPhase.PREPARING
         self._triggers = triggers_for(spec.role, spec.port, spec.done_file)
+        if spec.timeout:
+            self._triggers.append(spec.timeout)
         self._settling: Optional[startup.Settling] = None
         self._has_low_priority = False
 
@@ -193,6 +197,8 @@ class Wrapper:
         self._began_at = time.monotonic()
         for trigger in self._triggers:
             trigger.condition.begin()
+        if self._log and self._spec.role:
+            self._log.write(attempt_line(self._folders, self.report))
         script = self._folders.script(self.report.process)
         has_input = self._spec.window is not None
         pid, started_pipe = spawn(script, self._spec.env, self._terminal, has_input)
@@ -380,5 +386,6 @@ class Wrapper:
 
 
 def _overtakes(later: messages.Stop, earlier: messages.Stop) -> bool:
-    """Tell whether the user has killed a process that was being stopped for a restart."""
-    return earlier.state is State.STOPPED and later.state is State.KILLED and not later.interrupted
+    """Tell whether a process that was being stopped for a restart is now killed, or timed out."""
+    is_final = later.state in (State.KILLED, State.FAILED) and not later.interrupted
+    return earlier.state is State.STOPPED and is_final

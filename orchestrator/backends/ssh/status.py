@@ -113,6 +113,7 @@ class _Observer:
             usage=self.usage.get(name),
             failed_at=failed_at,
             is_on_other_clock=is_unknown_to_head,
+            last_ending=member.last_ending,
         )
 
     def _latest_report(self, name: str, member: Member) -> Report | None:

@@ -35,24 +35,35 @@ def process_started(name: str, attempt: int, host: str, role: Role) -> Event:
 
 def process_ended(report: Report, host: str, why_stopped: str) -> Event:
     """Describe the end of an attempt. `why_stopped` is the cause only if we stopped it."""
+    detail = ""
     if report.state.is_failure:
         kind = EventKind.PROCESS_FAILED
         cause = diagnosis.ending(report)
+        detail = diagnosis.error_line(report)
     elif report.state is State.SUCCEEDED:
         kind = EventKind.PROCESS_SUCCEEDED
         cause = report.reason
     else:
         kind = EventKind.PROCESS_STOPPED
         cause = why_stopped
-    return Event(kind, report.process, cause, host, report.attempt)
+    return Event(kind, report.process, cause, host, report.attempt, detail=detail)
+
+
+def last_ending(ended: Event, earlier: str) -> str:
+    """Return what `status` says of a process's last attempt, after the event of its end."""
+    if ended.kind is EventKind.PROCESS_SUCCEEDED:
+        return earlier
+    if ended.kind is EventKind.PROCESS_STOPPED:
+        return f"stopped, because {ended.cause}"
+    return ": ".join(filter(None, [ended.cause, ended.detail]))
 
 
 def restart_after_failure(
-    report: Report, host: str, role: Role, reaction: Reaction, count: int
+    report: Report, host: str, role: Role, reaction: Reaction, count: int, pause: float
 ) -> Event:
     """Describe the retry or regroup number `count`, which the failure in `report` has caused."""
-    pause = policy.restart_pause(count)
-    cause = f"it failed, so {reaction.value} {count} of {role.restarts} follows after {pause:g} s"
+    when = f"after {pause:g} s" if pause else "at once"
+    cause = f"it failed, so {reaction.value} {count} of {role.restarts} follows {when}"
     return process_restarted(report.process, report.attempt, host, cause)
 
 

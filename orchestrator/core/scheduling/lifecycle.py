@@ -43,7 +43,11 @@ class Lifecycle:
         if not report.state.has_ended:
             return
         cause = self._why_stopped(member)
-        self._events.append(decisions.process_ended(report, member.slot.host, cause))
+        ended = decisions.process_ended(report, member.slot.host, cause)
+        self._events.append(ended)
+        member.last_ending = decisions.last_ending(ended, member.last_ending)
+        if policy.has_timed_out(report):  # Its wrapper may have counted from before a resume.
+            self._trial.deadline = now
         if not (report.interrupted or member.has_next_attempt):
             self._react(member, report, now)
 
@@ -53,6 +57,8 @@ class Lifecycle:
         self._restart_interrupted()
         if not trial.is_stopping and self._is_work_done():
             self._stop_all(StopGoal.END, now)
+        if self._is_out_of_time(now) and trial.verdict is not StopGoal.END:
+            return self._time_out(now)
         if trial.is_regrouping and not any(member.is_live for member in self._members.values()):
             self._finish_regroup(now)
         if trial.is_stopping:
@@ -61,6 +67,8 @@ class Lifecycle:
             if member.phase is Phase.BETWEEN_ATTEMPTS:
                 member.begin_next_attempt(member.not_before)
         outgoing = self._start_due(now)
+        if not trial.is_idle:  # A new head may have found the trial running.
+            self._start_clock(now)
         if not outgoing and self._is_work_done():
             # The last of the work waited in vain and was given up, so the services can stop.
             return self.advance(now)
@@ -96,9 +104,12 @@ class Lifecycle:
         return outgoing
 
     def repeat_for(self, host: str) -> List[Outgoing]:
-        """Return the starts and stops that a host may have missed while it was not linked."""
+        """Return the starts and stops that a host may have missed while it was not linked.
+
+        The head stops what is out of time, so a repeated start need only have some limit.
+        """
         return [
-            Outgoing(host, member.stop or Start(name, member.attempt))
+            Outgoing(host, member.stop or Start(name, member.attempt, self._job.timeout or None))
             for name, member in self._members.items()
             if member.is_live and member.slot.host == host
         ]
@@ -114,29 +125,59 @@ class Lifecycle:
         trial = self._trial
         role = self._role(member)
         host = member.slot.host
-        was_told_to_stop = member.stop is not None
+        was_told_to_stop = member.stop is not None or self._is_out_of_time(now)
         reaction = policy.react(
             role, report.state, member.retries, trial.regroups, was_told_to_stop
         )
         stop_at = now + policy.culprit_wait(report)
-        if reaction is Reaction.CONTINUE:
+        if reaction is Reaction.CONTINUE or policy.has_timed_out(report):
             return
         if reaction is Reaction.RETRY:
             member.retries += 1
-            member.schedule_restart(now + policy.restart_pause(member.retries))
-            event = decisions.restart_after_failure(report, host, role, reaction, member.retries)
-            self._events.append(event)
+            member.streak = policy.failure_streak(member.streak, report)
+            pause = policy.restart_pause(member.streak)
+            member.schedule_restart(now + pause)
+            self._events.append(
+                decisions.restart_after_failure(report, host, role, reaction, member.retries, pause)
+            )
         elif trial.is_stopping and report.state.is_failure:
             # The first failure has decided what follows. This one can only bring the stop forward.
             trial.stop_at = min(trial.stop_at, stop_at)
         elif reaction is Reaction.REGROUP:
             trial.regroups += 1
-            trial.pause = policy.restart_pause(trial.regroups)
+            trial.streak = policy.failure_streak(trial.streak, report)
+            pause = trial.pause = policy.restart_pause(trial.streak)
             self._stop_all(StopGoal.REGROUP, stop_at)
-            event = decisions.restart_after_failure(report, host, role, reaction, trial.regroups)
-            self._events.append(event)
+            self._events.append(
+                decisions.restart_after_failure(report, host, role, reaction, trial.regroups, pause)
+            )
         else:
             self._stop_all(StopGoal.END, stop_at)
+
+    def _start_clock(self, now: float) -> None:
+        if self._job.timeout and self._trial.deadline is None:
+            self._trial.deadline = now + self._job.timeout
+
+    def _is_out_of_time(self, now: float) -> bool:
+        return self._trial.deadline is not None and now >= self._trial.deadline
+
+    def _time_out(self, now: float) -> List[Outgoing]:
+        """Fail every process that runs or was going to, with no more attempts."""
+        reason = policy.timeout_reason(self._job.timeout)
+        for name in self._trial.waiting:
+            member = self._members[name]
+            member.begin_next_attempt(now)
+            member.report = Report(name, member.attempt, State.FAILED, reason=reason)
+            member.failed_at = now
+            self._record_stop(member)
+        self._stop_all(StopGoal.END, now)
+        outgoing = []
+        for name, member in self._members.items():
+            if member.is_live and not member.was_killed:
+                member.again = False
+                member.stop = Stop(name, member.attempt, State.FAILED, reason=reason)
+                outgoing.append(Outgoing(member.slot.host, member.stop))
+        return outgoing
 
     def _stop_all(self, goal: StopGoal, stop_at: float) -> None:
         self._trial.verdict = goal
@@ -201,19 +242,22 @@ class Lifecycle:
             if awaited & never_ready:
                 waiting_in_vain.append(name)
             elif not awaited and now >= member.not_before:
-                outgoing.append(self._start(name))
+                outgoing.append(self._start(name, now))
         if waiting_in_vain:
             self._stop(waiting_in_vain, State.STOPPED)
             outgoing += self._start_due(now)  # Others may have been waiting for those.
         return outgoing
 
-    def _start(self, name: str) -> Outgoing:
+    def _start(self, name: str, now: float) -> Outgoing:
         member = self._members[name]
         member.ordered = True
         host = member.slot.host
         event = decisions.process_started(name, member.attempt, host, self._role(member))
         self._events.append(event)
-        return Outgoing(host, Start(name, member.attempt))
+        self._start_clock(now)
+        deadline = self._trial.deadline
+        seconds_left = None if deadline is None else deadline - now
+        return Outgoing(host, Start(name, member.attempt, seconds_left))
 
     def _stop(
         self, names: Iterable[str], state: State, stop_options: StopOptions = _WITH_GRACE

@@ -7,14 +7,16 @@ so each task applies them to the files that the tasks share.
 from enum import Enum
 from typing import Iterable, NamedTuple, Optional, Tuple
 
-from orchestrator.core.diagnosis import followed_a_peer
+from orchestrator.core.diagnosis import TIMED_OUT, followed_a_peer
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.report import Report, State
+from orchestrator.core.text import duration
 
 NEVER_STARTED = "never started"  # This is the reason of a process that was stopped as it waited.
 CULPRIT_WAIT = 3.0
 _LONGEST_PAUSE = 60
+_QUICK_FAILURE = 10.0  # An attempt that fails within this many seconds adds to a streak.
 _UNFINISHED_BY_PRIORITY = (State.RUNNING, State.UNREACHABLE, State.PENDING)
 _ENDINGS_BY_PRIORITY = (State.FAILED, State.LOST, State.KILLED)
 
@@ -69,9 +71,27 @@ def is_work_done(processes: Iterable[Tuple[Role, bool]]) -> bool:
     return bool(work) and all(work)
 
 
-def restart_pause(count: int) -> float:
-    """Return the seconds to wait before a retry or regroup. `count` is 1 for the first."""
-    return float(min(_LONGEST_PAUSE, 2 ** min(count - 1, 6)))
+def failure_streak(earlier: int, report: Report) -> int:
+    """Count the failures that have come quickly one after another, up to the one in `report`."""
+    began_at = report.began_at
+    ended_at = report.ended_at
+    if began_at and ended_at and ended_at - began_at >= _QUICK_FAILURE:
+        return 1
+    return earlier + 1
+
+
+def restart_pause(streak: int) -> float:
+    """Return the seconds to wait before the retry or regroup that follows a streak of failures."""
+    return 0.0 if streak <= 1 else float(min(_LONGEST_PAUSE, 2 ** min(streak - 2, 6)))
+
+
+def timeout_reason(timeout: float) -> str:
+    length = f"{timeout:g} s" if timeout < 60 else duration(timeout)
+    return f"{TIMED_OUT} after {length}"
+
+
+def has_timed_out(report: Report) -> bool:
+    return report.state is State.FAILED and report.reason.startswith(TIMED_OUT)
 
 
 def culprit_wait(report: Report) -> float:

@@ -40,6 +40,7 @@ class Scheduler:
         for trial in progress.trials:  # Clocks and reservations do not outlast a supervisor.
             trial.held = []
             trial.stop_at = 0
+            trial.deadline = None
             trial.serial = next(self._serials)
             for member in trial.members.values():
                 member.not_before = 0

@@ -46,6 +46,8 @@ class Member:
     has_run: bool = False  # An earlier attempt was started in this placement.
     retries: int = 0
     not_before: float = 0
+    streak: int = 0  # See `policy.failure_streak`. This counts the failures that it alone retried.
+    last_ending: str = ""
 
     @property
     def state(self) -> State:
@@ -115,6 +117,8 @@ class Trial:
     cancelled: bool = False
     began_at: float = 0  # This and `ended_at` are on the head's wall clock.
     ended_at: float = 0
+    streak: int = 0  # This counts the failures that caused regroups.
+    deadline: Optional[float] = None  # The job's `timeout` counts from the first start.
 
     @classmethod
     def from_placements(

@@ -84,6 +84,7 @@ class Assign(Message):
 class Start(Message):
     process: str
     attempt: int
+    seconds_left: Optional[float] = None  # The wrapper keeps the `timeout` even without a head.
 
 
 @dataclass
@@ -94,6 +95,7 @@ class Stop(Message):
     manner: StopOptions = StopOptions()
     interrupted: bool = False
     seeks_culprit: bool = False  # Every failure so far was only the loss of a peer.
+    reason: str = ""  # This is why the attempt fails, if `state` says that it does.
 
 
 @dataclass

@@ -36,8 +36,16 @@ def test_services_are_stopped_only_once_there_was_work_and_it_is_done():
     assert not policy.is_work_done([(SERVICE, False)])
 
 
-def test_the_pause_doubles_up_to_a_minute():
-    assert [policy.restart_pause(count) for count in (1, 2, 3, 7, 5000)] == [1, 2, 4, 60, 60]
+def test_the_first_retry_comes_at_once_and_then_the_pause_doubles_up_to_a_minute():
+    assert [policy.restart_pause(n) for n in (1, 2, 3, 4, 8, 5000)] == [0, 1, 2, 4, 60, 60]
+
+
+def test_only_quick_failures_add_to_a_streak():
+    def after(seconds):
+        return Report("w-0", 5, State.FAILED, began_at=100, ended_at=100 + seconds)
+
+    assert [policy.failure_streak(5, after(seconds)) for seconds in (0.1, 9, 10)] == [6, 6, 1]
+    assert policy.failure_streak(5, Report("w-0", 5, State.FAILED)) == 6  # It could not start.
 
 
 def test_a_rank_that_only_lost_its_peer_is_blamed_last_though_it_failed_first():
