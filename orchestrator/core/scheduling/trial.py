@@ -12,7 +12,7 @@ from orchestrator.core.model.names import qualified
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.scheduling import policy
-from orchestrator.core.wire.messages import Stop
+from orchestrator.core.wire.messages import Fetch, Stop
 
 
 class Phase(Enum):
@@ -46,6 +46,7 @@ class Member:
     has_run: bool = False  # An earlier attempt was started in this placement.
     retries: int = 0
     not_before: float = 0
+    needs_files: bool = False  # It may not start before the trial's outputs are on its host.
     streak: int = 0  # See `policy.failure_streak`. This counts the failures that it alone retried.
     last_ending: str = ""
 
@@ -96,11 +97,29 @@ class Member:
         if self.ordered:
             self.attempt += 1
             self.has_run = True
+            self.needs_files = True
         self.ordered = False
         self.again = False
         self.report = None
         self.stop = None
         self.not_before = not_before
+
+
+@dataclass
+class Transfer:
+    """A host has to fetch files before these processes start."""
+
+    host: str
+    order: Fetch
+    processes: List[str]
+    is_first: bool = False  # The other transfers wait for this one.
+    is_sent: bool = False
+    done: int = 0
+    total: int = 0
+    problem: str = ""
+
+    def is_for(self, host: str, order: Fetch) -> bool:
+        return self.host == host and self.order == order
 
 
 @dataclass
@@ -117,6 +136,9 @@ class Trial:
     cancelled: bool = False
     began_at: float = 0  # This and `ended_at` are on the head's wall clock.
     ended_at: float = 0
+    # Until the files have come, this has the host where each process left them.
+    earlier_hosts: Dict[str, str] = field(default_factory=dict)
+    transfers: List[Transfer] = field(default_factory=list)
     streak: int = 0  # This counts the failures that caused regroups.
     deadline: Optional[float] = None  # The job's `timeout` counts from the first start.
 
@@ -194,8 +216,15 @@ class Trial:
         return names
 
     @property
+    def awaits_files(self) -> bool:
+        members = self.members.values()
+        is_due = any(member.needs_files and member.phase is Phase.WAITING for member in members)
+        return is_due or bool(self.transfers)
+
+    @property
     def file_hosts(self) -> Dict[str, str]:
         """Return the host on which each process has left its files, if the trial has ever run."""
         if self.is_untouched and not self.last_attempt:
-            return {}
-        return {placement.name: placement.host for placement in self.slots}
+            return dict(self.earlier_hosts)
+        placed = {placement.name: placement.host for placement in self.slots}
+        return {**placed, **self.earlier_hosts}
