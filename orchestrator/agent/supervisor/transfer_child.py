@@ -1,0 +1,174 @@
+"""Do the slow work of a transfer, in a child of the supervisor and on a connection of its own.
+
+Every connection goes to the head's link port, since that is the one port which all hosts are
+known to reach. The head serves its own files, and relays those of another host.
+"""
+
+import os
+import select
+import socket
+import ssl
+import time
+from contextlib import suppress
+from typing import Callable, List, Optional
+
+from orchestrator.agent.state import outputs
+from orchestrator.agent.supervisor import tls
+from orchestrator.agent.system import control_socket
+from orchestrator.agent.transfer.channel import Channel
+from orchestrator.agent.transfer.receive import NoRoom, Outcome, receive_tree
+from orchestrator.agent.transfer.send import send_tree
+from orchestrator.core.model.plan import Plan
+from orchestrator.core.text import plural, size
+from orchestrator.core.wire import codec, messages
+
+_READY = b"\n"  # The head's child sends this once it has taken the connection over.
+_CONNECT_TIMEOUT = 20.0
+_RETRY_INTERVAL = 2.0
+_PROGRESS_INTERVAL = 1.0
+_MOST_PASSES = 3  # A file that a live process keeps writing to is given up after these.
+
+
+class Fetcher:
+    """Carries out one Fetch, and tries for as long as it takes."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        host: str,
+        link_port: int,
+        order: messages.Fetch,
+        tell: Callable[[messages.Fetching], None],
+    ) -> None:
+        self._plan = plan
+        self._host = host
+        self._link_port = link_port
+        self._order = order
+        self._tell = tell
+        self._told_at = time.monotonic()
+
+    def run(self) -> None:
+        summaries = [self._fetch_until_done(source) for source in self._order.sources]
+        summary = "; ".join(filter(None, summaries))
+        self._tell(messages.Fetching(self._order, is_done=True, summary=summary))
+
+    def _fetch_until_done(self, source: str) -> str:
+        """Return what came from this host, in words."""
+        outcomes: List[Outcome] = []
+        passes = 0
+        missed: List[str] = []
+        while passes == 0 or (missed and passes < _MOST_PASSES):
+            try:
+                latest = self._fetch(source)
+            except (OSError, *codec.MALFORMED) as error:
+                self._tell(messages.Fetching(self._order, problem=_explain(error, source)))
+                time.sleep(_RETRY_INTERVAL)
+                continue
+            passes += 1
+            outcomes += latest
+            missed = [path for outcome in latest for path in outcome.missed]
+        files = sum(outcome.files for outcome in outcomes)
+        amount = size(sum(outcome.size for outcome in outcomes))
+        summary = f"{plural(files, 'file')} ({amount}) from {source}"
+        if missed:
+            return f"{summary}, without {len(missed)} that could not be copied, as {missed[0]}"
+        return summary if files else ""
+
+    def _fetch(self, source: str) -> List[Outcome]:
+        order = self._order
+        request = messages.OpenChannel(os.urandom(8).hex(), source, order.trial, order.process)
+        with _dial(self._plan, self._host, self._link_port, request) as connection:
+            channel = Channel(connection)
+            trees = outputs.trees(self._plan, self._host, order.trial, order.process)
+            channel.send(list(trees))
+            return [
+                receive_tree(channel, trees[name], order.writers, self._on_progress)
+                for name in channel.receive(list)
+            ]
+
+    def _on_progress(self, done: int, total: int) -> None:
+        if time.monotonic() - self._told_at > _PROGRESS_INTERVAL:
+            self._told_at = time.monotonic()
+            self._tell(messages.Fetching(self._order, done, total))
+
+
+def _explain(error: Exception, source: str) -> str:
+    if isinstance(error, NoRoom):
+        return (
+            f"they need {size(error.needed)}, and its disk can spare "
+            f"{size(error.allowed)}. Free some space there"
+        )
+    return f"copying from {source} failed, and is tried again ({error})"
+
+
+def dial_and_serve(plan: Plan, host: str, link_port: int, request: messages.OpenChannel) -> None:
+    with suppress(ConnectionError, ssl.SSLError, TimeoutError, socket.timeout):
+        _serve(plan, host, request, _dial(plan, host, link_port, request))
+
+
+def serve_from_head(plan: Plan, request: messages.OpenChannel, connection: socket.socket) -> None:
+    with suppress(ConnectionError, ssl.SSLError, TimeoutError):  # The receiver tries again.
+        _take_over(connection)
+        _serve(plan, plan.head, request, connection)
+
+
+def _serve(plan: Plan, host: str, request: messages.OpenChannel, connection: socket.socket) -> None:
+    channel = Channel(connection)
+    trees = outputs.trees(plan, host, request.trial, request.process)
+    names = [name for name in channel.receive(list) if name in trees]
+    channel.send(names)
+    for name in names:
+        send_tree(channel, trees[name])
+
+
+def relay(first: socket.socket, second: socket.socket) -> None:
+    """Pass bytes both ways until one end closes. The ends take turns, so a write may block."""
+    other = {first: second, second: first}
+    waiting = select.poll()
+    by_descriptor = {connection.fileno(): connection for connection in other}
+    with suppress(OSError):
+        for connection in other:
+            _take_over(connection)
+            waiting.register(connection, select.POLLIN)
+        while True:
+            for descriptor, _ in waiting.poll():
+                # This takes a whole TLS record, so nothing stays behind where poll cannot see it.
+                data = by_descriptor[descriptor].recv(1 << 18)
+                if not data:
+                    return
+                other[by_descriptor[descriptor]].sendall(data)
+
+
+def _dial(plan: Plan, host: str, link_port: int, request: messages.OpenChannel) -> socket.socket:
+    folders = plan.folders(host)
+    connection: Optional[socket.socket]
+    if host == plan.head:
+        supervisor = control_socket.SUPERVISOR
+        connection = control_socket.connect_all(folders, supervisor).get(supervisor)
+        if connection is None:
+            raise ConnectionError("the head does not answer")
+    else:
+        plain = socket.create_connection((plan.planned_head.address, link_port), _CONNECT_TIMEOUT)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = tls.context(folders.link_key, server=False).wrap_socket(plain)
+    connection.settimeout(_CONNECT_TIMEOUT)
+    connection.sendall(request.pack())
+    if connection.recv(1) != _READY:
+        raise ConnectionError("it does not answer")
+    _block_while_alive(connection)
+    return connection
+
+
+def _take_over(connection: socket.socket) -> None:
+    _block_while_alive(connection)
+    connection.sendall(_READY)
+
+
+def _block_while_alive(connection: socket.socket) -> None:
+    """A peer may be silent for long as it lists a tree, so the kernel watches the connection."""
+    connection.settimeout(None)
+    if connection.family != socket.AF_UNIX:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 30_000)
