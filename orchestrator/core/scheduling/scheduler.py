@@ -10,7 +10,7 @@ from orchestrator.core.model.host_info import FreeResources
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
-from orchestrator.core.scheduling import decisions, placer
+from orchestrator.core.scheduling import carry, decisions, placer
 from orchestrator.core.scheduling.lifecycle import Lifecycle, Outgoing
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.progress import Progress, QueuedTrial
@@ -35,11 +35,13 @@ class Scheduler:
         self.events: List[Event] = []
         self._serials = itertools.count()
         self._kept_file_hosts = plan.file_hosts_by_trial()
+        self._carrier = carry.Carrier(plan, self.linked.__contains__)
         self._may_fit = True  # Something has changed since a trial last failed to fit.
         self._next_query_at = 0.0
         for trial in progress.trials:  # Clocks and reservations do not outlast a supervisor.
             trial.held = []
             trial.stop_at = 0
+            trial.transfers = []
             trial.deadline = None
             trial.serial = next(self._serials)
             for member in trial.members.values():
@@ -53,6 +55,7 @@ class Scheduler:
         outgoing = [Outgoing(host, messages.Go([trial.number for trial in trials]))]
         for trial in trials:
             trial.held = [name for name in trial.held if name != host]
+            self._carrier.repeat_for(trial, host)
             outgoing.append(self._assign(trial, host))
             outgoing += self._lifecycle(trial).repeat_for(host)
         if not self.plan.slots:
@@ -70,6 +73,9 @@ class Scheduler:
             self._on_report(message, now)
         elif isinstance(message, messages.Held):
             self._on_reserved(host, message)
+        elif isinstance(message, messages.Fetching):
+            if trial := self._trial_by_number(message.order.trial):
+                self._carrier.receive(trial, host, message)
         elif isinstance(message, messages.ReserveFailed):
             return self._on_reserve_failed(message)
         return []
@@ -82,6 +88,9 @@ class Scheduler:
         outgoing: List[Outgoing] = []
         for trial in list(progress.trials):
             outgoing += self._lifecycle(trial).advance(now)
+            if trial.awaits_files:
+                outgoing += self._carrier.advance(trial)
+                outgoing += self._lifecycle(trial).advance(now)  # There may be nothing to fetch.
             trial.began_at = trial.began_at or wall
             if trial.is_over:
                 outgoing += self._finish(trial, wall)
@@ -130,6 +139,7 @@ class Scheduler:
             self._lifecycle(trial).observe(report, now - age, now)
 
     def _on_reserved(self, host: str, message: messages.Held) -> None:
+        self._carrier.neighbours[host] = message.neighbours
         if trial := self._trial_by_serial(message.serial):
             trial.held.append(host)
             if self.plan.slots and trial.is_reserved:
@@ -209,7 +219,8 @@ class Scheduler:
     def _release(self, trial: Trial) -> List[Outgoing]:
         self.progress.trials.remove(trial)
         self._may_fit = True
-        return [Outgoing(host, messages.Release(trial.number)) for host in trial.hosts]
+        releases = [Outgoing(host, messages.Release(trial.number)) for host in trial.hosts]
+        return self._carrier.cancel(trial) + releases
 
     def _has_queued(self) -> bool:
         return next(self.progress.queue(self.job), None) is not None
@@ -236,19 +247,30 @@ class Scheduler:
             if not self._is_below_parallel():
                 break
             file_hosts = self._file_hosts(queued)
+            may_move = self._may_move(queued, file_hosts)
             if file_hosts not in refused:
                 try:
-                    outgoing += self._begin(queued, self._place(file_hosts))
+                    if may_move:
+                        placements = carry.place_near_files(self._place, file_hosts, self.linked)
+                    else:
+                        placements = self._place(file_hosts)
+                    outgoing += self._begin(queued, placements, file_hosts)
                     continue
                 except Unavailable as error:
                     progress.waiting_for = error.message
                     self._may_fit = False
                     refused.append(file_hosts)
-            if not file_hosts:
+            if may_move or not file_hosts:
                 break
             overtaken[queued.number] = file_hosts
         progress.set_waiting_for_files(overtaken)
         return outgoing
+
+    def _may_move(self, queued: QueuedTrial, file_hosts: FileHosts) -> bool:
+        """Say whether the trial's files could follow it to any host just now."""
+        hosts = [planned.host for planned in self.plan.sites]
+        lets_move = carry.lets_work_move(self.job, hosts, has_run=queued.attempt > 0)
+        return lets_move and carry.can_be_fetched(file_hosts, self.linked)
 
     def _unknown_hosts(self) -> Set[str]:
         """Return the hosts that must say what they have free before anything is placed.
@@ -267,11 +289,14 @@ class Scheduler:
             on_same_disk = [
                 host for host, free in self.resources.items() if set(hosts) & set(free.neighbours)
             ]
-            found[name] = list(dict.fromkeys(hosts + on_same_disk))
+            # The files are fetched from the first, so one that answers comes first.
+            unique = dict.fromkeys(hosts + on_same_disk)
+            found[name] = sorted(unique, key=lambda host: host not in self.linked)
         return found
 
     def _place(self, file_hosts: FileHosts) -> List[Placement]:
         hosts = [planned.host for planned in self.plan.sites if planned.host.name in self.resources]
+        hosts = [host for host in hosts if host.name not in self.plan.source_hosts]
         # A host that is away still counts for the trial's size, but without ports it takes nothing.
         resources = {
             name: free if name in self.linked else replace(free, free_ports=[])
@@ -287,8 +312,11 @@ class Scheduler:
             return placer.place_trial(self.job, hosts, resources, running, file_hosts)
         return placer.place(self.job, hosts, resources, running, file_hosts=file_hosts)
 
-    def _begin(self, queued: QueuedTrial, placements: List[Placement]) -> List[Outgoing]:
+    def _begin(
+        self, queued: QueuedTrial, placements: List[Placement], file_hosts: FileHosts
+    ) -> List[Outgoing]:
         trial = Trial.from_placements(queued.number, placements, queued.attempt)
+        carry.note_earlier_hosts(self.plan, trial, file_hosts)
         trial.serial = next(self._serials)
         self.events.append(decisions.trial_placed(trial.number, trial.hosts))
         self._apply_earlier_kills(trial)
