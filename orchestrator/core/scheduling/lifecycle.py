@@ -241,7 +241,7 @@ class Lifecycle:
                 awaited -= never_ready
             if awaited & never_ready:
                 waiting_in_vain.append(name)
-            elif not awaited and now >= member.not_before:
+            elif not (awaited or member.needs_files) and now >= member.not_before:
                 outgoing.append(self._start(name, now))
         if waiting_in_vain:
             self._stop(waiting_in_vain, State.STOPPED)
