@@ -156,7 +156,14 @@ class Assignments:
             if not self._plan.slots:
                 self._decline(order, f"{self._host}: {error}")
                 return
-        self._tell(messages.Held(order.serial))
+        self._tell(messages.Held(order.serial, self._neighbours()))
+
+    def _neighbours(self) -> List[str]:
+        """Return the hosts from which nothing has to be fetched, as far as that is known."""
+        if self._job.carry and len(self._plan.sites) > 1:
+            with self._recorder.tolerate("could not find which hosts share this disk"):
+                return kept_files.neighbours(self._plan, self._host)
+        return []
 
     def _decline(self, order: messages.Assign, why: str) -> None:
         """Report that no port is free here, so that the head tries another host."""

@@ -7,6 +7,7 @@ from orchestrator.agent.system.loop import Peer
 from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import Report
+from orchestrator.core.scheduling import carry
 from orchestrator.core.scheduling.progress import Progress
 from orchestrator.core.scheduling.trial import Member
 from orchestrator.core.wire import messages
@@ -58,13 +59,17 @@ class FirstTrials:
             return True
         if not self._numbers or has_unsent_orders:
             return bool(self._progress.waiting_for)
-        if any(map(_cannot_become_ready, members)):
+        if any(map(_cannot_become_ready, members)) or self._has_slow_transfer():
             return True
         is_blocked = bool(self._progress.waiting_for and self._plan.slots)
         return all(
             _has_settled(member) or member.is_over or (is_blocked and not member.ordered)
             for member in members
         )
+
+    def _has_slow_transfer(self) -> bool:
+        """The status that ends the deploy then says how far the files are, or what stops them."""
+        return any(map(carry.describe, self._progress.trials))
 
     def _members(self) -> List[Member]:
         trials = [trial for trial in self._progress.trials if trial.number in self._numbers]

@@ -29,7 +29,7 @@ def of_host(plan: Plan, host: str) -> Dict[str, Process]:
     found = {}
     if host == plan.head and plan.tensorboard_port:
         found[TENSORBOARD] = sidecar(plan, planned_host, TENSORBOARD, _prepare_tensorboard(plan))
-    if planned_host.mode is not Mode.TMUX:
+    if planned_host.mode is not Mode.TMUX or host in plan.source_hosts:
         return found
     for line in plan.job.windows:
         name = slug(os.path.basename(line.split()[0]), limit=24)

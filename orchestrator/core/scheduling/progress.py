@@ -7,6 +7,7 @@ from typing import Dict, Iterator, List, Optional, Set
 from orchestrator.core.model.job import Job
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import carry
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.trial import Trial
 from orchestrator.core.wire import codec
@@ -110,7 +111,9 @@ def begin(plan: Plan, host: str, attempt: int = 0) -> Progress:
     """Return the progress of a run that has not begun, as the head on `host` stores it."""
     if plan.slots:
         only = None if plan.job.link else host
-        return Progress([Trial.from_placements(None, plan.slots, attempt, only)])
+        trial = Trial.from_placements(None, plan.slots, attempt, only)
+        carry.note_earlier_hosts(plan, trial, plan.file_hosts)
+        return Progress([trial])
     if plan.job.is_sweep:
         return Progress()
     return Progress(turns=[QueuedTrial(None, attempt)])
