@@ -15,7 +15,7 @@ from orchestrator.core.command.process import Group
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.report import Report, ResourceUsage, State
 from orchestrator.core.model.status import MIRROR_IS_CUT, Board
-from orchestrator.core.scheduling import policy
+from orchestrator.core.scheduling import carry, policy
 from orchestrator.core.scheduling.trial import Member, Trial
 
 
@@ -242,6 +242,8 @@ class _Observer:
             if host.progress is not None and name not in records.progress:
                 path = self.plan.folders(name).progress
                 notes.append(f"{path} on {name} cannot be read; it is kept.")
+        if self.progress and self.plan.head in self.heard and not self.is_killed:
+            notes += [note for trial in self.progress.trials for note in carry.describe(trial)]
         if any(host.mirror_is_cut for host in records.hosts.values()) and not state.has_ended:
             notes.append(MIRROR_IS_CUT)
         return notes
