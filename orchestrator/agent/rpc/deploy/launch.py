@@ -11,6 +11,7 @@ from orchestrator.agent.rpc.deploy.prepare import PendingRun
 from orchestrator.agent.rpc.deploy.probe import SessionReservations
 from orchestrator.agent.rpc.wait import await_end
 from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.state import project_baseline
 from orchestrator.agent.state.environment import save_functions
 from orchestrator.agent.system import control_socket, forks, store
 from orchestrator.agent.system.login_shell import LoginShell
@@ -71,6 +72,8 @@ def launch(session: Session, options: LaunchOptions) -> None:
     replaced = {path: store.read(path) for path in (folders.plan, folders.killed)}
     manual_scripts.write(plan, session.host)
     if pending.is_ours_to_remove:
+        if plan.job.carry and plan.job.link:
+            project_baseline.create(folders)
         store.write(folders.plan, pending.plan_text, durable=True)
     else:
         store.save(folders.plan, plan)
