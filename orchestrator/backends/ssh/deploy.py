@@ -23,6 +23,7 @@ from orchestrator.config.host_ranges import fold
 from orchestrator.config.job.request import Request
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.host_info import HostInfo
+from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.status import RunStatus
 from orchestrator.core.scheduling.progress import begin
@@ -38,6 +39,7 @@ class SshDeployment(BaseDeployment):
         self._free_ports = free_ports
         self._is_linked = len(self.connections) > 1 and request.job.link
         self._link_key = ""
+        self._sources: list[Host] = []
         self._staged: set[str] = set()
         self._attempts = 0
         self._freed_by = 0.0
@@ -52,9 +54,11 @@ class SshDeployment(BaseDeployment):
         if will_start:
             self._warm_up()
         host_info = gather(probes).all()
-        file_hosts = kept_logdir.find_file_hosts(self.desk, self.request, self.unplaced_plan)
-        self.unplaced_plan = replace(self.unplaced_plan, file_hosts=file_hosts)
+        kept = kept_logdir.find_file_hosts(self.desk, self.request, self.unplaced_plan)
+        self.unplaced_plan = replace(self.unplaced_plan, file_hosts=kept.file_hosts)
         self._warn_of(host_info)
+        if kept.sources:
+            host_info |= self._add_sources(kept.sources)
         return host_info
 
     def preview(self, host_info: dict[str, HostInfo], predecessors: list[Run]) -> RunStatus:
@@ -112,6 +116,19 @@ class SshDeployment(BaseDeployment):
             self.connections[unused].close()
         return run.status_after_start(await_start())
 
+    def _add_sources(self, sources: list[Host]) -> dict[str, HostInfo]:
+        """Take hosts into the run only so that it can fetch its kept logdir from them."""
+        names = [host.name for host in sources]
+        self.desk.reporter.step(f"The logdir will be fetched from {fold(names)}")
+        self._sources = sources
+        self.unplaced_plan = replace(self.unplaced_plan, source_hosts=names)
+        connections = self.desk.fleet.reach(sources)
+        self.connections.update({connection.host.name: connection for connection in connections})
+        will_start = not self.desk.dry
+        if will_start:
+            self._link_key = self._link_key or new_link_key()
+        return each(connections, lambda c: c.call(probe.look, self.request.job, will_start)).all()
+
     def _connections_of(self, plan: Plan) -> dict[str, Connection]:
         """Return the connections to those of the hosts that the plan uses."""
         names = [planned_host.host.name for planned_host in plan.sites]
@@ -144,7 +161,7 @@ class SshDeployment(BaseDeployment):
 
     def _lay_out(self, host_info: dict[str, HostInfo], predecessors: list[Run]) -> Layout:
         freed = replacement.with_cards_freed(host_info, predecessors)
-        layout = lay_out(self.unplaced_plan, self.request.hosts, freed, [])
+        layout = lay_out(self.unplaced_plan, [*self.request.hosts, *self._sources], freed, [])
         leaving = [run.entry.run for run in predecessors]
         return replace(layout, free_ports=self._free_ports, leaving=leaving)
 
@@ -154,7 +171,7 @@ class SshDeployment(BaseDeployment):
         def stage_on(connection: Connection) -> None:
             name = connection.host.name
             pending[name].stage(self.desk, layout.needs(name), self.inputs)
-            if self.request.job.queue:
+            if self.request.job.queue and name not in layout.plan.source_hosts:
                 connection.call(preflight.try_commands, self.inputs.secrets)
 
         new = [self.connections[name] for name in pending if name not in self._staged]

@@ -1,7 +1,8 @@
-"""Ask the hosts where a kept `logdir` has its files, so that a deploy goes to them."""
+"""Ask the hosts where a kept `logdir` has its files, so that a deploy finds them."""
 
 import shlex
 from dataclasses import replace
+from typing import NamedTuple
 
 from orchestrator.agent.rpc.deploy import logdirs
 from orchestrator.client import run_index
@@ -10,26 +11,39 @@ from orchestrator.client.fleet import Answers, combine_errors
 from orchestrator.config.job.request import Request
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan, PlannedHost
-from orchestrator.core.scheduling import kept_logdir
+from orchestrator.core.scheduling import carry, kept_logdir
 
 
-def find_file_hosts(desk: Desk, request: Request, unplaced_plan: Plan) -> dict[str, list[str]]:
+class KeptFiles(NamedTuple):
+    file_hosts: dict[str, list[str]]
+    sources: list[Host]  # These are not among the deploy's hosts, but can send it their files.
+
+
+def find_file_hosts(desk: Desk, request: Request, unplaced_plan: Plan) -> KeptFiles:
     """Return the hosts that have a process's files, unless every host of the deploy has them."""
     if request.anywhere or not kept_logdir.is_kept(request.job):
-        return {}
+        return KeptFiles({}, [])
     plan = replace(unplaced_plan, sites=[PlannedHost(host, "", "/", "/") for host in request.hosts])
     keys = list(kept_logdir.logdirs(plan, plan.planned_head))
     latest = _latest_run(desk, plan)
-    answers = _ask(desk, request, plan, keys, latest)
+    earlier = latest.hosts if latest else []
+    known = {host.name: host for host in [*earlier, *request.left_out, *request.hosts]}
+    answers = _ask(desk, request, plan, known, keys, latest)
     unheard = _find_unheard(latest, answers)
     chosen = {host.name for host in request.hosts}
     found = {}
     for key in keys:
-        for process, hosts in kept_logdir.holders(plan.job, key, answers.results, unheard).items():
-            if not chosen.issubset(hosts):
-                found[process] = hosts
+        holders = kept_logdir.holders(plan.job, key, answers.results, unheard)
+        if not all(map(chosen.issubset, holders.values())):
+            found.update(holders)
     _warn_of_doubts(desk, plan, answers)
-    return found
+    sources = {}
+    if carry.is_on(plan):
+        for hosts in found.values():
+            answering = [name for name in hosts if name in answers.results]
+            if answering and chosen.isdisjoint(hosts):
+                sources[answering[0]] = known[answering[0]]
+    return KeptFiles(found, list(sources.values()))
 
 
 def _warn_of_doubts(desk: Desk, plan: Plan, answers: Answers[kept_logdir.Findings]) -> None:
@@ -57,11 +71,15 @@ def _latest_run(desk: Desk, plan: Plan) -> run_index.Entry | None:
 
 
 def _ask(
-    desk: Desk, request: Request, plan: Plan, keys: list[str], latest: run_index.Entry | None
+    desk: Desk,
+    request: Request,
+    plan: Plan,
+    known: dict[str, Host],
+    keys: list[str],
+    latest: run_index.Entry | None,
 ) -> Answers[kept_logdir.Findings]:
     """Ask the deploy's hosts and the last run's, and the rest only if those leave a doubt."""
     earlier = latest.hosts if latest else []
-    known = {host.name: host for host in [*earlier, *request.left_out, *request.hosts]}
 
     def ask(hosts: list[Host]) -> Answers[kept_logdir.Findings]:
         return desk.fleet.ask(hosts, lambda connection: connection.call(logdirs.look, plan))
