@@ -71,7 +71,9 @@ def address(plan: Plan) -> Tuple[str, str]:
         named = next((str(entry[4][0]) for entry in found if entry[4][0] in own), "")
     node = Host(node_name(), interface=login.host.interface)
     host_info = {
-        node.name: HostInfo(FreeResources("node"), "", "", named, interfaces=interfaces),
+        node.name: HostInfo(
+            FreeResources("node"), "", "", named, interfaces=interfaces, named=[named]
+        ),
         "": HostInfo(FreeResources("login"), "", "", login.address),
     }
     return addresses.choose([node, Host("", address=login.address)], host_info)[node.name]

@@ -45,6 +45,9 @@ class SlurmDeployment(BaseDeployment):
         if not self._staged:
             self.desk.reporter.step(f"Probing {self._host.name}")
         info = self._connection.call(slurm_deploy_rpc.look, self.request.job.name)
+        if not self._staged:
+            for warning in info.warnings:
+                self.desk.reporter.warning(f"{self._host.name}: {warning}")
         return {self._host.name: info}
 
     def preview(self, host_info: dict[str, HostInfo], predecessors: list[Run]) -> RunStatus:
@@ -108,10 +111,11 @@ def rehearse(desk: Desk, request: Request) -> list[str]:
     checks.refuse_impossible(request.job, request.hosts[0])
     host = request.hosts[0]
     connection = desk.fleet.one(host)
-    planned_host = _plan_host(host, connection.call(slurm_deploy_rpc.look, request.job.name))
+    info = connection.call(slurm_deploy_rpc.look, request.job.name)
+    planned_host = _plan_host(host, info)
     plan, batches = _lay_out(desk, planning.new_plan(desk, request.job, ""), planned_host)
     connection.call(slurm_deploy_rpc.rehearse, plan, batches)
-    return checks.warnings(request.job, free_ports=False)
+    return [*checks.warnings(request.job, free_ports=False), *map(str, info.warnings)]
 
 
 def _plan_host(host: Host, host_info: HostInfo) -> PlannedHost:

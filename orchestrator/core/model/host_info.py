@@ -65,6 +65,7 @@ class HostWarning:
 
     message: str
     remedy: str
+    check: str = "logind"  # `doctor` lists it under this name.
 
     def __str__(self) -> str:
         return f"{self.message}. {self.remedy}"
@@ -79,6 +80,8 @@ class HostInfo:
     arrived_on: str = ""
     came_from: str = ""
     interfaces: Dict[str, List[str]] = field(default_factory=dict)
+    # The host's own name resolves to these. It is looked up only if lo has a routed address.
+    named: List[str] = field(default_factory=list)
     has_tmux: bool = False
     has_unmanaged_cards: bool = False  # It has AMD cards, or the user has a MIG instance.
     tensorboard_port: Optional[int] = None

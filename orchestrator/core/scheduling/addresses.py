@@ -79,6 +79,8 @@ def _interface_for(address: str, host_info: HostInfo) -> str:
     if interface != "lo" or not is_routable(address):
         return interface
     # A routed network keeps a host's address on lo, whose first address is 127.0.0.1.
+    if host_info.named[:1] == [address]:
+        return ""  # Those libraries then go by the host's name.
     return next(iter(_real_interfaces(host_info)), "")
 
 

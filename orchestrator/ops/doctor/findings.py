@@ -77,8 +77,8 @@ def check_worker_host(job: Job, basics: Basics, host_info: HostInfo) -> Iterator
         free = f"{sum(not card.busy for card in cards)} of {len(cards)} free" if cards else "none"
         yield Finding("gpus", Level.OK, free if wanted else "the job needs none")
     for warning in host_info.warnings:
-        yield Finding("logind", Level.WARNING, warning.message, warning.remedy)
-    if not host_info.warnings:
+        yield Finding(warning.check, Level.WARNING, warning.message, warning.remedy)
+    if not any(warning.check == "logind" for warning in host_info.warnings):
         yield Finding("logind", Level.OK)
 
 

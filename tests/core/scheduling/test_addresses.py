@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from orchestrator.core.errors import BadInput
@@ -78,5 +80,6 @@ def test_an_address_that_is_routed_to_lo_does_not_make_lo_the_interface():
     on_lo = {"lo": ["127.0.0.1", "10.5.0.1"], **DOCKER}
     numbered = facts("far", "10.5.0.1", **on_lo, eth0=["10.0.0.2"])
     assert choose([FAR], {"far": numbered}) == {"far": ("10.5.0.1", "eth0")}
+    assert choose([FAR], {"far": replace(numbered, named=["10.5.0.1"])})["far"] == ("10.5.0.1", "")
     unnumbered = facts("far", "10.5.0.1", **on_lo, eth0=["fe80::1"])
     assert choose([FAR], {"far": unnumbered}) == {"far": ("10.5.0.1", "")}

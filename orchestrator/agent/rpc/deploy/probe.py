@@ -1,17 +1,27 @@
 """Look at a host before a deploy. Nothing on it is changed."""
 
 import os
+import socket
 from typing import List, Optional
 
 from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.state.reservations import Reservations, ports_wanted, wants_gpus
-from orchestrator.agent.system import control_socket, linux, logind, ports, programs, store
+from orchestrator.agent.system import (
+    control_socket,
+    kerberos,
+    linux,
+    logind,
+    ports,
+    programs,
+    store,
+)
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.agent.system.visible_cards import VARIABLE, Confinement
 from orchestrator.core.model.host_info import FIRST_TENSORBOARD_PORT, HostInfo
 from orchestrator.core.model.job import Job
 from orchestrator.core.model.names import slug
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling.addresses import is_routable
 
 _QUICK_SCAN_PORTS = 32
 
@@ -41,6 +51,7 @@ def look(session: Session, job: Job, will_start: bool, quick_scan: bool = False)
         reservations.confinement = _confinement(session)
     room = reservations.free_resources(job, tried, ports_wanted(job) - tried, reading=reading)
     has_mig_instance = bool(reading and reading.cards and not room.cards)
+    interfaces = linux.interfaces()
     return HostInfo(
         room=room,
         has_unmanaged_cards=has_mig_instance or _has_rocm(),
@@ -48,11 +59,12 @@ def look(session: Session, job: Job, will_start: bool, quick_scan: bool = False)
         root=session.root,
         arrived_on=arrived_on.replace("::ffff:", ""),
         came_from=came_from.replace("::ffff:", ""),
-        interfaces=linux.interfaces(),
+        interfaces=interfaces,
+        named=_own_addresses() if any(map(is_routable, interfaces.get("lo", []))) else [],
         has_tmux=programs.which("tmux") is not None,
         tensorboard_port=min(ports.free_from(FIRST_TENSORBOARD_PORT, 1, avoided), default=None),
         live_namesakes=live_namesakes(session, job.name),
-        warnings=logind.dangers(),
+        warnings=[*logind.dangers(), *kerberos.dangers(session.root)],
     )
 
 
@@ -78,3 +90,10 @@ def live_namesakes(session: Session, name: str) -> List[str]:
         for live in control_socket.live_among(map(session.folders, alike))
     )
     return [plan.run for plan in plans if plan and plan.job.name == name]
+
+
+def _own_addresses() -> List[str]:
+    try:
+        return [str(entry[4][0]) for entry in socket.getaddrinfo(socket.gethostname(), None)]
+    except OSError:
+        return []

@@ -14,7 +14,7 @@ from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.shared_files import SharedFiles, Submission
 from orchestrator.agent.state import events, locks
 from orchestrator.agent.state.environment import save_functions
-from orchestrator.agent.system import store
+from orchestrator.agent.system import kerberos, store
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.event import Event, EventKind
@@ -84,7 +84,12 @@ def look(session: Session, name: str) -> HostInfo:
     arrived_on = (os.environ.get("SSH_CONNECTION", "").split() or [""] * 4)[2]
     home = os.path.expanduser("~")
     return HostInfo(
-        FreeResources(session.host), home, session.root, arrived_on, live_namesakes=namesakes
+        FreeResources(session.host),
+        home,
+        session.root,
+        arrived_on,
+        live_namesakes=namesakes,
+        warnings=kerberos.dangers(session.root),
     )
 
 
