@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+from orchestrator.core.errors import Unreachable
 from orchestrator.transport.process import ProcessPipe
 
 _INHERITED = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TMPDIR")
@@ -12,6 +13,12 @@ _OF_CARDS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICE
 
 
 def open_pipe(argv: list[str]) -> ProcessPipe:
+    if sys.platform != "linux":
+        raise Unreachable(
+            f"it is `local: true`, but hosts need Linux, and this machine runs {sys.platform}",
+            "In hosts.yaml, delete `local: true` and list a Linux machine that `ssh NAME` reaches. "
+            "Then type `orch deploy --hosts NAME`.",
+        )
     env = _environment()
     return ProcessPipe(_resolve_program(argv), env, cwd=env["HOME"])
 
