@@ -15,6 +15,7 @@ from orchestrator.config.job.request import load_request
 from orchestrator.core.errors import BadInput, OrchestratorError, Unavailable, Unreachable
 from orchestrator.core.model.job import Mode
 from orchestrator.core.model.report import State
+from orchestrator.core.model.results import Row
 from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.text import LineBuffer
 from orchestrator.core.wire.messages import StopOptions
@@ -33,6 +34,7 @@ __all__ = [
     "BadInput",
     "OrchestratorError",
     "ProcessStatus",
+    "Row",
     "Run",
     "RunStatus",
     "State",
@@ -106,6 +108,23 @@ class Run:
             for line in buffer.flush():
                 yield process, line
 
+    def results(
+        self,
+        *,
+        minimize: str | None = None,
+        maximize: str | None = None,
+        best: bool = False,
+        mean_over: Sequence[str] | str = (),
+    ) -> list[Row]:
+        """Return a row for each trial, with the best first. Raise if a host does not answer."""
+        from orchestrator.ops.results import rank
+
+        keys = mean_over.split(",") if isinstance(mean_over, str) else mean_over
+        results, _ = rank.results([self._target(None).run], minimize, maximize, best, keys)
+        if results.unreachable:
+            raise Unreachable("\n".join(results.unreachable.values()))
+        return results.rows
+
     def wait(self, timeout: float | None = None) -> RunStatus:
         """Return the final status, of a failed run too. Raise TimeoutError if the run goes on."""
         status = wait.wait(self._target(None).run, timeout, may_stop=self._may_end)
@@ -128,9 +147,12 @@ class Run:
             raise OrchestratorError(message, "Kill it again once its hosts answer.")
         return [*killed.processes, *killed.cancelled]
 
-    def pull(self, path: str | None = None, *, to: Location | None = None) -> Path:
+    def pull(
+        self, path: str | None = None, *, to: Location | None = None, trial: str | None = None
+    ) -> Path:
         """Download the outputs, and return the local folder that has a folder for each host."""
-        pulled = transfer.pull(self._target(None).run, path, None if to is None else Path(to))
+        part = self._target(trial)
+        pulled = transfer.pull(part.run, path, None if to is None else Path(to), part=part)
         if not pulled.is_complete:
             files = (
                 f"{host}: {p}" for host, result in pulled.hosts.items() for p in result.problems

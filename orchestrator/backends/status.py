@@ -7,6 +7,7 @@ trial show, on who is blamed, and on the time that is left. Nothing here reads o
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from orchestrator.backends import goal_status
 from orchestrator.core import diagnosis
 from orchestrator.core.command import script
 from orchestrator.core.command.process import Group
@@ -127,6 +128,7 @@ def build(plan: Plan, run: RunObservation) -> RunStatus:
         folder=plan.folders(plan.head).shared,
         waiting_for=run.waiting_for,
         stalled=run.is_stalled,
+        goal=goal_status.describe(plan, trials, processes),
         unreachable=run.unreachable,
         notes=run.notes + _disk_notes(processes),
     )
@@ -212,6 +214,7 @@ def _describe_process(
     else:
         values = {} if trial is None else plan.job.trial_values(trial)
         values = {**values, **role.values_of(observed.index, int(role.count))}
+    metric, reports = goal_status.measure(plan.job.goal, report.goal)
     process = ProcessStatus(
         name=name,
         role=observed.role,
@@ -229,6 +232,8 @@ def _describe_process(
         ready=report.ready and not (report.settling and state is State.RUNNING),
         values=values,
         command=observed.command,
+        metric=metric,
+        reports=reports,
         log_cut=report.log_cut,
         waits_for_disk=report.waits_for_disk and state is State.PENDING,
         last_ending=observed.last_ending,
@@ -254,7 +259,16 @@ def _describe_trial(
     if trial.seconds is not None and state.has_ended:
         seconds = trial.seconds
     values = plan.job.trial_values(number)
-    return TrialStatus(trial_name(number), state, values, list(dict.fromkeys(hosts)), seconds)
+    metric, reports = goal_status.of_trial(plan, processes)
+    return TrialStatus(
+        trial_name(number),
+        state,
+        values,
+        list(dict.fromkeys(hosts)),
+        seconds,
+        metric=metric,
+        reports=reports,
+    )
 
 
 def _describe_failure(plan: Plan, host: str, log_host: str, report: Report) -> Failure:

@@ -87,6 +87,13 @@ def size(count: float) -> str:
     return f"{count:.1f} TB"
 
 
+def number(value: float) -> str:
+    """Write a metric with the digits that tell trials apart, and a count in full."""
+    if abs(value) < 1e15 and value == int(value):
+        return str(int(value))
+    return f"{value:.5g}"
+
+
 def plural(count: int, noun: str) -> str:
     """Write a count with its noun, such as "1 file" or "1,200 files"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -13,7 +13,7 @@ from orchestrator.client.ownership import is_of_this_desk, is_own
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.selection import EVERYTHING, Selection, select
 from orchestrator.core.model.status import ProcessStatus, RunStatus
-from orchestrator.lookup import search
+from orchestrator.lookup import search, trials
 from orchestrator.lookup.discovery import open_run
 from orchestrator.lookup.permission import check_may_change
 
@@ -50,6 +50,8 @@ def find(desk: Desk, what: str | None, run: str | None) -> Target:
             raise
         return Target(open_run(desk, entry))
     if what is None or select(what, latest.entry.roles, latest.entry.is_sweep):
+        return select_part(latest, what)
+    if _describes_trials(what):
         return select_part(latest, what)
     entry = search.entry_named(desk, what)
     if entry is None:
@@ -113,6 +115,8 @@ def select_part(run: Run, what: str | None) -> Target:
         return Target(run)
     entry = run.entry
     selection = select(what, entry.roles, entry.is_sweep)
+    if selection is None and trials.is_description(what):
+        selection = trials.select_described(run, what)
     if selection is None:
         raise _unknown_word(what, entry, list(entry.places))
     if selection.is_of_job and entry.places and not any(map(selection.covers, entry.places)):
@@ -120,8 +124,15 @@ def select_part(run: Run, what: str | None) -> Target:
     return Target(run, selection)
 
 
+def _describes_trials(what: str) -> bool:
+    """Tell whether the word is one like `best` or `lr=0.3`, and no run has it as its name."""
+    return trials.is_description(what) and all(each.name != what for each in run_index.entries())
+
+
 def _may_name_a_part(desk: Desk, what: str) -> bool:
     """Tell whether the word fits the roles of the latest own run, or of one that has not ended."""
+    if _describes_trials(what):
+        return True
     entries = search.own_entries(desk)
     current = entries[:1] + [entry for entry in entries[1:] if not entry.has_ended]
     return any(select(what, entry.roles, entry.is_sweep) for entry in current)

@@ -79,16 +79,6 @@ def _with_latest_goal(folders: Folders, report: Report) -> Report:
     return replace(report, goal=goal) if goal else report
 
 
-def record_log_start(folders: Folders, process: str, offset: int) -> None:
-    """Note where a later attempt's output begins, since all attempts write to one log."""
-    store.append(f"{folders.process(process)}/log-starts", b"%d" % offset)
-
-
-def log_starts(folders: Folders, process: str) -> List[int]:
-    text = store.read(f"{folders.process(process)}/log-starts") or b""
-    return [int(word) for word in text.split() if word.isdigit()]
-
-
 def without_wrapper(report: Report) -> Report:
     """Return what a record means when no wrapper is left to finish it."""
     if report.state.has_ended or processes.find_same(report.pid, report.birth):

@@ -21,6 +21,7 @@ from orchestrator.agent.wrapper.wrapper import WrapperSpec
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
 from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.metrics.sources import followed_sources
 from orchestrator.core.model.job import Mode
 from orchestrator.core.model.names import TENSORBOARD, is_of_job, trial_of, window_title
 from orchestrator.core.model.plan import Plan
@@ -44,6 +45,7 @@ class Runner:
         environment: Callable[[str], Dict[str, str]],
         tell: Callable[[messages.Message], None],
     ) -> None:
+        self._plan = plan
         self._job = plan.job
         self._folders = plan.folders(host)
         self._uses_tmux = plan.planned_host(host).mode is Mode.TMUX
@@ -268,7 +270,14 @@ class Runner:
         role = self._job.role(placement.role)
         copy = Copy(process.copy, name, keeps_spare=self._job.is_sweep) if process.copy else None
         return WrapperSpec(
-            report, env, self._job.grace, role, placement.port, process.done_file, copy=copy
+            report,
+            env,
+            self._job.grace,
+            role,
+            placement.port,
+            process.done_file,
+            copy=copy,
+            metrics=followed_sources(self._plan, self._folders.host, name),
         )
 
     def _title(self, name: str) -> str:

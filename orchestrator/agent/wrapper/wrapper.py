@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import inf
-from typing import Any, Dict, Iterable, Optional
+from typing import TYPE_CHECKING, Any, Dict, Iterable, Optional
 
 from orchestrator.agent.state import attempts
 from orchestrator.agent.state.working_copies import Copy
@@ -26,11 +26,16 @@ from orchestrator.agent.wrapper.spawn import spawn
 from orchestrator.agent.wrapper.terminal import Terminal
 from orchestrator.core import diagnosis
 from orchestrator.core.command import runnable
+from orchestrator.core.metrics.sources import MetricSources
 from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.goal import Summary
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.wire import messages
+
+if TYPE_CHECKING:  # Only a sweep or a run with a goal pays for importing the parsers.
+    from orchestrator.agent.wrapper.metric_follower import MetricFollower
 
 # Slurm sends these to every process of a step, and they are meant for the user's.
 USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT)
@@ -60,6 +65,7 @@ class WrapperSpec:
     # Slurm signals the command itself, and the attempt must not outlive the wrapper's parent.
     in_slurm_step: bool = False
     timeout: Optional[Trigger] = None
+    metrics: Optional[MetricSources] = None  # If this is set, metrics are read as they come.
 
 
 class WrapperPhase(Enum):
@@ -89,6 +95,13 @@ class Wrapper:
             self._triggers.append(spec.timeout)
         self._settling: Optional[startup.Settling] = None
         self._has_low_priority = False
+        self._metrics: Optional[MetricFollower] = None
+        if spec.metrics:
+            from orchestrator.agent.wrapper import metric_follower
+
+            self._metrics = metric_follower.MetricFollower(
+                self._loop, folders, self.report.process, spec.metrics, self._on_goal
+            )
 
         self._stop_order: Optional[messages.Stop] = None
         self._termination: Optional[Termination] = None
@@ -143,6 +156,7 @@ class Wrapper:
                 self._loop.turn(self._sleep_time())
                 self._tick(time.monotonic())
             self._finish_output()
+            self._finish_metrics()
             self.report = self._final_report()
         self._leave_copy()  # This comes first, so that the next trial finds the spare copy.
         self._publish()
@@ -197,6 +211,8 @@ class Wrapper:
         self._began_at = time.monotonic()
         for trigger in self._triggers:
             trigger.condition.begin()
+        if self._metrics:
+            self.report = replace(self.report, goal=self._metrics.begin())
         if self._log and self._spec.role:
             self._log.write(attempt_line(self._folders, self.report))
         script = self._folders.script(self.report.process)
@@ -274,6 +290,8 @@ class Wrapper:
     def _on_output(self, data: bytes) -> None:
         if _TRACEBACK in data:
             self._traceback_at = time.time()
+        if self._metrics:
+            self._metrics.note_output(len(data))
         for trigger in self._triggers:
             trigger.condition.feed(data)
 
@@ -285,6 +303,19 @@ class Wrapper:
             self._obey(message)
         elif isinstance(message, messages.Window):
             self._terminal.show_in(message)
+
+    # Metrics
+
+    def _on_goal(self, goal: Summary) -> None:
+        self.report = replace(self.report, goal=goal)
+        with suppress(OSError):
+            attempts.record_goal(self._folders, self.report.process, goal)
+        self._clients.broadcast(self.report)
+
+    def _finish_metrics(self) -> None:
+        if self._metrics:
+            is_killed = self._stop_order is not None and self._stop_order.state is State.KILLED
+            self.report = replace(self.report, goal=self._metrics.finish(is_urgent=is_killed))
 
     # Stopping
 

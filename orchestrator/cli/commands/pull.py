@@ -9,7 +9,7 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.config.inventory import Inventory
 from orchestrator.core.text import first_few, plural, size
-from orchestrator.lookup.find import find
+from orchestrator.lookup.find import find, select_part
 from orchestrator.ops.pull.transfer import Pulled, pull
 
 
@@ -17,7 +17,8 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     source = find(desk, None, options.text("run")).run
     to = options.text("to")
     hosts = Inventory(Path(source.entry.run), source.entry.hosts).select(options.text("hosts"))
-    pulled = pull(source, options.word, Path(to) if to else None, hosts)
+    part = select_part(source, options.text("trial"))
+    pulled = pull(source, options.word, Path(to) if to else None, hosts, part)
     if console.is_json:
         console.json({**vars(pulled), "dry_run": desk.dry})
     else:

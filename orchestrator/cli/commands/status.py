@@ -33,11 +33,15 @@ def _show(console: Console, target: Target, status: RunStatus) -> None:
 
 
 def _show_changes(console: Console, target: Target, first: RunStatus) -> None:
-    """Print the status when a state changes. As JSON, print each reading for its measurements."""
+    """Print the status when a state or the best trial changes. As JSON, print each reading."""
     shown = None
     for update in watch(target, first):
         if isinstance(update, RunStatus):
-            states = [update.state, *((p.state, p.ready, p.restarts) for p in update.processes)]
+            states: list[object] = [
+                update.state,
+                *((p.state, p.ready, p.restarts) for p in update.processes),
+            ]
+            states.append(update.goal.leader if update.goal else None)
             if console.is_json or states != shown:
                 _show(console, target, update)
             shown = states

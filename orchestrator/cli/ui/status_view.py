@@ -8,7 +8,7 @@ from orchestrator.cli.ui.cells import Bar, Cell, Line, Styled, warning_if
 from orchestrator.cli.ui.console import Console
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus, TrialStatus
-from orchestrator.core.text import duration, first_few
+from orchestrator.core.text import duration, first_few, number
 
 LONG_SILENCE = 300  # A process that prints nothing for this many seconds is marked.
 
@@ -30,8 +30,9 @@ def show(console: Console, status: RunStatus, chosen: list[ProcessStatus] | None
     if status.trials and chosen is None:
         _show_trials(console, status)
     else:
-        header = ("PROCESS", "HOST", "PORT", "GPUS", "STATE", "TIME", "QUIET", "RESTARTS", "VALUES")
-        console.table(header, [_process_row(process) for process in chosen or status.processes])
+        header = ("PROCESS", "HOST", "PORT", "GPUS", "STATE", "TIME", "QUIET", "RESTARTS")
+        rows = [_process_row(process) for process in chosen or status.processes]
+        console.table((*header, goal_title(status), "VALUES"), rows)
     if status.waiting_for:
         console.out(f"Waiting: {status.waiting_for}")
     _show_last_endings(console, chosen or status.processes)
@@ -42,6 +43,8 @@ def show_summary(console: Console, status: RunStatus) -> None:
     console.out(*headline(status))
     if status.trials:
         console.out(sweep_bar(status))
+    if line := leader_line(status):
+        console.out(*line)
 
 
 def show_trouble(console: Console, status: RunStatus) -> None:
@@ -81,6 +84,26 @@ def sweep_bar(status: RunStatus) -> Bar:
     if status.seconds_left is not None:
         parts.append(f"{duration(status.seconds_left)} left")
     return Bar(done / total, f"{done}/{total}  {', '.join(parts)}", width=16)
+
+
+def leader_line(status: RunStatus) -> Line:
+    """Name the best trial, unless there is none yet, or nothing that it could be better than."""
+    goal = status.goal
+    if goal is None or goal.leader is None or goal.value is None or not goal.values:
+        return []
+    label = "Best" if status.state.has_ended else "Best so far"
+    result = Styled(f"{goal.metric} {number(goal.value)}", "bold")
+    return [f"{label}: {goal.leader}  ", result, f"  {values_cell(goal.values)}"]
+
+
+def goal_title(status: RunStatus) -> str:
+    return status.goal.metric if status.goal else ""
+
+
+def metric_cell(measured: ProcessStatus | TrialStatus) -> str:
+    if measured.metric is None:
+        return "nan" if measured.reports else ""
+    return number(measured.metric)
 
 
 def state_cell(state: State, detail: str = "") -> Styled:
@@ -129,6 +152,7 @@ def _process_row(process: ProcessStatus) -> Line:
         time_cell(process.uptime),
         _quiet_cell(process.quiet),
         str(process.restarts or ""),
+        metric_cell(process),
         values_cell(process.values),
     ]
 
@@ -140,7 +164,7 @@ def _show_trials(console: Console, status: RunStatus) -> None:
             quiet[process.trial] = min(process.quiet, quiet.get(process.trial, process.quiet))
     shown = _choose_trials(status.trials)
     rows = [_trial_row(trial, quiet.get(trial.name)) for trial in shown]
-    console.table(("TRIAL", "HOST", "STATE", "TIME", "QUIET", "VALUES"), rows)
+    console.table(("TRIAL", "HOST", "STATE", "TIME", "QUIET", goal_title(status), "VALUES"), rows)
     if hidden := len(status.trials) - len(shown):
         console.out(f"and {hidden:,} more; --json has them all")
 
@@ -170,5 +194,6 @@ def _trial_row(trial: TrialStatus, quiet: float | None) -> Line:
         state_cell(trial.state),
         time_cell(trial.seconds),
         _quiet_cell(quiet),
+        metric_cell(trial),
         values_cell(trial.values),
     ]

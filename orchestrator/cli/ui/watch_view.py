@@ -15,7 +15,7 @@ from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.text import duration, size
 
 _IDLE_GPU_PERCENT = 5
-_PROCESS_HEADER = ("PROCESS", "HOST", "STATE", "TIME", "CPU", "MEMORY", "GPU", "LAST LINE")
+_PROCESS_HEADER = ("PROCESS", "HOST", "STATE", "TIME", "CPU", "MEMORY", "GPU")
 _ROLE_HEADER = ("ROLE", "CPU", "MEMORY", "GPU", "STATES")
 
 
@@ -57,21 +57,25 @@ class WatchView:
         processes = [process for process in status.processes if process.host or not status.trials]
         lines = [self._canvas.line(line, width) for line in _top(status, stale_warning, height)]
         if len(lines) + 1 + len(processes) <= height:
-            return lines + self._process_table(processes, width)
+            return lines + self._process_table(status, processes, width)
         if role_rows := self._role_rows(processes)[: height // 4]:
             lines += self._canvas.table(_ROLE_HEADER, role_rows, width)
             lines.append(Text())
         rows_left = max(0, height - len(lines) - 2)  # The header and the last line take two.
         by_priority = sorted(processes, key=lambda process: _priority(process, status))
         names = {process.name for process in by_priority[:rows_left]}
-        lines += self._process_table([each for each in processes if each.name in names], width)
+        shown = [each for each in processes if each.name in names]
+        lines += self._process_table(status, shown, width)
         footer = f"and {len(processes) - len(names):,} more; those in trouble are shown first"
         lines.append(self._canvas.line([Styled(footer, "dim")], width))
         return lines[:height]
 
-    def _process_table(self, processes: list[ProcessStatus], width: int) -> list[Text]:
+    def _process_table(
+        self, status: RunStatus, processes: list[ProcessStatus], width: int
+    ) -> list[Text]:
         rows = [self._process_row(process) for process in processes]
-        return self._canvas.table(_PROCESS_HEADER, rows, width)
+        header = (*_PROCESS_HEADER, status_view.goal_title(status), "LAST LINE")
+        return self._canvas.table(header, rows, width)
 
     def _process_row(self, process: ProcessStatus) -> Line:
         return [
@@ -80,6 +84,7 @@ class WatchView:
             status_view.process_state(process),
             status_view.time_cell(process.uptime),
             *self._usage_cells([process]),
+            status_view.metric_cell(process),
             _last_line(process),
         ]
 
@@ -111,6 +116,8 @@ def _top(status: RunStatus, stale_warning: str, height: int) -> list[Line]:
     lines: list[Line] = [[*status_view.headline(status), clock]]
     if status.trials:
         lines.append([status_view.sweep_bar(status)])
+    if leader := status_view.leader_line(status):
+        lines.append(leader)
     return lines + _alerts(status, stale_warning)[: max(1, height // 5)]
 
 

@@ -291,6 +291,10 @@ def event_folders(
         labels[plan.folders(planned_host.host.name).code] = ""
     for label, copy in experiment_copies(plan, planned_host, trials).items():
         labels[copy.code] = label
+    if plan.job.goal:
+        for trial in trials:
+            label = "" if trial is None else plan.trial_label(trial)
+            labels[plan.folders(planned_host.host.name).hparams(trial)] = label
     return labels
 
 

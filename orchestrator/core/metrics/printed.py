@@ -45,6 +45,7 @@ _KERAS_BAR = re.compile(r"\s*\d+/(?:\d+|Unknown) .*s/step")
 _BAR = re.compile(r"%\||it/s|s/it|[━╸╺]")
 _COUNTERS = frozenset(["epoch", "step", "iter", "iteration", "global_step", "lr", "rank"])
 _NO_METRICS = frozenset(["date", "timestamp", "pid", "v_num"])
+_RESTART = re.compile(r"\[orch: restart (\d{1,9}) at ")  # The wrapper writes this line.
 _TRACEBACK = "Traceback (most recent call last)"
 
 Pair = Tuple[str, str, str]  # These are a group, a tag and a number.
@@ -58,6 +59,12 @@ class PrintedState:
     in_traceback: bool = False
     epoch: int = -1  # Keras prints the epoch on a line of its own.
     previous: str = ""
+
+    def begin_attempt(self, number: int) -> None:
+        self.attempt = number
+        self.in_traceback = False
+        self.epoch = -1
+        self.previous = ""
 
 
 class PrintedParser:
@@ -104,6 +111,9 @@ class PrintedParser:
     def _read_line(self, line: str, is_redrawn: bool) -> None:
         if not line.isprintable():
             line = printable(line)
+        if restart := _RESTART.match(line):
+            self._state.begin_attempt(int(restart[1]))
+            return
         if self._is_of_traceback(line):
             return
         if heading := _EPOCH_HEADING.match(line):

@@ -4,9 +4,20 @@ from dataclasses import dataclass, field, replace
 from typing import Dict, List, Optional
 
 from orchestrator.core.command import experiments, process
+from orchestrator.core.model.goal import Goal
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.plan import Plan
+
+
+@dataclass(frozen=True)
+class HParams:
+    """The event file at `path` shows these values and the goal in TensorBoard's HParams tab."""
+
+    path: str
+    label: str
+    values: Dict[str, str]
+    goal: Goal
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,7 @@ class MetricSources:
     reused_folders: List[str] = field(default_factory=list)
     # Other experiments write here too, so only the event files that bear the process's id count.
     needs_pid: bool = False
+    hparams: Optional[HParams] = None
 
 
 def row_role(plan: Plan) -> Optional[Role]:
@@ -31,8 +43,28 @@ def row_role(plan: Plan) -> Optional[Role]:
 def followed_sources(plan: Plan, host: str, name: str) -> Optional[MetricSources]:
     """Return what a wrapper reads as it comes. Other runs pay only when results are asked for."""
     if plan.job.goal or plan.job.is_sweep:
-        return sources_of(plan, host, name)
+        return replace(sources_of(plan, host, name), hparams=_hparams(plan, host, name))
     return None
+
+
+def _hparams(plan: Plan, host: str, name: str) -> Optional[HParams]:
+    """Of the ranks of a trial only the first writes, so that their values are not mixed."""
+    goal = plan.job.goal
+    if goal is None:
+        return None
+    trial = trial_of(name)
+    index = int(name.rpartition("-")[2])
+    folder = plan.folders(host).hparams(trial)
+    values = {} if trial is None else plan.job.trial_values(trial)
+    if role := experiments.independent_role(plan):
+        folder += f"/{experiments.process_label(role, index)}"
+        values.update(role.values_of(index, int(role.count)))
+        label = experiments.of_process(plan, trial, role, index).label
+    elif trial is not None and index == 0:
+        label = plan.trial_label(trial)
+    else:
+        return None
+    return HParams(f"{folder}/events.out.tfevents.hparams", label, values, goal)
 
 
 def sources_of(plan: Plan, host: str, name: str) -> MetricSources:

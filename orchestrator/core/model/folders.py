@@ -88,6 +88,10 @@ class Folders:
     def mirror(self) -> str:
         return f"{self.own}/mirror"
 
+    def hparams(self, trial: Optional[int]) -> str:
+        """Return the folder of the event files that we write for TensorBoard's HParams tab."""
+        return f"{self.own}/hparams/{qualified(trial, 'events')}"
+
     def process(self, name: str) -> str:
         return f"{self.own}/processes/{name}"
 

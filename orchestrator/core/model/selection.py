@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import List, Optional
+from typing import List, Optional, Tuple
 
 from orchestrator.core.model.names import TENSORBOARD
 
@@ -15,6 +15,7 @@ class Selection:
     trial: Optional[int] = None  # This is set if the word names a whole trial.
     process: str = ""  # This is set if the word names one process.
     is_of_job: bool = True  # TensorBoard and `install` have logs, but are no part of the job.
+    trials: Tuple[str, ...] = ()  # These are set if the word names several trials by a value.
 
     def covers(self, process: str) -> bool:
         return re.fullmatch(self.pattern, process) is not None

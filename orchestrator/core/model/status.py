@@ -41,6 +41,8 @@ class ProcessStatus:
     log_cut: bool = False  # Its log has a gap, because the disk was nearly full.
     waits_for_disk: bool = False  # Its copy of the project does not fit yet.
     last_ending: str = ""  # This says why its latest attempt that did not succeed has ended.
+    metric: Optional[float] = None  # This and `reports` are as in TrialStatus.
+    reports: int = 0
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,20 @@ class TrialStatus:
     values: Dict[str, str]
     hosts: List[str] = field(default_factory=list)
     seconds: Optional[float] = None
+    metric: Optional[float] = None  # This is the goal's value, or None if that is not finite.
+    reports: int = 0  # The goal has been reported this often.
+
+
+@dataclass(frozen=True)
+class GoalStatus:
+    """This is the job's goal, and the trial or independent process that is the best so far."""
+
+    metric: str
+    maximize: bool
+    best: bool
+    leader: Optional[str] = None
+    value: Optional[float] = None
+    values: Dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -100,6 +116,7 @@ class RunStatus:
     unreachable: Dict[str, str] = field(default_factory=dict)
     notes: List[str] = field(default_factory=list)
     scripts: Dict[str, str] = field(default_factory=dict)  # A dry run would submit these.
+    goal: Optional[GoalStatus] = None
 
     def restrict_to(self, chosen: List[ProcessStatus]) -> "RunStatus":
         """Return this status with only the chosen processes, and the failures among them."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Dict, List, Optional
 
+from orchestrator.core.model.goal import Summary, first_reported
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.report import Report, State
@@ -204,6 +205,11 @@ class Trial:
     @property
     def reports(self) -> List[Report]:
         return [member.report for member in self.members.values() if member.report]
+
+    @property
+    def goal(self) -> Optional[Summary]:
+        """Return the trial's reports of the goal, over all its attempts."""
+        return first_reported(report.goal for report in self.reports)
 
     @property
     def waiting(self) -> List[str]:

@@ -17,7 +17,8 @@ from orchestrator.client.connection import Connection
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Host
 from orchestrator.core.text import size
-from orchestrator.ops.pull import local_files, origin
+from orchestrator.lookup.find import Target
+from orchestrator.ops.pull import local_files, origin, trial_paths
 from orchestrator.ops.pull.local_files import Download
 
 _BATCH = 4 << 20
@@ -50,12 +51,19 @@ class Pulled:
         return not (self.unreachable or any(result.problems for result in self.hosts.values()))
 
 
-def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None = None) -> Pulled:
+def pull(
+    run: Run,
+    wanted: str | None,
+    to: Path | None,
+    hosts: list[Host] | None = None,
+    part: Target | None = None,
+) -> Pulled:
     """Pull the files that match `wanted`, or all. A file on a shared disk comes only once."""
     desk = run.desk
     plan = run.plan
     if wanted and not wanted.startswith(("/", "~")) and ".." in wanted.split("/"):
         raise BadInput(f"{wanted!r} leads out of the run's folders", "Give its whole path there.")
+    prefixes = trial_paths.prefixes(part, wanted) if part and not part.is_whole else ("",)
     base = desk.project / "pulled" if to is None else desk.start / to.expanduser()
     placed = {planned_host.host.name for planned_host in plan.sites}
     hosts = [host for host in hosts or run.entry.hosts if host.name in placed]
@@ -67,7 +75,10 @@ def pull(run: Run, wanted: str | None, to: Path | None, hosts: list[Host] | None
 
         def list_on(connection: Connection) -> FileListing:
             run_locks.take(connection)
-            return connection.call(outputs.listing, plan, wanted)
+            listing = connection.call(outputs.listing, plan, wanted)
+            listing.files = [file for file in listing.files if file.path.startswith(prefixes)]
+            listing.links = [path for path in listing.links if path.startswith(prefixes)]
+            return listing
 
         for answers in desk.fleet.as_completed(hosts, list_on, awaits_work=True):
             transfers = {}

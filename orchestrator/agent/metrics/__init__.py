@@ -1,0 +1,1 @@
+"""Read the metrics of one process from its log and its event files."""

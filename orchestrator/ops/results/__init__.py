@@ -1,0 +1,1 @@
+"""Collect the metrics of runs, and rank their trials."""
