@@ -58,7 +58,7 @@ def pull(
     hosts: list[Host] | None = None,
     part: Target | None = None,
 ) -> Pulled:
-    """Pull the files that match `wanted`, or all. A file on a shared disk comes only once."""
+    """Pull the files that match `wanted`, or all. A shared or carried file comes only once."""
     desk = run.desk
     plan = run.plan
     if wanted and not wanted.startswith(("/", "~")) and ".." in wanted.split("/"):
@@ -70,6 +70,7 @@ def pull(
     results: dict[str, HostResult] = {}
     errors: dict[str, OrchestratorError] = {}
     seen: set[str] = set()
+    listings: dict[str, FileListing] = {}
     written: list[str] = []
     with _open_folder(run, base) as folder, closing(_RunLocks(run, wanted)) as run_locks:
 
@@ -80,14 +81,21 @@ def pull(
             listing.links = [path for path in listing.links if path.startswith(prefixes)]
             return listing
 
+        def transfer(name: str, listed: list[File]) -> _Transfer:
+            files = [file for file in listed if file.identity not in seen]
+            seen.update(file.identity for file in files)
+            return _Transfer(run, run.host(name), results[name], folder, files)
+
         for answers in desk.fleet.as_completed(hosts, list_on, awaits_work=True):
             transfers = {}
             for name, listing in answers.results.items():
                 results[name] = HostResult(links=listing.links, problems=listing.problems)
-                files = [file for file in listing.files if file.identity not in seen]
-                seen.update(file.identity for file in files)
-                transfers[name] = _Transfer(run, run.host(name), results[name], folder, files)
+                listings[name] = listing
+                transfers[name] = transfer(name, [f for f in listing.files if not f.writer])
             errors |= answers.errors | _run_transfers(run, transfers, folder, run_locks)
+        if copies := _copies_without_original(listings):
+            transfers = {name: transfer(name, files) for name, files in copies.items()}
+            errors |= _run_transfers(run, transfers, folder, run_locks)
         if not wanted and plan.head in results and plan.head not in errors:
             written = origin.write(run, folder)
     if wanted and not seen and not errors and not any(result.links for result in results.values()):
@@ -98,6 +106,23 @@ def pull(
         )
     unreachable = {name: error.message for name, error in errors.items()}
     return Pulled(run.entry.run, str(folder), results, unreachable, written)
+
+
+def _copies_without_original(listings: dict[str, FileListing]) -> dict[str, list[File]]:
+    """Return the carried files whose writer does not offer them, by the host that has them."""
+    writers = {file.writer for listing in listings.values() for file in listing.files}
+    originals = {
+        (name, file.path)
+        for name in writers.intersection(listings)
+        for file in listings[name].files
+        if not file.writer
+    }
+    copies: dict[str, list[File]] = {}
+    for name in sorted(listings):
+        for file in listings[name].files:
+            if file.writer and (file.writer, file.path) not in originals:
+                copies.setdefault(name, []).append(file)
+    return copies
 
 
 class _RunLocks:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import stat
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import BinaryIO, Container, Dict, Iterator, List, Optional, Tuple
@@ -13,8 +13,10 @@ from orchestrator.agent.rpc.deploy import project_copy
 from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.state import locks, working_copies
 from orchestrator.agent.state.log_file import LogFile, LogText
+from orchestrator.agent.state.outputs import Originals
 from orchestrator.agent.state.run_files import process_names
 from orchestrator.agent.system import store
+from orchestrator.agent.transfer.ledger import PARTIAL
 from orchestrator.core.command import placeholders
 from orchestrator.core.command.process import experiment_copies, logdir, own_workdir
 from orchestrator.core.model.plan import Plan
@@ -28,6 +30,7 @@ class File:
     modified: int  # This is in nanoseconds.
     is_program: bool
     identity: str  # It is equal where hosts that share a disk see one file.
+    writer: str = ""  # If this is a copy that was carried here, that host wrote the original.
 
 
 @dataclass
@@ -139,11 +142,14 @@ class _Lister:
         self.sharers = sorted(store.listing(f"{self.shared}/hosts")) or [session.host]
         self.wanted = wanted and os.path.normpath(wanted)
         self.found = FileListing()
+        self.host = session.host
+        self.originals = Originals(session.root) if plan.job.carry else None
         self.split_logs = session.state(_SplitLogs).by_source
 
     def add_tree(
         self, root: str, area: str, unchanged: Dict[str, str], left_out: Container[str] = ()
     ) -> None:
+        given = root
         root = os.path.realpath(root)
         if os.path.isfile(root):
             return self.add(root, area, "")
@@ -157,7 +163,7 @@ class _Lister:
                 if self._is_wanted(path, inner):
                     self.found.links.append(path)
             elif inner not in unchanged or not _is_as_sent(source, unchanged[inner]):
-                self.add(target, path, inner)
+                self.add(target, path, inner, given + target[len(root) :])
 
     def add_log(self, source: str, path: str, inner: str) -> None:
         log = LogFile(source)
@@ -170,7 +176,7 @@ class _Lister:
             size = LogText(log).size
             self.found.files.append(File(path, source, size, log.modified, False, identity))
 
-    def add(self, source: str, path: str, inner: str) -> None:
+    def add(self, source: str, path: str, inner: str, path_in_tree: str = "") -> None:
         if not self._is_wanted(path, inner):
             return
         try:
@@ -184,6 +190,10 @@ class _Lister:
             identity = f"{self.sharers[0]} {marks} {source} {path}"
             is_program = bool(status.st_mode & stat.S_IXUSR)
             file = File(path, source, status.st_size, status.st_mtime_ns, is_program, identity)
+            original = self.originals.of(path_in_tree, status) if self.originals else None
+            if original and original.writer != self.host:
+                identity = f"{original.writer} {original.written} {path}"
+                file = replace(file, identity=identity, writer=original.writer)
             self.found.files.append(file)
 
     def _is_wanted(self, path: str, inner: str) -> bool:
@@ -202,7 +212,7 @@ class _Lister:
             if folder != root and ("pyvenv.cfg" in names or "conda-meta" in inside):
                 inside.clear()
                 continue
-            inside[:] = sorted(name for name in inside if name != "__pycache__")
+            inside[:] = sorted(name for name in inside if name not in ("__pycache__", PARTIAL))
             if folder == root and is_copy and ".git" in inside:
                 inside.remove(".git")  # It is the project's small repository, and no output.
             links = [name for name in inside if os.path.islink(f"{folder}/{name}")]

@@ -52,8 +52,10 @@ def unpulled(session: Session, run: str, sharers: List[str]) -> Unpulled:
             continue
         listing = outputs.listing(sharer, plan, None)
         is_known &= not any(problem.startswith(shared) for problem in listing.problems)
+        # A carried file is counted by the host that wrote it.
+        others = {planned.host.name for planned in plan.current_hosts}.difference(sharers)
         for file in listing.files:
-            if file.source.startswith(shared):
+            if file.source.startswith(shared) and file.writer not in others:
                 found[file.source[len(shared) :], file.size, file.modified] = file.size
     sizes = [size for version, size in found.items() if version not in known]
     return Unpulled(len(sizes), sum(sizes), bool(known), is_known)
