@@ -4,7 +4,7 @@ from orchestrator.core.errors import Unreachable
 
 
 class LoginRejected(Unreachable):
-    """The server refused our credentials.
+    """The server refused our credentials, or we refused its host key.
 
     Callers must not retry this by themselves, since servers block an address that keeps failing.
     """
@@ -35,7 +35,7 @@ def timeout_error(endpoint: str, seconds: float) -> Unreachable:
 
 
 def unknown_key_error(endpoint: str, command: str) -> Unreachable:
-    return Unreachable(
+    return LoginRejected(
         f"the host key of {endpoint} is not in known_hosts",
         f"Run `{command}` once, and accept the key if its fingerprint is right. "
         "`StrictHostKeyChecking accept-new` in ~/.ssh/config accepts new hosts unasked.",

@@ -159,7 +159,7 @@ def _echo_after_login(marker: str) -> list[str]:
 def _explain_failure(route: Route, stderr: str, locked_keys: list[str]) -> Unreachable:
     if "IDENTIFICATION HAS CHANGED" in stderr and "Host key verification failed" in stderr:
         place = re.search(r"Offending .*key in (.*\S)", stderr)
-        return Unreachable(
+        return LoginRejected(
             f"the host key of {route.endpoint} has changed"
             + (f" from the one in {place[1]}" if place else ""),
             "Someone may be posing as the host. If it was reinstalled, remove its old key "
@@ -176,7 +176,7 @@ def _explain_failure(route: Route, stderr: str, locked_keys: list[str]) -> Unrea
         line.strip("@ ").removeprefix("ssh: ") for line in stderr.splitlines() if line.strip("@ ")
     ]
     message = f"ssh says: {'; '.join(lines[-6:]) or 'nothing, and exits'}"
-    if not refused:
+    if not refused and "Host key verification failed" not in stderr:
         return Unreachable(message, f"Try `{route.command}`, with -v for detail.")
     for path in locked_keys:
         message += f" ({path}: no right passphrase was given)"

@@ -107,3 +107,21 @@ def test_a_kill_that_was_rejected_is_not_retried_by_other_commands(desk):
     sshd.authorized_keys.write_text(key)
     desk.orch("kill", run)
     assert run not in desk.orch("status", other).stderr
+
+
+@pytest.mark.slow
+def test_a_host_whose_key_is_no_longer_known_is_not_dialled_again_and_again(desk):
+    sshd = desk.hosts["gpu1"].sshd
+    desk.inventory(job(workers=1))
+    desk.orch("deploy", "--hosts", "gpu1")
+    verb = desk.spawn("wait", program=patched_orch(SAY_WHEN_WAITING))
+    verb.stdout.readline()
+
+    (desk.home / ".ssh/known_hosts").write_text("")
+    for pid in sshd.pids()[1:]:
+        os.kill(pid, signal.SIGKILL)
+    try:
+        assert verb.wait(60) != 0
+        assert "not in known_hosts" in verb.stderr.read()
+    finally:
+        desk.ssh.trust(sshd)

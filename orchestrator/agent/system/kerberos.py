@@ -40,11 +40,11 @@ def _kind(system: str, options: List[str]) -> str:
 
 
 def _warning(folder: str, kind: str) -> HostWarning:
-    renew = "krenew -b -t -K 60" if kind == "AFS" else "krenew -b -K 60"
+    renew = "krenew -t" if kind == "AFS" else "krenew"
     return HostWarning(
         f"{folder} is on {kind}: the run loses its files there when your ticket expires, "
         "or if logging out destroys it",
-        f"`klist` there says when. Renew it with `{renew}` in `setup`, or keep `root` and all "
-        "that the job uses on a disk that needs no ticket.",
+        "`klist` there says when. Set `root` to a disk that needs no ticket, and start the command "
+        f"with `{renew} --`, which keeps a copy of the ticket and renews it.",
         check="ticket",
     )

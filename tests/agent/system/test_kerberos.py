@@ -14,7 +14,7 @@ def test_each_disk_that_needs_a_ticket_is_named_once():
     (nfs,) = judge(MOUNTS, ["/home/me/.orchestrator", "/home/me"])
     assert nfs.message.startswith("/home/me/.orchestrator is on Kerberised NFS")
     (afs,) = judge(MOUNTS, ["/data/runs", "/afs/site/me"])
-    assert "on AFS" in afs.message and "krenew -b -t" in afs.remedy
+    assert "on AFS" in afs.message and "krenew -t" in afs.remedy
 
 
 def test_other_disks_are_not():
