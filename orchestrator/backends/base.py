@@ -125,6 +125,18 @@ class Killed:
         return not (self.survivors or self.unreachable)
 
 
+@dataclass(frozen=True)
+class ResumeOptions:
+    """These say what a resume changes. The desk knows which hosts it goes without."""
+
+    args: list[str] | None = None  # These replace the run's last ones.
+    failed_too: bool = False
+    sync: bool = False
+    hosts: list[Host] | None = None
+    queue: bool = False
+    share_gpus: bool = False
+
+
 class Run(ABC):
     """Reads and steers one run.
 
@@ -182,8 +194,16 @@ class Run(ABC):
         """Restart processes in place. If one is a rank of a collective, `names` has every rank."""
 
     @abstractmethod
-    def resume(self, args: list[str], failed_too: bool) -> RunStatus:
+    def resume(self, options: ResumeOptions) -> RunStatus:
         """Start again what has not finished, and return the status once that is under way."""
+
+    @abstractmethod
+    def check_resume(self, options: ResumeOptions) -> None:
+        """Give the errors and warnings that a resume would begin with, and change nothing."""
+
+    @abstractmethod
+    def kill_without(self, stop_options: StopOptions) -> Killed:
+        """Give up the hosts that the command goes without, and end the run on the others."""
 
     @abstractmethod
     def attach_command(self, process: str) -> tuple[Host, list[str]]:

@@ -1,12 +1,13 @@
 """The steps that every backend's deploy and resume share."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from orchestrator.agent.rpc.deploy import launch
 from orchestrator.backends import planning, project_folder
-from orchestrator.backends.base import Deployment
+from orchestrator.backends.base import Deployment, ResumeOptions
 from orchestrator.backends.staging import DeployInputs
 from orchestrator.client import run_index
 from orchestrator.client.connection import Connection
@@ -36,10 +37,23 @@ class BaseDeployment(Deployment):
         return run_index.Entry.of(plan, self.desk.project_key, hosts)
 
 
-def plan_for_resume(plan: Plan, extra_args: list[str]) -> Plan:
+def plan_for_resume(plan: Plan, options: ResumeOptions) -> Plan:
     """Return the plan with which a run goes on after one more resume."""
-    job = replace(plan.job, args=plan.job.args + extra_args)
+    job = replace(
+        plan.job,
+        args=plan.job.args if options.args is None else options.args,
+        queue=plan.job.queue or options.queue,
+        share_gpus=plan.job.share_gpus or options.share_gpus,
+    )
     return replace(plan, job=job, resumes=plan.resumes + 1)
+
+
+def describe_dropped_args(old: Plan, new: Plan) -> list[str]:
+    """Return a warning if the new --args lack a flag of the last ones, which may be a slip."""
+    flags = {word.partition("=")[0] for word in old.job.args if word.startswith("-")}
+    if flags.issubset(word.partition("=")[0] for word in new.job.args):
+        return []
+    return [f"the new --args replace the last ones, which were: {shlex.join(old.job.args)}"]
 
 
 @contextmanager

@@ -31,11 +31,20 @@ def with_cards_freed(
 
 
 def end_predecessors(predecessors: list[Run]) -> None:
-    """Kill the runs, and raise if any part of one may still be running."""
+    """Kill the runs, and raise if a part of one outlives that, or a queue may still hold it.
+
+    A host that is down does not block the new run. The kill is finished if it comes back.
+    """
     for run in predecessors:
         run.desk.reporter.step(f"Ending {run.entry.run}")
         killed = run.kill(None, StopOptions())
-        if not killed.is_complete:
+        if killed.unreachable and not killed.survivors and not run.entry.is_slurm:
+            hosts = ",".join(killed.unreachable)
+            run.desk.reporter.warning(
+                f"{run.entry.run} may go on on {hosts}, and is ended there once that answers. "
+                f"If it is gone for good: `orch kill {run.entry.run} --without {hosts}`."
+            )
+        elif not killed.is_complete:
             hosts = ", ".join([*killed.survivors, *killed.unreachable])
             raise OrchestratorError(
                 f"{run.entry.run} could not be ended on {hosts}, so nothing new was started",

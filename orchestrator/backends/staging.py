@@ -1,20 +1,38 @@
 """Get a host ready for a run: its folder, its copy of the project, and `install`."""
 
+import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.resources import files as package_files
+from pathlib import Path
+from typing import Protocol
 
 from orchestrator import hooks
 from orchestrator.agent.rpc.deploy import install, prepare, project_copy
-from orchestrator.agent.state import deployers
+from orchestrator.agent.state import deployers, locks
 from orchestrator.client import project_files
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.client.snapshot import Snapshot
 from orchestrator.config.job.request import Request
-from orchestrator.core.model.job import Framework, Job
+from orchestrator.core.model.job import Framework, Host, Job
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire import codec
+
+
+class CodeSource(Protocol):
+    """A version of the project comes from here. `Snapshot` describes the members."""
+
+    parts: list[str]
+    paths: set[str]
+
+    def deliver(
+        self,
+        connection: Connection,
+        missing: list[str],
+        build: Callable[[], list[str]],
+        progress: Callable[[int, int], None],
+    ) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -22,20 +40,23 @@ class DeployInputs:
     """A deploy takes these from the desk. Gathering them touches no host."""
 
     secrets: dict[str, str]
-    snapshot: Snapshot | None  # There is none if every host has a workdir.
+    snapshot: CodeSource | None  # There is none if every host has a workdir.
     commit: str
     diff: bytes
 
     @classmethod
     def gather(cls, desk: Desk, request: Request) -> "DeployInputs":
-        job = request.job
+        return cls.of_project(desk, request.project, request.job, request.hosts)
+
+    @classmethod
+    def of_project(cls, desk: Desk, project: Path, job: Job, hosts: list[Host]) -> "DeployInputs":
         secrets = desk.secrets(job)
-        needs_copy = not job.workdir and not all(host.workdir for host in request.hosts)
-        snapshot = Snapshot(request.project, job.sync) if needs_copy else None
+        needs_copy = not job.workdir and not all(host.workdir for host in hosts)
+        snapshot = Snapshot(project, job.sync) if needs_copy else None
         sent = snapshot.paths.difference(snapshot.keys_sent) if snapshot else set()
         if snapshot and snapshot.keys_left_out:
             desk.reporter.warning(_keys_warning(snapshot.keys_left_out))
-        commit, diff = project_files.commit_and_diff(request.project, sent)
+        commit, diff = project_files.commit_and_diff(project, sent)
         return cls(secrets, snapshot, commit, diff)
 
 
@@ -75,8 +96,10 @@ class PendingHost:
         name = connection.host.name
         parts = inputs.snapshot.parts if inputs.snapshot else []
         files = {deployers.DEPLOYER: codec.dumps(plan.origin.deployer), **python_hooks(plan.job)}
-        if inputs.diff and name == plan.head:
-            files["git.diff"] = inputs.diff
+        if inputs.diff:  # Every host has it, since any may become the head.
+            files[posixpath.basename(plan.folders(name).diff(plan.origin.sync_id))] = inputs.diff
+        if plan.origin.sync_id:
+            files[locks.SYNC_ID] = plan.origin.sync_id.encode()
         prepared = connection.call(prepare.prepare, needs, parts, files)
         planned_host = plan.planned_host(name)
         desk.reporter.detail(
@@ -93,9 +116,9 @@ class PendingHost:
             )
         # A queued run may start hours from now, so a mistake in `setup` is looked for at once.
         if plan.job.install or (plan.job.queue and (plan.job.setup or connection.host.setup)):
-            self._install(desk, inputs.secrets)
+            self.install(desk, inputs.secrets)
 
-    def _install(self, desk: Desk, secrets: dict[str, str]) -> None:
+    def install(self, desk: Desk, secrets: dict[str, str]) -> None:
         name = self.connection.host.name
         while True:
             step = self.connection.call(install.advance, secrets)

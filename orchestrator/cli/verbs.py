@@ -52,6 +52,7 @@ LIVE_RUN = Flag("run", "RUN", "A run's name or id; default: your only live run f
 GRACE = Flag("grace", "SECONDS", "Time between TERM and KILL; default: the job's")
 YES = Flag("yes", "", "Do not ask first", "y")
 DRY = Flag("dry-run", "", "Say what would be done, and change nothing", "n")
+WITHOUT = Flag("without", "LIST", "Give up these hosts, which are gone for good")
 FOLLOW = Flag("follow", "", "Then stream the logs, and exit as `wait` does", "f")
 JOB = (
     HOSTS,
@@ -126,6 +127,7 @@ _VERBS = (
                 choices=("TERM", "INT", "QUIT", "KILL", "HUP", "USR1", "USR2", "STOP", "CONT"),
             ),
             Flag("all", "", "Every live run of this desk and folder"),
+            WITHOUT,
             DRY,
         ),
         "WHAT",
@@ -139,11 +141,16 @@ _VERBS = (
     ),
     Verb(
         "resume",
-        "Start an ended or interrupted run again, with the same code and logdir",
-        ("resume --args '--checkpoint last'", "resume --failed"),
+        "Go on with an ended or interrupted run, on the same hosts or others",
+        ("resume --sync --args '--checkpoint last'", "resume --failed", "resume --without gpu3"),
         (
             RUN,
-            Flag("args", "WORDS", "Add these to the commands"),
+            Flag("sync", "", "Take the project's current code, and keep the outputs"),
+            Flag("args", "WORDS", "Add these to the commands, in place of the last --args"),
+            Flag("hosts", "LIST", "Go on on these hosts; a live sweep adds them to its own"),
+            WITHOUT,
+            Flag("queue", "", JOB_FLAGS["queue"].help),
+            Flag("share-gpus", "", JOB_FLAGS["share_gpus"].help),
             Flag("failed", "", "In a sweep, run failed and killed trials again too"),
             FOLLOW,
             DRY,
@@ -179,6 +186,7 @@ _VERBS = (
             Flag("older-than", "AGE", "Only runs whose files have not changed for this long"),
             Flag("all-projects", "", "The ended runs of your other projects too"),
             HOSTS,
+            WITHOUT,
             YES,
             DRY,
         ),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.client.fleet import Fleet
+from orchestrator.client.given_up import GivenUpHosts
 from orchestrator.config.project import project_folder
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Job
@@ -57,7 +58,10 @@ class Desk:
         self.reporter = reporter or Reporter()
         self.prompts = prompts
         self.dry = dry
+        self.without: set[str] = set()  # The command gives up these hosts, and asks them nothing.
         self.fleet = Fleet(prompts, may_write=not dry)
+        self.given_up = GivenUpHosts(self.fleet, self.reporter.step, dry)
+        self.fleet.on_connect = self.given_up.on_connect
 
     def __enter__(self) -> "Desk":
         return self

@@ -42,6 +42,7 @@ class Answers(Generic[T]):
 class Fleet:
     def __init__(self, prompts: Prompts | None, may_write: bool) -> None:
         self.connector = Connector(prompts)
+        self.on_connect: Callable[[Connection], None] = lambda connection: None
         self._may_write = may_write
         self._connections: dict[tuple[object, ...], Connection] = {}
         self._lock = threading.Lock()
@@ -66,6 +67,7 @@ class Fleet:
                     self._may_write,
                     silence_timeout(len(hosts) + others_to_come),
                 )
+                self.on_connect(self._connections[_key(host)])
             return [self._connections[_key(host)] for host in hosts]
 
     def one(self, host: Host) -> Connection:

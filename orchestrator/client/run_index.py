@@ -47,6 +47,7 @@ class Entry:
     rejecting_hosts: list[str] = field(default_factory=list)
     owed_manner: StopOptions = field(default_factory=StopOptions)
     head_name: str = ""
+    given_up: list[str] = field(default_factory=list)  # `hosts` no longer has these.
 
     @property
     def head(self) -> Host:
@@ -76,6 +77,7 @@ class Entry:
             logdir=kept_logdir.name_of(plan),
             deployer=plan.origin.deployer,
             head_name=plan.head,
+            given_up=plan.given_up,
         )
 
 

@@ -34,15 +34,18 @@ def discover(desk: Desk, hosts: list[Host]) -> Found:
     known |= {entry.run: entry for entry in run_index.entries() if entry.made_here}
     answers = desk.fleet.ask(hosts, lambda connection: connection.call(runs_rpc.runs, list(known)))
     entries: dict[str, run_index.Entry] = {}
+    versions: dict[str, tuple[int, int]] = {}
     live = set()
     for listed in (each for result in answers.results.values() for each in result):
         if listed.is_live:
             live.add(listed.run)
         if listed.run in known:
             entries[listed.run] = known[listed.run]
-        elif listed.run not in entries:
+        else:
             plan = read_plan(listed.plan)
-            if plan and plan.run == listed.run:
+            # A host that was given up, or away, still has an earlier plan.
+            if plan and plan.run == listed.run and plan.version > versions.get(plan.run, (0, -1)):
+                versions[plan.run] = plan.version
                 entries[listed.run] = _new_entry(desk, plan, hosts)
     entries_by_host = {
         name: [entries[listed.run] for listed in result if listed.run in entries]
@@ -81,7 +84,7 @@ def _new_entry(desk: Desk, plan: Plan, inventory: list[Host]) -> run_index.Entry
     A matching name lets this project read the run by default, but never change it.
     """
     ours = {host.name: host for host in inventory}
-    hosts = [ours.get(planned_host.host.name, planned_host.host) for planned_host in plan.sites]
+    hosts = [ours.get(planned.host.name, planned.host) for planned in plan.current_hosts]
     same_folder = plan.origin.project.rpartition("/")[2] == desk.project.name
     is_alike = same_folder or plan.job.name == desk.inventory.job_name
     entry = run_index.Entry.of(plan, desk.project_key if is_alike else ELSEWHERE, hosts)

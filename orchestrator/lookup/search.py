@@ -66,7 +66,9 @@ def live_runs(desk: Desk) -> list[Run]:
     if len(runs) > 1:
         states = [(run, state_of(run)) for run in runs]
         live = [run for run, state in states if state and not state.has_ended]
-        runs = live or [run for run, state in states if state is State.LOST][:1]
+        # A run whose hosts are down does not make the one that is known to run ambiguous.
+        running = [run for run, state in states if run in live and state is not State.UNREACHABLE]
+        runs = running or live or [run for run, state in states if state is State.LOST][:1]
     if runs:
         return runs
     found = _ask_hosts(desk, needs_inventory=not entries)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TypeVar
 
+from orchestrator.agent.rpc import give_up as give_up_rpc
 from orchestrator.agent.rpc import locks
 from orchestrator.agent.rpc import runs as runs_rpc
 from orchestrator.agent.rpc.clean import in_use as clean_in_use
@@ -21,7 +22,8 @@ from orchestrator.core.model.deployer import Deployer
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.report import State
 from orchestrator.lookup.find import named_to_delete
-from orchestrator.ops.runs import every_host, list_runs, merge_listings
+from orchestrator.lookup.without import require_own_hosts
+from orchestrator.ops.runs import RunEntry, every_host, list_runs, merge_listings
 
 T = TypeVar("T")
 
@@ -61,6 +63,7 @@ class RunFolder:
     unpulled_files: int = 0
     unpulled_bytes: int = 0
     deployed_by: str = ""  # It is empty for a run of this desk and folder.
+    left_out: list[str] = field(default_factory=list)  # It is cleaned without these hosts' word.
 
 
 @dataclass
@@ -116,14 +119,18 @@ class Cleaner:
             named, hosts = self._find_named(scope.run)
         else:
             hosts = every_host(desk, scope.hosts)
+        hosts = [host for host in hosts if host.name not in desk.without]
         listing = merge_listings(list_runs(desk, hosts))
         self._errors = dict(listing.errors)
         self._connections = desk.fleet.reach([h for h in hosts if h.name not in self._errors])
         candidates = []
-        for known in listing.runs:
+        for known in listing.runs + self._find_lost(indexed.values()):
             entry = known.entry
             state = known.state
-            item = RunFolder(entry.run, state, [host.name for host in entry.hosts])
+            own_hosts = [host for host in entry.hosts if host.name not in desk.without]
+            item = RunFolder(entry.run, state, [host.name for host in own_hosts])
+            left_out = [host.name for host in entry.hosts if host not in own_hosts]
+            item = replace(item, left_out=entry.given_up + left_out)
             if not state.has_ended:
                 item = replace(item, kept=f"it is {state.value}")
             if not ownership.is_own(desk, entry):
@@ -131,7 +138,9 @@ class Cleaner:
             candidate = _Candidate(item, ownership.is_of_this_desk(entry))
             candidates.append(candidate)
             if candidate.is_chosen(scope, named):
-                reachable = [host for host in entry.hosts if host.name not in self._errors]
+                # A host that was given up is cleaned too if it has come back.
+                own_hosts += [host for host in hosts if host.name in entry.given_up]
+                reachable = [host for host in own_hosts if host.name not in self._errors]
                 self._connections_by_run[entry.run] = (
                     [] if item.kept else desk.fleet.reach(reachable)
                 )
@@ -158,6 +167,9 @@ class Cleaner:
         gone = {item.run for item in done.deletable if item.state}
         for entry in list(run_index.entries()):
             if entry.run in gone:
+                for host in entry.hosts:
+                    if host.name in self._desk.without:
+                        self._desk.given_up.add(entry.run, host)
                 run_index.forget(entry)
         cache_bytes = self._clean_cache([], to_delete=True)
         return replace(
@@ -167,6 +179,8 @@ class Cleaner:
     def _delete_batch(self, items: list[RunFolder]) -> CleanPlan:
         locked = self._runs_by_connection(items)
         done = self._inspect(items, to_delete=True)
+        for item in done.deletable:
+            self._delete_records_of_left_out(item)
         for step in (run_folders.delete_shared, run_folders.delete_own):
             failed = self._on_each_run(done.deletable, step)
             done.kept += [replace(i, kept=failed[i.run]) for i in done.deletable if i.run in failed]
@@ -174,10 +188,25 @@ class Cleaner:
         self._ask(locked, lambda connection: connection.call(locks.release, locked[connection]))
         return done
 
+    def _delete_records_of_left_out(self, item: RunFolder) -> None:
+        """Where such a host shared a disk with another, its records would keep the folder."""
+        connections = self._connections_by_run[item.run]
+        absent = list(set(item.left_out).difference(each.host.name for each in connections))
+        if absent:
+            self._ask(connections, lambda c: c.call(give_up_rpc.delete_records, item.run, absent))
+
+    def _find_lost(self, entries: Iterable[run_index.Entry]) -> list[RunEntry]:
+        """Return the runs on SSH hosts that have no host but those which we go without."""
+        return [
+            RunEntry(entry, State.LOST)
+            for entry in entries
+            if not entry.is_slurm and all(host.name in self._desk.without for host in entry.hosts)
+        ]
+
     def _find_named(self, word: str) -> tuple[str, list[Host]]:
         """Return the id and the hosts of a run, or of what a deploy left when it broke off."""
         try:
-            entry = named_to_delete(self._desk, word).entry
+            run = named_to_delete(self._desk, word)
         except BadInput:
             hosts = every_host(self._desk, None)
             answers = self._desk.fleet.ask(
@@ -187,7 +216,8 @@ class Cleaner:
             if not hosts:
                 raise
             return word, hosts
-        return entry.run, entry.hosts
+        require_own_hosts(run)
+        return run.entry.run, run.entry.hosts
 
     def _find_leftovers(
         self, recorded: set[str], indexed: dict[str, run_index.Entry]
@@ -299,7 +329,8 @@ class Cleaner:
         reasons = [item.kept, *(f"{host}: {p.kept}" for host, p in parts.items() if p.kept)]
         if unreachable := [host for host in item.hosts if host in self._errors]:
             reasons.append(f"{fold(unreachable)} cannot vouch that it has ended")
-        if unasked := {host for part in parts.values() for host in part.sharers} - parts.keys():
+        sharers = {host for part in parts.values() for host in part.sharers}
+        if unasked := sharers.difference(parts, item.left_out):
             reasons.append(f"{fold(sorted(unasked))} shares its folder, and was not asked")
         size = sum(part.size for part in parts.values())
         idle = min((part.idle for part in parts.values()), default=0)

@@ -47,6 +47,10 @@ def targets(desk: Desk, what: str | None, run: str | None, everything: bool) -> 
     if everything:
         return [Target(each) for each in every_live_run(desk)]
     target = find_live(desk, what, run)
+    if target and desk.without:
+        from orchestrator.lookup.without import require_own_hosts
+
+        require_own_hosts(target.run)
     return [target] if target else []
 
 
@@ -74,6 +78,11 @@ def kill(target: Target, stop_options: StopOptions) -> Killed:
     """End the target. A signal that does not ask a process to end is only delivered."""
     run = target.run
     ends = stop_options.signal in ENDING_SIGNALS
+    if run.desk.without.intersection(host.name for host in run.entry.hosts):
+        if not (ends and target.is_whole):
+            hint = "Name no part and no other signal, or leave out --without."
+            raise BadInput("--without ends the whole run", hint)
+        return run.kill_without(stop_options)
     is_part = not target.is_whole and target.selection.word != TENSORBOARD
     chosen: list[ProcessStatus] = []
     waiting: list[str] = []

@@ -61,5 +61,6 @@ def test_a_resume_that_finds_no_room_advises_no_flag_of_deploy(local_desk):
 
     refusal = desk.orch("resume", check=1).stderr
 
-    assert f"`orch resume {run}`" in refusal
+    assert f"`orch resume {run} --share-gpus`" in refusal
     assert set(re.findall(FLAG, refusal)) <= flags_of("resume")
+    assert desk.json("resume", "--share-gpus", "--follow")["state"] == "succeeded"

@@ -86,9 +86,17 @@ def _interrupted_since(folders: Folders, since: float) -> List[str]:
 
 
 def kill_processes(
-    session: Session, run: str, names: List[str], stop_options: messages.StopOptions, grace: float
+    session: Session,
+    run: str,
+    names: List[str],
+    stop_options: messages.StopOptions,
+    grace: float,
+    interrupted: bool = False,
 ) -> List[str]:
-    """End the named processes, or trials as `t7/`, and return the survivors."""
+    """End the named processes, or trials as `t7/`, and return the survivors.
+
+    A head starts an `interrupted` process again.
+    """
     folders = session.folders(run)
     live = {
         name: control
@@ -96,7 +104,7 @@ def kill_processes(
         if _is_among(name, names)
     }
     deadline = time.monotonic() + grace
-    _stop_wrappers(live, stop_options, interrupted=False)
+    _stop_wrappers(live, stop_options, interrupted)
     _await_exit(live, deadline + 3)
     here = [name for name in process_names(folders.process("")) if _is_among(name, names)]
     return _end_leftovers(lambda: find_leftovers(folders, here), stop_options, deadline)

@@ -34,6 +34,7 @@ class HostRecords:
     heard: List[str] = field(default_factory=list)  # `progress` is up to date for these hosts.
     usage: Dict[str, ResourceUsage] = field(default_factory=dict)
     mirror_is_cut: bool = False
+    is_given_up: bool = False  # The run has gone on without this host, so its records are old.
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def _host_records(folders: Folders, detail: bool) -> HostRecords:
         heard=poll.heard if poll else [],
         usage=poll.vitals if poll else {},
         mirror_is_cut=os.path.exists(mirror_cut_mark(folders)),
+        is_given_up=os.path.exists(folders.given_up),
     )
 
 

@@ -20,6 +20,7 @@ from orchestrator.core.wire import codec
 # These two lie in a run's own folder. The second names the objects that list its copy's files.
 LOCK = "lock"
 PARTS = "parts"
+SYNC_ID = "sync-id"  # This lies beside them, and names the sync that gave the host those files.
 # This lies in a run's shared folder, and names a folder in it that the user has given a job.
 IN_USE = "in-use"
 # These two lie in the root. A notice's name ends in random digits.

@@ -1,13 +1,15 @@
 """Feed the scheduler what the hosts report, store its decisions, and only then send them."""
 
 import time
-from typing import Callable, List, Optional, Union
+from typing import TYPE_CHECKING, Callable, List, Optional, Union
 
 from orchestrator.agent.supervisor.head_commit import FirstTrials, PendingCommit
 from orchestrator.agent.supervisor.head_connections import HeadConnections
 from orchestrator.agent.supervisor.head_polls import HeadPolls
 from orchestrator.agent.supervisor.head_storage import HeadStorage
+from orchestrator.agent.supervisor.journal_copies import JournalSender
 from orchestrator.agent.supervisor.recorder import EventRecorder
+from orchestrator.agent.system import store
 from orchestrator.agent.system.loop import Loop, Peer
 from orchestrator.agent.tensorboard import mirror
 from orchestrator.core.errors import OrchestratorError
@@ -17,6 +19,9 @@ from orchestrator.core.scheduling.lifecycle import Outgoing
 from orchestrator.core.scheduling.progress import Progress
 from orchestrator.core.scheduling.scheduler import BINDING, Scheduler
 from orchestrator.core.wire import messages
+
+if TYPE_CHECKING:  # A run on one host never imports ssl.
+    from orchestrator.agent.supervisor.former_heads import FormerHead
 
 _ADVANCE_INTERVAL = 0.4  # The scheduler has deadlines of its own, such as a retry's.
 
@@ -47,6 +52,8 @@ class Head:
         self._polls = HeadPolls(self.connections, progress)
         self._first_trials = FirstTrials(plan, progress)
         self._mirror = mirror.Mirror(plan, host)
+        self._journal_sender = JournalSender(plan.folders(host), self.connections.send)
+        self._former_heads = _former_heads(loop, plan)
         self._pending_commit: Optional[PendingCommit] = None
         self._awaiting_start: List[Peer] = []  # These agents wait for the first processes.
         self._awaiting_end: List[Peer] = []  # These agents have asked for a kill.
@@ -104,6 +111,9 @@ class Head:
                 self._awaiting_start.pop().send(messages.Beat())
         self._polls.tick(now)
         self.connections.tick(now)
+        if self.is_committed:
+            for former_head in self._former_heads:
+                former_head.tick(now)
 
     def save(self) -> None:
         self._storage.save()
@@ -126,6 +136,7 @@ class Head:
 
     def _on_unlink(self, host: str, cause: str) -> None:
         self._scheduler.unlink(host)
+        self._journal_sender.forget(host)
         self._has_news = True
         if cause:
             self._record(EventKind.HOST_LOST, cause, host)
@@ -133,6 +144,10 @@ class Head:
     def _on_message(self, host: str, message: messages.Message) -> None:
         if isinstance(message, messages.Finish):
             self._kill(message, f"it was killed on {host}")
+        elif isinstance(message, messages.Superseded):
+            with self._recorder.tolerate("could not note that this host was given up"):
+                store.write(self._plan.folders(host).given_up, b"")
+            self._kill(messages.Finish(True, messages.AT_ONCE), "it has another head now")
         elif isinstance(message, (messages.Offer, messages.Chunk)):
             with self._recorder.tolerate("could not copy TensorBoard's event files"):
                 self.connections.send(host, self._mirror.take(message))
@@ -174,6 +189,7 @@ class Head:
             for host in linked:
                 self._orders += self._scheduler.link(host)
         self.is_committed = True
+        self.connections.ends_given_up = True
         self._has_news = True
         unproven = [host for host in linked if not self.connections.is_at_planned_address(host)]
         return messages.Committed(unproven)
@@ -189,11 +205,19 @@ class Head:
         is_binding = any(isinstance(order, BINDING) for _, order in self._orders)
         must_save = is_binding or self._storage.is_overdue(now) or self.progress.ended
         is_saved = self._storage.save() if must_save else True
+        if self._plan.job.is_sweep:
+            self._copy_journal()
         self._send_orders(only_stops=not is_saved)
         self._record_decisions()
         if self.progress.ended and not self._last_order:
             self._record(EventKind.RUN_ENDED, self._describe_end())
             self._finish(messages.Finish(killed=False))
+
+    def _copy_journal(self) -> None:
+        keepers = self.connections.journal_keepers
+        hosts = [planned.host.name for planned in self._plan.sites if planned.host.name in keepers]
+        with self._recorder.tolerate("could not copy the list of finished trials"):
+            self._journal_sender.send_new(hosts)
 
     def _send_orders(self, only_stops: bool) -> None:
         held_back: List[Outgoing] = []
@@ -226,3 +250,11 @@ class Head:
         if self._scheduler.events:
             self._recorder.record(self._scheduler.events)
             self._scheduler.events.clear()
+
+
+def _former_heads(loop: Loop, plan: Plan) -> List["FormerHead"]:
+    if not plan.former_heads:
+        return []
+    from orchestrator.agent.supervisor.former_heads import FormerHead
+
+    return [FormerHead(loop, plan, name) for name in plan.former_heads]

@@ -97,7 +97,7 @@ class HeadClient:
 
     def _say_hello(self, peer: Peer) -> None:
         self._peer = peer
-        peer.send(messages.Hello(self._host))
+        peer.send(messages.Hello(self._host, keeps_journal=True))
 
     def _on_refusal(self) -> None:
         if self._refused_since is None:

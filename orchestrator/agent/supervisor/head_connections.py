@@ -1,7 +1,7 @@
 """Keep the head's links to the run's hosts, from each one's Hello to its exit."""
 
 import socket
-from typing import TYPE_CHECKING, Callable, Dict, List, Optional
+from typing import TYPE_CHECKING, Callable, Dict, List, Optional, Set
 
 from orchestrator.agent.system.loop import Loop, Peer
 from orchestrator.core.model.plan import Plan
@@ -27,6 +27,8 @@ class HeadConnections:
         self.peers: Dict[str, Peer] = {}
         # This has what a kill ended on each host that left nothing and was seen to exit.
         self.cleared: Dict[str, List[str]] = {}
+        self.journal_keepers: Set[str] = set()  # A supervisor of release 0.1.0 is none.
+        self.ends_given_up = False  # This is set once the plan that gave them up is committed.
         self._loop = loop
         self._plan = plan
         self._host = host
@@ -94,8 +96,17 @@ class HeadConnections:
         peer.close()
 
     def _receive(self, peer: Peer, message: messages.Message) -> None:
-        if isinstance(message, messages.Hello):
+        if isinstance(message, messages.Hello) and message.host in self._plan.given_up:
+            # It is never linked, so nothing that it says counts.
+            if self.ends_given_up:
+                peer.send(messages.Finish(True, messages.AT_ONCE))
+        elif isinstance(message, messages.Hello):
             self._on_hello(peer, message.host)
+            if message.keeps_journal and message.host != self._host:
+                self.journal_keepers.add(message.host)
+        elif isinstance(message, messages.Superseded) and self._host in message.given_up:
+            peer.send(messages.Beat())
+            self._on_message(self._host, message)
         elif peer not in self._hosts:
             peer.close()
         elif isinstance(message, messages.Bye):
@@ -125,6 +136,7 @@ class HeadConnections:
         if host is None:
             return
         del self.peers[host]
+        self.journal_keepers.discard(host)
         if bye and bye.can_be_seen_off and bye.killed is not None:
             self.cleared[host] = bye.killed
         self._on_unlink(host, "" if bye else cause)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Dict, List, Optional, Union
 from orchestrator.agent.state import environment, leftovers, working_copies
 from orchestrator.agent.state.reservations import Reservations
 from orchestrator.agent.state.run_files import SupervisorInfo, supervisor_info
-from orchestrator.agent.supervisor import sidecars
+from orchestrator.agent.supervisor import journal_copies, sidecars
 from orchestrator.agent.supervisor.head_client import HeadClient, LinkState
 from orchestrator.agent.supervisor.polls import PollResponder
 from orchestrator.agent.supervisor.recorder import EventRecorder
@@ -215,6 +215,9 @@ class Supervisor:
             self._event_files.answer(order)
         elif isinstance(order, messages.Poll):
             self._polls.add(order, time.monotonic())
+        elif isinstance(order, messages.JournalPiece):
+            with self._recorder.tolerate("could not keep a copy of the list of finished trials"):
+                journal_copies.store_piece(self._folders, self._plan.head, order)
         elif isinstance(order, messages.Beat):
             return
         elif not self.phase.is_ending:

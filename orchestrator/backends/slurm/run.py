@@ -1,19 +1,22 @@
 """Read and control a run under Slurm."""
 
 import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from orchestrator.agent.rpc.deploy import prepare
 from orchestrator.agent.rpc.slurm import deploy as slurm_deploy_rpc
 from orchestrator.agent.rpc.slurm import kill as slurm_kill_rpc
 from orchestrator.agent.rpc.slurm import status as slurm_status_rpc
 from orchestrator.backends import unfinished_kills
-from orchestrator.backends.base import Killed, NoSuchRun, Run, read_plan
-from orchestrator.backends.deploy import all_or_nothing, plan_for_resume
+from orchestrator.backends.base import Killed, NoSuchRun, ResumeOptions, Run, read_plan
+from orchestrator.backends.deploy import all_or_nothing, describe_dropped_args, plan_for_resume
 from orchestrator.backends.slurm import checks, submission
 from orchestrator.backends.slurm import status as slurm_status
 from orchestrator.backends.staging import send_plan
 from orchestrator.backends.status import build
 from orchestrator.client.connection import Connection
+from orchestrator.client.run_index import Entry
 from orchestrator.core.errors import BadInput, OrchestratorError, Unreachable
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import TENSORBOARD, trial_of
@@ -23,6 +26,9 @@ from orchestrator.core.model.status import RunStatus
 from orchestrator.core.slurm import batches as slurm_batches
 from orchestrator.core.slurm.rules import TaskOrder
 from orchestrator.core.wire.messages import StopOptions
+
+if TYPE_CHECKING:
+    from orchestrator.backends.run_code import RunCode
 
 
 class SlurmRun(Run):
@@ -85,12 +91,29 @@ class SlurmRun(Run):
         self._login.call(slurm_kill_rpc.post_order, self.entry.run, order)
         unfinished_kills.forget_processes(self, names)
 
-    def resume(self, args: list[str], failed_too: bool) -> RunStatus:
+    def check_resume(self, options: ResumeOptions) -> None:
+        self._plan_resume(options)
+
+    def kill_without(self, stop_options: StopOptions) -> Killed:
+        raise BadInput("--without is for SSH hosts", "Leave it out.")
+
+    def _plan_resume(self, options: ResumeOptions) -> tuple[Plan, "RunCode"]:
+        from orchestrator.backends.run_code import RunCode
+
+        _refuse_placing(self.entry, options)
+        old, _ = self._read_records()
+        plan = plan_for_resume(old, replace(options, queue=False))  # Slurm queues anyway.
+        code = RunCode(self, plan, [self._login], [], options.sync)
+        for warning in code.warnings + describe_dropped_args(old, plan):
+            self.desk.reporter.warning(warning)
+        return replace(plan, origin=code.origin), code
+
+    def resume(self, options: ResumeOptions) -> RunStatus:
         connection = self._login
         run = self.entry.run
-        old, _ = self._read_records()
+        plan, code = self._plan_resume(options)
         with all_or_nothing([connection], run):
-            pending = send_plan([connection], plan_for_resume(old, []))
+            pending = send_plan([connection], plan)
             await_reservation = pending[connection.host.name].reserve(prepare.Needs([]))
             await_reservation()
             # The records are read again, now that nobody else can resume the run.
@@ -104,17 +127,18 @@ class SlurmRun(Run):
                 )
             namesakes = connection.call(slurm_deploy_rpc.look, old.job.name).live_namesakes
             connection.call(prepare.refuse_rivals, old, namesakes)
-            plan = plan_for_resume(old, args)
             job = plan.job
             secrets = self.desk.secrets(job)
-            trials = _trials_to_resume(plan, records, failed_too) if job.is_sweep else []
+            trials = _trials_to_resume(plan, records, options.failed_too) if job.is_sweep else []
             largest = submission.describe(connection, job).largest_array
             if secrets:
                 self.desk.reporter.warning(checks.SECRETS_IN_SPOOL)
+            code.update(pending)
             self.note(has_ended=False)
             unfinished_kills.forget(self)
             batches = slurm_batches.divide(plan, trials, largest)
             submission.send(self.desk, connection, plan, batches, secrets)
+        code.keep()
         self.known_plan = plan
         return self.reconcile()
 
@@ -144,6 +168,17 @@ class SlurmRun(Run):
             )
         self.known_plan = plan
         return plan, records
+
+
+def _refuse_placing(entry: Entry, options: ResumeOptions) -> None:
+    login = entry.head.name
+    if options.hosts is not None and [host.name for host in options.hosts] != [login]:
+        raise BadInput(
+            f"{entry.run} stays on the cluster {login}, where Slurm chooses its nodes",
+            "Leave out --hosts, or pull its outputs and deploy anew.",
+        )
+    if options.share_gpus:
+        raise BadInput("Slurm gives out the cards, so none is shared", "Leave out --share-gpus.")
 
 
 def _refuse_tensorboard(names: list[str] | None) -> None:

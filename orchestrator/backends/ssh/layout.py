@@ -64,11 +64,12 @@ def lay_out(
             resources, free_ports=[p for p in resources.free_ports if p != boards[name]]
         )
     kept = plan.file_hosts_by_trial()
+    workers = [host for host in hosts if host.name not in plan.source_hosts]
     if not plan.resumes:
         _refuse_what_cannot_reach_its_files(job, hosts, resources_by_host, kept)
     placements = []
     try:
-        first = _place_first_trials(job, hosts, resources_by_host, pinned, kept)
+        first = _place_first_trials(job, workers, resources_by_host, pinned, kept)
         if not job.is_sweep:
             placements = first[None]
             used = {placement.host for placement in placements}
@@ -80,7 +81,8 @@ def lay_out(
                     error.message, f"Add --queue to wait for it. {_AFRESH}"
                 ) from error
             raise
-        first = _place_first_trials(job, hosts, placer.as_if_idle(resources_by_host), pinned, kept)
+        idle = placer.as_if_idle(resources_by_host)
+        first = _place_first_trials(job, workers, idle, pinned, kept)
     chosen = addresses.choose(hosts, host_info)
     planned_hosts = []
     for host in hosts:

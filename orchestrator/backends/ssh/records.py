@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from orchestrator.agent.rpc import status as status_rpc
 from orchestrator.backends.base import NoSuchRun, OnlyRemains, Run, read_plan
+from orchestrator.backends.ssh.index_entry import follow_plan
 from orchestrator.client.connection import Connection
+from orchestrator.client.fleet import combine_errors
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
-from orchestrator.core.scheduling import recovery
+from orchestrator.core.scheduling import moving, recovery
 from orchestrator.core.scheduling.progress import Progress, drop_finished, read_journal
 from orchestrator.core.scheduling.trial import Trial
 from orchestrator.core.wire import codec
@@ -21,7 +23,8 @@ AskedAhead = Callable[[], bytes] | None
 
 @dataclass
 class RunRecords:
-    plan: Plan
+    plan: Plan  # It has given up the hosts that this command goes without.
+    stored_plan: Plan
     hosts: dict[str, status_rpc.HostRecords]  # A host is here if it was asked, and answered.
     unreachable: dict[str, str]
     progress: dict[str, Progress]  # A head is here if its progress file could be read.
@@ -32,8 +35,13 @@ class RunRecords:
     @property
     def heads(self) -> list[str]:
         """Return the run's head. Without a link, every host is a head."""
-        names = [planned_host.host.name for planned_host in self.plan.sites]
+        names = [planned_host.host.name for planned_host in self.plan.current_hosts]
         return list(dict.fromkeys(map(self.plan.head_of, names)))
+
+    @property
+    def leaving(self) -> list[str]:
+        """Return the hosts that this command gives up."""
+        return [name for name in self.plan.given_up if name not in self.stored_plan.given_up]
 
     @property
     def active(self) -> list[Trial]:
@@ -65,6 +73,15 @@ class RunRecords:
                 return True
         return any(progress.killed for progress in self.progress.values())
 
+    def require_all_hosts(self) -> None:
+        if self.unreachable:
+            errors = {name: Unreachable(why) for name, why in self.unreachable.items()}
+            hint = (
+                "Nothing starts again until every host has said what it still runs. If one is gone "
+                f"for good: `orch resume {self.plan.run} --without {','.join(self.unreachable)}`."
+            )
+            raise Unreachable(combine_errors(errors).message, hint)
+
     def missing_trials(self) -> set[int]:
         """Return the trials that were begun, and are in neither the progress nor the journal."""
         progress = self.progress.get(self.plan.head)
@@ -91,6 +108,8 @@ class StateCollector:
         self._run = run
         self._finished: dict[int, Trial] = {}
         self._journal_offset = 0
+        self._journal_host = ""
+        self._newest_plan: Plan | None = None
         self._hosts: dict[str, status_rpc.HostRecords] = {}
         self._attempts: dict[str, status_rpc.Attempts] = {}
         self._errors: dict[str, OrchestratorError] = {}
@@ -99,24 +118,62 @@ class StateCollector:
         self, detail: bool, everyone: bool = False, head_reply: AskedAhead = None
     ) -> RunRecords:
         """Ask the head, and then the hosts that it cannot speak for, or else `everyone`."""
+        self._newest_plan = None
+        self._errors = {}
+        records = self._collect(detail, everyone, head_reply)
+        while records is None:
+            records = self._collect(detail, everyone, None)
+        if records.plan.given_up and records.plan.head not in records.progress:
+            records.finished = self._read_journal_copies(records.finished)
+        records.recovered = recovery.recover_trials(records.history())
+        return records
+
+    def _collect(self, detail: bool, everyone: bool, head_reply: AskedAhead) -> RunRecords | None:
+        """Return None if the hosts or the head were not those in the index, which now has them."""
         entry = self._run.entry
+        names = [host.name for host in entry.hosts if host.name not in self._run.desk.without]
+        if not names:
+            raise OrchestratorError(
+                f"{entry.run} was only on {', '.join(host.name for host in entry.hosts)}, so no "
+                "other host has anything to go on from",
+                f"Deploy it anew. `orch kill {entry.run}` with the same --without forgets it.",
+            )
         self._hosts = {}
         self._attempts = {}
-        self._errors = {}
-        self._ask([entry.head.name], detail, with_attempts=False, reply=head_reply)
+        self._errors = {name: error for name, error in self._errors.items() if name in names}
+        head = entry.head.name
+        if head != self._journal_host:
+            self._journal_host = head
+            self._journal_offset = 0
+            self._finished = {}
+        if head in names and head not in self._errors:
+            self._ask([head], detail, with_attempts=False, reply=head_reply)
         records = self._merge()
-        if records is None or everyone:
-            names = [host.name for host in entry.hosts]
-        else:
-            names = _hosts_to_ask_directly(records)
+        if self._newest_plan and follow_plan(self._run, self._newest_plan):
+            return None
+        if records and not everyone:
+            names = [name for name in _hosts_to_ask_directly(records) if name in names]
         if names:
             reachable = [name for name in names if name not in self._errors]
             self._ask(reachable, detail, with_attempts=True)
             records = self._merge()
+        if self._newest_plan and follow_plan(self._run, self._newest_plan):
+            return None
         if records is None:
             raise self._explain_missing_plan()
-        records.recovered = recovery.recover_trials(records.history())
         return records
+
+    def _read_journal_copies(self, finished: dict[int, Trial]) -> dict[int, Trial]:
+        """Add the trials that finished under a head that was given up."""
+        run = self._run
+        if not run.entry.is_sweep:
+            return finished
+        from orchestrator.agent.rpc.give_up import journal_copies
+
+        hosts = [run.host(name) for name in self._hosts]
+        copies = run.desk.fleet.ask(hosts, lambda c: c.call(journal_copies, run.entry.run)).all()
+        texts = [text.encode() for own in copies.values() for text in own]
+        return moving.merge_journals(texts, finished)
 
     def _ask(
         self, names: list[str], detail: bool, with_attempts: bool, reply: AskedAhead = None
@@ -157,8 +214,10 @@ class StateCollector:
     def _merge(self) -> RunRecords | None:
         """Combine the answers so far. Return None if they do not amount to a run."""
         plans = filter(None, (read_plan(host.plan) for host in self._hosts.values()))
-        plan = max(plans, key=lambda plan: plan.resumes, default=None) or self._run.known_plan
-        if plan is None or self._is_gone() or self._was_undone():
+        known = [self._newest_plan] if self._newest_plan else []
+        self._newest_plan = max([*plans, *known], key=lambda plan: plan.version, default=None)
+        stored = self._newest_plan or self._run.known_plan
+        if stored is None or self._is_gone() or self._was_undone():
             return None
         progress = {}
         for name, host in self._hosts.items():
@@ -166,7 +225,10 @@ class StateCollector:
                 progress[name] = codec.loads(Progress, host.progress or b"")
                 drop_finished(progress[name], self._finished)
         unreachable = {name: error.message for name, error in self._errors.items()}
-        return RunRecords(plan, self._hosts, unreachable, progress, self._finished, self._attempts)
+        plan = stored.without(self._run.desk.without)
+        return RunRecords(
+            plan, stored, self._hosts, unreachable, progress, self._finished, self._attempts
+        )
 
     def _has_any_attempt(self) -> bool:
         return any(attempts.reports for attempts in self._attempts.values())
@@ -207,7 +269,9 @@ class StateCollector:
 
 def _hosts_to_ask_directly(records: RunRecords) -> list[str]:
     """Return the hosts for which the head's progress may be out of date."""
-    names = [planned_host.host.name for planned_host in records.plan.sites]
+    names = [planned_host.host.name for planned_host in records.plan.current_hosts]
+    if any(host.is_given_up for host in records.hosts.values()):
+        return names
     if len(records.progress) < len(records.heads) or records.missing_trials():
         return names
     head = records.plan.head

@@ -2,12 +2,14 @@
 
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from orchestrator.agent.rpc import attach as attach_rpc
 from orchestrator.agent.rpc import kill as kill_rpc
 from orchestrator.agent.rpc import wait as wait_rpc
 from orchestrator.backends import unfinished_kills
-from orchestrator.backends.base import Killed, Run
+from orchestrator.backends.base import Killed, ResumeOptions, Run
+from orchestrator.backends.ssh.index_entry import follow_plan, forget_run
 from orchestrator.backends.ssh.kill import kill_everywhere
 from orchestrator.backends.ssh.records import AskedAhead, RunRecords, StateCollector
 from orchestrator.backends.ssh.status import observe
@@ -22,6 +24,9 @@ from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import RunStatus
 from orchestrator.core.wire.messages import Control, StopOptions
+
+if TYPE_CHECKING:
+    from orchestrator.backends.ssh.resume import Resumption
 
 _RESUME_RETRIES = 3
 
@@ -47,7 +52,10 @@ class SshRun(Run):
             records = self._collect(detail)
         status = build(records.plan, observe(records))
         has_ended = status.state.has_ended and status.state is not State.LOST
+        if records.leaving:  # Those hosts are not given up yet, and may still run their part.
+            return status
         self.note(has_ended=has_ended and not status.unreachable, resumes=records.plan.resumes)
+        self.desk.given_up.contact(self.entry.run)
         unfinished_kills.forget_ended(self, status)
         if self.entry.kill_is_owed and self.entry.has_ended and not self.entry.owed_hosts:
             unfinished_kills.forget(self)  # A kill that was interrupted has run its course.
@@ -84,15 +92,51 @@ class SshRun(Run):
             )
         unfinished_kills.forget_processes(self, names)
 
-    def resume(self, args: list[str], failed_too: bool) -> RunStatus:
+    def resume(self, options: ResumeOptions) -> RunStatus:
+        resumption = self._begin_resume(options)
+        for warning in resumption.warnings:
+            self.desk.reporter.warning(warning)
         for _ in range(_RESUME_RETRIES):
             with suppress(Unavailable):  # Another run took a port or card since the probe.
-                return self._resume_once(args, failed_too)
-        return self._resume_once(args, failed_too)
+                return self._carry_out(resumption)
+            resumption = self._begin_resume(options)
+        return self._carry_out(resumption)
+
+    def check_resume(self, options: ResumeOptions) -> None:
+        for warning in self._begin_resume(options).warnings:
+            self.desk.reporter.warning(warning)
+
+    def kill_without(self, stop_options: StopOptions) -> Killed:
+        from orchestrator.backends.ssh.losses import describe_losses
+
+        desk = self.desk
+        entry = self.entry
+        if all(host.name in desk.without for host in entry.hosts):
+            desk.reporter.warning(f"{entry.run} is forgotten: all that it had was on those hosts")
+            forget_run(self)
+            return Killed(entry.run, [])
+        records = self._collector.collect(detail=False, everyone=True)
+        for warning in describe_losses(self, records):
+            desk.reporter.warning(warning)
+        if desk.dry:
+            processes = build(records.plan, observe(records)).processes
+            return Killed(entry.run, [p.name for p in processes if p.state is State.RUNNING])
+        from orchestrator.agent.rpc.give_up import store_plan
+
+        self.note(kill_is_owed=True, owed_hosts=[], owed_manner=stop_options)
+        hosts = [self.host(name) for name in records.hosts]
+        desk.fleet.ask(hosts, lambda c: c.call(store_plan, records.plan)).all()
+        follow_plan(self, records.plan)
+        killed = self.kill(None, stop_options)
+        desk.given_up.contact(entry.run)
+        return killed
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         status = self.status()
         name = next((p.host for p in status.processes if p.name == process), None) or status.head
+        if name in self.plan.given_up:
+            message = f"{process} ran on {name}, which the run has given up"
+            raise BadInput(message, f"See `orch status {self.entry.run}`.")
         mode = self.plan.planned_host(name).mode
         if mode is not Mode.TMUX:
             message = f"{process} has no window: the run is in {mode.value} mode on {name}"
@@ -107,12 +151,21 @@ class SshRun(Run):
         self.known_plan = records.plan
         return records
 
-    def _resume_once(self, args: list[str], failed_too: bool) -> RunStatus:
+    def _begin_resume(self, options: ResumeOptions) -> "Resumption":
         # Resuming needs all that places and launches a run, which other verbs need not import.
-        from orchestrator.backends.ssh.resume import resume
+        from orchestrator.backends.ssh.resume import Resumption
 
-        records = self._collector.collect(detail=False, everyone=True)
-        self.known_plan, head_reply = resume(self, records, args, failed_too)
+        return Resumption(self, self._collector, options)
+
+    def _carry_out(self, resumption: "Resumption") -> RunStatus:
+        try:
+            self.known_plan, head_reply = resumption.carry_out()
+        except OrchestratorError:
+            if resumption.has_ended_supervisors and not self.desk.without:
+                with suppress(OrchestratorError):  # The run goes on as it was before.
+                    self._begin_resume(ResumeOptions()).carry_out()
+            raise
+        follow_plan(self, self.known_plan)
         unfinished_kills.forget(self)
         return self.status_after_start(head_reply)
 
@@ -159,6 +212,8 @@ class SshRun(Run):
 
     def _finish_kill(self, records: RunRecords) -> bool:
         """Repeat a kill that missed a host which now answers, and say whether there was one."""
+        if records.leaving:
+            return False
         try:
             if unfinished_kills.finish(self, records.plan.resumes, records.hosts):
                 return True

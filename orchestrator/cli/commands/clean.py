@@ -9,6 +9,7 @@ from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import combine_errors
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.text import duration, first_few, plural, size
+from orchestrator.lookup.without import leave_out
 from orchestrator.ops.clean import Cleaner, CleanPlan, PullState, RunFolder, Scope
 
 _RUNS_NAMED = 5
@@ -19,6 +20,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     scope = Scope(
         options.text("hosts"), options.text("run"), older_than, options.on("all-projects")
     )
+    leave_out(desk, options.text("without"))
     cleaner = Cleaner(desk, scope)
     shown = cleaner.plan()
     plan = shown
@@ -67,6 +69,11 @@ def _show(console: Console, plan: CleanPlan, scope: Scope) -> None:
         was_mentioned = scope.run and item.state
         if item.deployed_by and not was_mentioned:
             console.say(f"{item.run} was deployed by {item.deployed_by}")
+        if item.left_out:
+            console.say(
+                f"{item.run}: the logs and outputs of what ran on {fold(item.left_out)} were only "
+                "there. A host that is not reached keeps them."
+            )
     _show_kept(console, plan.kept)
     if count := plan.of_other_projects:
         console.note(f"Other projects' ended runs ({count}) are kept; --all-projects adds them.")

@@ -15,6 +15,10 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     stop_options = StopOptions(
         options.seconds("grace"), kill.signal_named(options.text("signal") or "TERM")
     )
+    if options.text("without") is not None:
+        from orchestrator.lookup.without import leave_out
+
+        leave_out(desk, options.text("without"))
     targets = kill.targets(desk, options.word, options.text("run"), options.on("all"))
     if options.next_task and not (options.word or options.on("all")):
         try:
@@ -61,6 +65,9 @@ def report(console: Console, killed: Killed, part: str | None = None) -> None:
         advice = (
             f"Once they can be reached, `orch kill {what}` finishes it, as does any other verb."
         )
+        if not part:
+            gone = ",".join(killed.unreachable)
+            advice += f" If they are gone for good, add --without {gone}."
         console.say(console.advice(advice))
 
 

@@ -43,7 +43,7 @@ def recover_trials(history: RunHistory) -> List[Trial]:
             placements.pop(queued.number, None)
         for trial in progress.trials:
             known.update(trial.members)
-    reports = _latest_reports(history)
+    reports = latest_reports(history)
     recovered = []
     for number, own in placements.items():
         trial = Trial.from_placements(number, own, 0)
@@ -79,7 +79,7 @@ def rebuild_progress(history: RunHistory, head: str, failed_too: bool) -> Progre
     elif not trials and not queue:
         queue = [QueuedTrial(None)]
     if job.is_sweep and failed_too:
-        reports = _latest_reports(history)
+        reports = latest_reports(history)
         failed = {trial.number: trial for trial in trials if _has_failed(trial, reports)}
         trials = [trial for trial in trials if trial.number not in failed]
         for number in sorted(failed, key=lambda number: number or 0):
@@ -113,7 +113,7 @@ def fill_file_hosts(history: RunHistory, queued: QueuedTrial) -> QueuedTrial:
     return replace(queued, file_hosts=file_hosts)
 
 
-def _latest_reports(history: RunHistory) -> Dict[str, Report]:
+def latest_reports(history: RunHistory) -> Dict[str, Report]:
     reports = [report for host in history.hosts.values() for report in host.reports]
     reports.sort(key=lambda report: report.attempt)
     return {report.process: report for report in reports}

@@ -1,5 +1,6 @@
 """The steps of a deploy on one host, before anything starts. All are undone if the desk leaves."""
 
+import itertools
 import os
 import socket
 import zlib
@@ -12,6 +13,7 @@ from orchestrator.agent.rpc.deploy.probe import SessionReservations, live_namesa
 from orchestrator.agent.session import Session, SessionState
 from orchestrator.agent.state import locks, reservations
 from orchestrator.agent.state.environment import save_functions
+from orchestrator.agent.state.run_files import supervisor_info
 from orchestrator.agent.system import control_socket, ports, processes, store
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.core.command.process import own_workdir
@@ -123,7 +125,8 @@ def reserve(session: Session, needs: Needs) -> int:
         if holder is None or holder.uid == os.getuid():
             message = f"another run named {plan.job.name} is starting or running"
             raise Unavailable(message, "Use another --name, or add --replace.")
-    if plan.resumes:  # While the name is held, no other resume can come between.
+    # While the name is held, no other resume can come between. A host that it adds has no past.
+    if plan.resumes and not pending.is_ours_to_remove:
         _check_resumable(session, plan, pending.folders)
     tensorboard_port = plan.tensorboard_port if session.host == plan.head else None
     if tensorboard_port and not held.take(_RUN, reservations.port_name(tensorboard_port)):
@@ -172,7 +175,12 @@ def _open_link_port(session: Session, plan: Plan) -> int:
         return 0
     address = plan.planned_host(session.host).address
     if pending.link_port is None:
-        free = ports.each_free(FIRST_LINK_PORT, held.reserved_ports())
+        reserved = held.reserved_ports()
+        free = ports.each_free(FIRST_LINK_PORT, reserved)
+        # A host that is away during a resume goes on calling the port that the head had before.
+        earlier = supervisor_info(pending.folders).link_port if plan.resumes else 0
+        if earlier and earlier not in reserved:
+            free = itertools.chain([earlier], free)
         pending.link_port = ports.listen_on_first(address, free)
     return int(pending.link_port.getsockname()[1])
 

@@ -5,6 +5,6 @@ from orchestrator.agent.system import store
 
 
 @read_only
-def diff(session: Session, run: str) -> bytes:
+def diff(session: Session, run: str, sync_id: str) -> bytes:
     """Return the uncommitted changes to the files that were sent, if there were any."""
-    return store.read(f"{session.folders(run).own}/git.diff") or b""
+    return store.read(session.folders(run).diff(sync_id)) or b""
