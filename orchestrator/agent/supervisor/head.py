@@ -23,6 +23,9 @@ from orchestrator.core.wire import messages
 if TYPE_CHECKING:  # A run on one host never imports ssl.
     from orchestrator.agent.supervisor.former_heads import FormerHead
 
+if TYPE_CHECKING:  # Only a run that moves files pays for this import.
+    from orchestrator.agent.supervisor.transfers import HeadChannels
+
 _ADVANCE_INTERVAL = 0.4  # The scheduler has deadlines of its own, such as a retry's.
 
 
@@ -41,8 +44,10 @@ class Head:
         self.progress = progress
         self.is_committed = False
         self.connections = HeadConnections(
-            loop, plan, host, self._on_link, self._on_message, self._on_unlink
+            loop, plan, host, self._on_link, self._on_message, self._on_unlink, self._on_channel
         )
+        self._channels: Optional[HeadChannels] = None
+        self._loop = loop
         self._plan = plan
         self._host = host
         self._recorder = recorder
@@ -73,6 +78,8 @@ class Head:
             self._awaiting_start.append(agent)
         elif isinstance(request, messages.Poll):
             self._polls.begin(agent, request, now)
+        elif isinstance(request, messages.OpenChannel):
+            self._on_channel(agent, request)
         elif isinstance(request, messages.Control):
             try:
                 self._orders += self._scheduler.steer(request)
@@ -140,6 +147,14 @@ class Head:
         self._has_news = True
         if cause:
             self._record(EventKind.HOST_LOST, cause, host)
+
+    def _on_channel(self, peer: Peer, request: messages.OpenChannel) -> None:
+        from orchestrator.agent.supervisor.transfers import HeadChannels
+
+        if self._channels is None:
+            send = self.connections.send
+            self._channels = HeadChannels(self._loop, self._plan, self._recorder, send)
+        self._channels.open(peer, request)
 
     def _on_message(self, host: str, message: messages.Message) -> None:
         if isinstance(message, messages.Finish):

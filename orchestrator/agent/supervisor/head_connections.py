@@ -23,6 +23,7 @@ class HeadConnections:
         on_link: Callable[[str], None],
         on_message: Callable[[str, messages.Message], None],
         on_unlink: Callable[[str, str], None],
+        on_channel: Callable[[Peer, messages.OpenChannel], None],
     ) -> None:
         self.peers: Dict[str, Peer] = {}
         # This has what a kill ended on each host that left nothing and was seen to exit.
@@ -35,6 +36,7 @@ class HeadConnections:
         self._on_link = on_link
         self._on_message = on_message
         self._on_unlink = on_unlink
+        self._on_channel = on_channel
         self._hosts: Dict[Peer, str] = {}
         self._byes: Dict[Peer, messages.Bye] = {}
         self._causes: Dict[Peer, str] = {}
@@ -107,6 +109,8 @@ class HeadConnections:
         elif isinstance(message, messages.Superseded) and self._host in message.given_up:
             peer.send(messages.Beat())
             self._on_message(self._host, message)
+        elif isinstance(message, messages.OpenChannel) and peer not in self._hosts:
+            self._on_channel(peer, message)
         elif peer not in self._hosts:
             peer.close()
         elif isinstance(message, messages.Bye):
