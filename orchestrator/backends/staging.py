@@ -107,6 +107,8 @@ class PendingHost:
         )
         if prepared.warning:
             desk.reporter.warning(f"{name}: {prepared.warning}")
+        if name in plan.source_hosts:
+            return
         if inputs.snapshot:
             inputs.snapshot.deliver(
                 connection,

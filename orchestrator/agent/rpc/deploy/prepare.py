@@ -89,7 +89,8 @@ def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, b
     plan = pending.plan
     planned_host = plan.planned_host(session.host)
     free_ports.evictable(session, plan, needs.fixed_ports, needs.free_ports, needs.leaving)
-    has_copy = own_workdir(plan.job, planned_host) is None
+    is_source = session.host in plan.source_hosts
+    has_copy = own_workdir(plan.job, planned_host) is None and not is_source
     for folder in needs.workdirs:
         if not os.path.isdir(folder):
             raise OrchestratorError(
