@@ -21,7 +21,9 @@ _TOO_OLD = "orchestrator needs Python 3.8 or newer here, and found "
 
 def command(host: Host) -> list[str]:
     """Return the only command that the login shell sees. It runs what `first_line` gives."""
-    return [host.python or "python3", "-ISc", 'exec(open(0,"rb",0,closefd=False).readline())']
+    # In UTF-8 mode, names and values keep their bytes, whatever the host's locale is.
+    python = [host.python or "python3", "-Xutf8", "-ISc"]
+    return [*python, 'exec(open(0,"rb",0,closefd=False).readline())']
 
 
 def first_line(host: Host, may_write: bool, timeout: float) -> bytes:

@@ -26,13 +26,14 @@ _INTERFERING = (
 
 
 class SlurmCommands:
-    def __init__(self, env: Mapping[str, str], cluster: str = "") -> None:
+    def __init__(self, env: Mapping[str, str], cluster: str = "", limits: str = "") -> None:
         """If `env` is that of a job, its settings are left out: new jobs would inherit them."""
         unwanted = (*_INTERFERING, "SLURM_", "SRUN_") if "SLURM_JOB_ID" in env else _INTERFERING
         self.env = {
             k: v for k, v in env.items() if k in _TO_FIND_SLURM or not k.startswith(unwanted)
         }
         self.cluster = cluster
+        self._limits = limits  # This is bash that sets the limits which sbatch passes on.
 
     @classmethod
     def from_variables(
@@ -61,6 +62,8 @@ class SlurmCommands:
         cluster = [f"--clusters={self.cluster}"] if self.cluster else []
         options = sum(word.startswith("--") for word in arguments)
         argv = [program, *arguments[:options], *cluster, *arguments[options:]]
+        if self._limits and name == "sbatch":
+            argv = ["bash", "-c", f'{self._limits}exec "$@"', "bash", *argv]
         return programs.run(argv, _TIMEOUT, self.env)
 
     def run(self, name: str, *arguments: str) -> str:

@@ -74,6 +74,7 @@ class Plan:
     # A run stored without these must go on in the folders where its checkpoints are.
     own_logdirs: bool = False  # Each independent process has a logdir.
     own_copies: bool = False  # Each trial or independent process has a copy of the project.
+    import_hook: bool = False  # Without it, the copy and its src/ lead PYTHONPATH.
     head_name: str = ""
     # These hosts are in the run only so that it can fetch their files. Nothing is placed there.
     source_hosts: List[str] = field(default_factory=list)

@@ -124,7 +124,8 @@ def script(plan: Plan, batch: Batch) -> str:
     step = [f"--ntasks={options['ntasks']}", "--export=ALL", "--kill-on-bad-exit=1", "--wait=0"]
     if "cpus-per-task" in options:  # Some versions of srun do not inherit it.
         step.append(f"--cpus-per-task={options['cpus-per-task']}")
-    python = [plan.planned_head.host.python or "python3", "-IS", f"{folder(plan)}/agent.zip"]
+    program = plan.planned_head.host.python or "python3"
+    python = [program, "-Xutf8", "-IS", f"{folder(plan)}/agent.zip"]
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {_quote(directive)}" for directive in directives(plan, batch)),
