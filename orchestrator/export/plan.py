@@ -86,6 +86,12 @@ def _check_cards_are_known(job: Job, hosts: list[Host], unlisted: list[str]) -> 
     for role in job.roles:
         if not role.count:
             continue
+        if role.gpu_model or role.gpu_memory:
+            key = "gpu_model" if role.gpu_model else "gpu_memory"
+            raise BadInput(
+                f"{role.name} has `{key}`, and only its hosts can tell which cards fit",
+                "Remove it, and name the cards with --cards.",
+            )
         unknown = [name for name in unlisted if name in (role.hosts or unlisted)]
         texts = [role.command] if isinstance(role.command, str) else role.command
         uses_placeholder = any(

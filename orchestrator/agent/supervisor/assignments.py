@@ -8,6 +8,7 @@ from typing import Callable, Dict, List, Optional, Set
 from orchestrator.agent.state import kept_files
 from orchestrator.agent.state.reservations import Reservations, names_of, ports_wanted, wants_gpus
 from orchestrator.agent.supervisor.card_reader import CardReader
+from orchestrator.agent.supervisor.place_in_line import PlaceInLine
 from orchestrator.agent.supervisor.recorder import EventRecorder
 from orchestrator.agent.supervisor.wrappers import WrapperHandles
 from orchestrator.agent.system import store
@@ -19,6 +20,7 @@ from orchestrator.core.model.host_info import FreeResources
 from orchestrator.core.model.names import qualified, trial_of
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import card_pool
 from orchestrator.core.wire import messages
 
 _RETRY_INTERVAL = 1.0
@@ -52,6 +54,10 @@ class Assignments:
         self._orders: Dict[Optional[int], messages.Assign] = {}  # These are the latest, by trial.
         self._checking: Set[str] = set()  # These processes wait for a reading of their cards.
         self._is_closed = False
+        self.line = PlaceInLine(loop, plan, host, self.report_resources)
+        self.line.renew(reservations.known_cards)
+        reservations.turn = self.line.turn
+        reservations.announce_holder()
 
     def assign(self, order: messages.Assign) -> None:
         placements = order.slots or self._plan.slots
@@ -115,6 +121,7 @@ class Assignments:
     def close(self) -> None:
         """Drop what is still unanswered, so that no nvidia-smi outlives the supervisor."""
         self._is_closed = True
+        self.line.leave()
         self.cards.cancel()
 
     def _inherited(self) -> Set[str]:
@@ -192,9 +199,14 @@ class Assignments:
                 again = partial(self._answer_with_resources, taken_ports, answer)
                 self._loop.call_later(_RETRY_INTERVAL, again)
             else:
-                self._tell(answer(replace(free, neighbours=neighbours)))
+                ahead = self.line.turns_ahead(free.cards)
+                self._tell(answer(replace(free, neighbours=neighbours, ahead=ahead)))
 
-        if wants_gpus(self._job):
+        known = self._reservations.known_cards
+        self.line.renew(known)
+        if self.line.is_behind_at_all(known):  # Only the first in line needs to run nvidia-smi.
+            send(Reading(list(map(card_pool.as_if_idle, known))))
+        elif wants_gpus(self._job):
             self.cards.read(send)
         else:
             send(Reading([]))

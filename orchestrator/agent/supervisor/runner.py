@@ -142,6 +142,8 @@ class Runner:
                 self._release(trial)
         elif isinstance(order, messages.QueryResources):
             self.assignments.report_resources()
+        elif isinstance(order, messages.LeaveLine):
+            self.assignments.line.leave()
 
     def _release(self, trial: Optional[int]) -> None:
         self.assignments.release(trial)

@@ -36,6 +36,12 @@ def refuse_impossible(job: Job, host: Host) -> None:
             f"`gpus` of {role.name}: Slurm gives whole cards (see `gres: shard:1`)": (
                 (role.gpus or 0) % 1
             ),
+            f"`gpu_model` of {role.name}: Slurm has its own names (see `gres: gpu:TYPE:N`)": (
+                role.gpu_model
+            ),
+            f"`gpu_memory` of {role.name}: Slurm gives whole cards (see `gres: shard:1`)": (
+                role.gpu_memory
+            ),
             f"`port` of {role.name}: trials on one node would clash (use {{port}})": (
                 role.port and job.is_sweep and not is_alone
             ),

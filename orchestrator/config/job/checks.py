@@ -56,6 +56,13 @@ def _check_role(role: Role, section: Section, problems: Problems) -> None:
             f"{role.name} has both `cards` and `gpus`",
             "Keep `cards` to name the cards, or `gpus` to take free ones.",
         )
+    for key in ("gpu_model", "gpu_memory"):
+        if key in section.values and role.gpus == 0:
+            message = f"{role.name} has `{key}`, but uses no GPU"
+            problems.add(section.at(key), message, "Give it `gpus: 1`, or remove the key.")
+    if role.gpu_memory and (role.gpus or 0) % 1:
+        message = f"{role.name} has both `gpu_memory` and a fraction in `gpus`"
+        problems.add(section.at("gpu_memory"), message, "Each shares a card: keep one of them.")
     if role.count == PER_GPU and role.gpus == 0:
         message = f"{role.name} has a process for each GPU, but uses no GPU"
         problems.add(section.at("count"), message, "Give it `gpus: 1`, or another count.")

@@ -84,6 +84,21 @@ class JobArguments(TypedDict, total=False):
             replaces=("cards",),
         ),
     ]
+    gpu_model: Annotated[
+        Sequence[str] | str | None,
+        JobFlag(
+            "NAME",
+            "Only cards of this model, such as A100 or A100,H100",
+            Form.LIST,
+            FlagTarget.WORKER,
+        ),
+    ]
+    gpu_memory: Annotated[
+        str | int | None,
+        JobFlag(
+            "SIZE", "This much of a card for each worker, such as 20G", target=FlagTarget.WORKER
+        ),
+    ]
     cards: Annotated[
         Sequence[int | str] | None,
         JobFlag(

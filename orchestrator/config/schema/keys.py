@@ -56,6 +56,11 @@ _ROLE_KEYS = {
     "each": Key(_AXES, "Lists of equal length; each position is a process.", plain=False),
     "matrix": Key(_AXES, "Lists; each combination is a process.", plain=False),
     "gpus": Key(s.GPUS, "Free GPUs for each process; a fraction shares a card.", plain=False),
+    "gpu_model": Key(
+        ListOf(s.GPU_MODEL, lone=True, may_be_empty=False),
+        "Words of the card's name, such as A100; any model of a list will do.",
+    ),
+    "gpu_memory": Key(s.GPU_MEMORY, "Free memory to reserve on a card, instead of all of it."),
     "cards": Key(
         ListOf(s.HOST_CARD, lone=True, may_be_empty=False), "Each process's card.", plain=False
     ),

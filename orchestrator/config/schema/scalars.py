@@ -110,6 +110,13 @@ def _parse_command(text: str) -> str:
     return text
 
 
+def _parse_gpu_memory(text: str) -> int:
+    size = values.parse_size(text)
+    if size < 10**6:
+        raise BadInput(f"{quote(text)} is less than a megabyte", "Give a unit, as in 20G or 500M.")
+    return size
+
+
 def _parse_regex(text: str) -> str:
     if not 0 < len(text) <= limits.PATTERN_CHARACTERS:
         raise ValueError(text)
@@ -184,6 +191,8 @@ REGEX = Value(
 )
 DURATION = Value("a duration", values.parse_duration, _pattern(values.DURATION) | {"minimum": 0})
 SIZE = Value("a size", values.parse_size, _pattern(values.SIZE) | {"minimum": 0})
+GPU_MEMORY = Value("a size", _parse_gpu_memory, SIZE.json)
+GPU_MODEL = matching("a card's name, such as A100", r"[ _()-]*[A-Za-z0-9][A-Za-z0-9 _()./-]*")
 COUNT = Value(
     f"{PER_HOST}, {PER_GPU} or a whole number up to the limit of {limits.PROCESSES:,}",
     _parse_count,

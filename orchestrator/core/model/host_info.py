@@ -33,6 +33,7 @@ class Card:
     is_exclusive: bool = False  # Its compute mode lets in one process only.
     users: List[CardUser] = field(default_factory=list)
     free_mb: int = 0  # The run that asks may be promised this much in all.
+    promised_mb: int = 0  # Other runs have been promised this much.
     capacity_mb: int = 0  # This much is free when nobody computes on it.
 
 
@@ -48,6 +49,7 @@ class FreeResources:
     taken_ports: List[int] = field(default_factory=list)  # The job fixes these, and they are taken.
     neighbours: List[str] = field(default_factory=list)  # It sees these hosts' files of the run.
     gpu_seconds: float = 0  # nvidia-smi took this long.
+    ahead: List[str] = field(default_factory=list)  # These queued runs come first at its cards.
 
     @property
     def gpu_warning(self) -> str:

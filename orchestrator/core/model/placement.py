@@ -14,3 +14,4 @@ class Placement:
     gpus: List[int] = field(default_factory=list)
     uuids: List[str] = field(default_factory=list)
     share: float = 1  # The process takes this fraction of each of its cards.
+    memory_mb: int = 0  # It is promised this much of each card, which it does not hold whole.

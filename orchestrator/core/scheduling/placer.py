@@ -183,7 +183,15 @@ class _Placer:
             share = card_pool.share_of(role, need, cards)
             placements.append(
                 Placement(
-                    role.process_name(index), role.name, index, host.name, port, gpus, uuids, share
+                    role.process_name(index),
+                    role.name,
+                    index,
+                    host.name,
+                    port,
+                    gpus,
+                    uuids,
+                    share,
+                    role.gpu_memory_mb,
                 )
             )
             self._occupy(placements[-1], is_of_this_trial=True)

@@ -45,6 +45,7 @@ class Progress:
     # This tells the user which trials wait for the hosts that have their files.
     waiting_for_files: str = ""
     awaited: List[str] = field(default_factory=list)  # These are the hosts that they wait for.
+    place_in_line: Optional[int] = None  # A queued run has one until it has its cards.
 
     def queue(self, job: Job) -> Iterator[QueuedTrial]:
         """Yield every trial that has no place yet, in order. The caller may dequeue meanwhile."""

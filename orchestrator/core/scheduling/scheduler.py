@@ -38,6 +38,7 @@ class Scheduler:
         self._carrier = carry.Carrier(plan, self.linked.__contains__)
         self._may_fit = True  # Something has changed since a trial last failed to fit.
         self._next_query_at = 0.0
+        self._is_in_line = plan.job.queue and not plan.slots and not progress.trials
         for trial in progress.trials:  # Clocks and reservations do not outlast a supervisor.
             trial.held = []
             trial.stop_at = 0
@@ -58,6 +59,8 @@ class Scheduler:
             self._carrier.repeat_for(trial, host)
             outgoing.append(self._assign(trial, host))
             outgoing += self._lifecycle(trial).repeat_for(host)
+        if self.job.queue and not self._is_in_line:
+            outgoing.append(Outgoing(host, messages.LeaveLine()))
         if not self.plan.slots:
             outgoing.append(Outgoing(host, messages.QueryResources()))
         return outgoing
@@ -69,10 +72,14 @@ class Scheduler:
         if isinstance(message, (messages.ResourcesReported, messages.ReserveFailed)):
             self.resources[host] = message.room
             self._may_fit = True
+            if self._is_in_line:
+                ahead = {turn for free in self.resources.values() for turn in free.ahead}
+                self.progress.place_in_line = len(ahead) + 1
         if isinstance(message, messages.Reported):
             self._on_report(message, now)
         elif isinstance(message, messages.Held):
             self._on_reserved(host, message)
+            return self._leave_line()
         elif isinstance(message, messages.Fetching):
             if trial := self._trial_by_number(message.order.trial):
                 self._carrier.receive(trial, host, message)
@@ -144,6 +151,14 @@ class Scheduler:
             trial.held.append(host)
             if self.plan.slots and trial.is_reserved:
                 self.progress.waiting_for = ""
+
+    def _leave_line(self) -> List[Outgoing]:
+        """Let the next queued run go ahead, once our first trial holds all its cards."""
+        if not (self._is_in_line and any(trial.is_reserved for trial in self.progress.trials)):
+            return []
+        self._is_in_line = False
+        self.progress.place_in_line = None
+        return [Outgoing(host, messages.LeaveLine()) for host in sorted(self.linked)]
 
     def _on_reserve_failed(self, message: messages.ReserveFailed) -> List[Outgoing]:
         if trial := self._trial_by_serial(message.serial):

@@ -109,6 +109,11 @@ class QueryResources(Message, wire_name="Survey"):
 
 
 @dataclass
+class LeaveLine(Message):
+    """The queued run has its cards, so the next in line may have the others."""
+
+
+@dataclass
 class Poll(Message):
     """Answer with Polled. An agent sends it to the head, which sends it on."""
 
