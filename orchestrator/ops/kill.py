@@ -109,6 +109,9 @@ def _find_unlisted(target: Target, status: RunStatus) -> list[str]:
     selection = target.selection
     if any(selection.covers(process.name) for process in status.processes):
         return []
+    if selection.trials:
+        waiting = {trial.name for trial in status.trials if trial.state is State.PENDING}
+        return [name for name in selection.trials if name in waiting]
     name = selection.word if selection.trial is not None else selection.process
     trial = name.partition("/")[0] if status.trials else None
     is_placed = any(process.host for process in status.processes if process.trial == trial)
@@ -138,6 +141,8 @@ def _names(target: Target, chosen: list[ProcessStatus]) -> list[str] | None:
         return None
     if target.selection.word == TENSORBOARD:
         return [TENSORBOARD]
+    if target.selection.trials:
+        return [f"{trial}/" for trial in target.selection.trials]
     if target.selection.trial is not None:
         return [f"{target.selection.word}/"]
     return [process.name for process in chosen] or [target.selection.process]
