@@ -236,6 +236,7 @@ def _describe_process(
         reports=reports,
         log_cut=report.log_cut,
         waits_for_disk=report.waits_for_disk and state is State.PENDING,
+        stall=report.stall if state is State.RUNNING else "",
         last_ending=observed.last_ending,
         **vars(usage),
     )

@@ -8,6 +8,7 @@ from orchestrator.core.text import screen_lines
 
 TRACEBACK = "Traceback (most recent call last)"
 OUT_OF_MEMORY = "out of memory"
+STALLED = "stalled"  # The reason of a process that was ended for a stall begins with this.
 TIMED_OUT = "timed out"
 _CRASH = "Fatal Python error: "  # faulthandler's stacks follow, the innermost call first.
 _FRAME = r"(\[rank\d+\]: )?\s"
@@ -173,6 +174,8 @@ def ending(report: Report) -> str:
 def cause(report: Report) -> Optional[Cause]:
     if report.state is State.LOST:
         return Cause("lost", "Its host restarted, or its wrapper was killed: `orch resume {run}`.")
+    if report.reason.startswith(STALLED):
+        return Cause(STALLED, "`orch stack --saved --run {run}` shows where every process was.")
     if report.reason == OUT_OF_MEMORY:
         return Cause(OUT_OF_MEMORY, _LESS_MEMORY)
     if report.reason.startswith(TIMED_OUT):

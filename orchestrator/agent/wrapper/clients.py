@@ -46,6 +46,10 @@ class Clients:
         for peer in list(self._peers):
             self._send_report(peer)
 
+    def send(self, message: messages.Message) -> None:
+        for peer in self._peers:
+            peer.send(message)
+
     def _send_report(self, peer: Peer) -> None:
         peer.send(messages.Reported(self._report, time.time()))
         peer.flush()

@@ -21,6 +21,7 @@ from orchestrator.agent.wrapper import exit_status, startup
 from orchestrator.agent.wrapper.attempt_line import attempt_line
 from orchestrator.agent.wrapper.clients import Clients
 from orchestrator.agent.wrapper.conditions import Trigger, TriggerAction, triggers_for
+from orchestrator.agent.wrapper.hangs import SilenceSpec, SilenceWatch, StackRequests
 from orchestrator.agent.wrapper.log_writer import Log
 from orchestrator.agent.wrapper.spawn import spawn
 from orchestrator.agent.wrapper.terminal import Terminal
@@ -64,6 +65,7 @@ class WrapperSpec:
     copy: Optional[Copy] = None
     # Slurm signals the command itself, and the attempt must not outlive the wrapper's parent.
     in_slurm_step: bool = False
+    silence: Optional[SilenceSpec] = None  # Without this, the process's silence is ignored.
     timeout: Optional[Trigger] = None
     metrics: Optional[MetricSources] = None  # If this is set, metrics are read as they come.
 
@@ -95,6 +97,8 @@ class Wrapper:
             self._triggers.append(spec.timeout)
         self._settling: Optional[startup.Settling] = None
         self._has_low_priority = False
+        self._silence: Optional[SilenceWatch] = None
+        self._stack_requests = StackRequests(self._loop, folders, self.report.process)
         self._metrics: Optional[MetricFollower] = None
         if spec.metrics:
             from orchestrator.agent.wrapper import metric_follower
@@ -155,6 +159,7 @@ class Wrapper:
             while self._phase is not WrapperPhase.FINISHED:
                 self._loop.turn(self._sleep_time())
                 self._tick(time.monotonic())
+            self._stop_watching_silence()
             self._finish_output()
             self._finish_metrics()
             self.report = self._final_report()
@@ -235,6 +240,7 @@ class Wrapper:
             )
             if is_ready and self._spec.role and self.report.pid:
                 self._settling = startup.Settling(self.report.pid)
+            self._watch_silence()
             self._publish(started=True, ready=is_ready, settling=self._settling is not None)
 
     def _sleep_time(self) -> float:
@@ -288,6 +294,9 @@ class Wrapper:
             self._stop(State.FAILED, messages.StopOptions())
 
     def _on_output(self, data: bytes) -> None:
+        if self._silence:
+            self._silence.note_progress()
+            self._flag_stall("")
         if _TRACEBACK in data:
             self._traceback_at = time.time()
         if self._metrics:
@@ -303,6 +312,10 @@ class Wrapper:
             self._obey(message)
         elif isinstance(message, messages.Window):
             self._terminal.show_in(message)
+        elif isinstance(message, messages.ReadStacks):
+            self._stack_requests.add(peer)
+        elif isinstance(message, messages.Stalled):
+            self._on_stall(message)
 
     # Metrics
 
@@ -316,6 +329,36 @@ class Wrapper:
         if self._metrics:
             is_killed = self._stop_order is not None and self._stop_order.state is State.KILLED
             self.report = replace(self.report, goal=self._metrics.finish(is_urgent=is_killed))
+
+    # Stalls
+
+    def _watch_silence(self) -> None:
+        spec = self._spec.silence
+        if spec and not self._termination:
+            mark = self._folders.mark(self.report.process)
+            self._silence = SilenceWatch(self._loop, spec, self.report, mark, self._clients.send)
+
+    def _stop_watching_silence(self) -> None:
+        if self._silence:
+            self._silence.close()
+            self._silence = None
+            self._flag_stall("")
+
+    def _on_stall(self, stall: messages.Stalled) -> None:
+        self._reap()  # A command that has just exited keeps its own outcome.
+        is_watched = self._silence is not None and self._phase is WrapperPhase.RUNNING
+        if not is_watched or stall.attempt != self.report.attempt:
+            return
+        if stall.is_failure:
+            reason = f"{diagnosis.STALLED}: {stall.description}"
+            self.report = replace(self.report, reason=reason, failed_at=time.time())
+            self._stop(State.FAILED, messages.StopOptions())
+        else:
+            self._flag_stall(stall.description)
+
+    def _flag_stall(self, description: str) -> None:
+        if description != self.report.stall:
+            self._publish(stall=description)
 
     # Stopping
 
@@ -342,6 +385,7 @@ class Wrapper:
         self._terminate(NO_SIGNAL if self._spec.in_slurm_step else signal.SIGTERM)
 
     def _terminate(self, first_signal: int, grace: Optional[float] = None) -> None:
+        self._stop_watching_silence()
         if grace is None:
             grace = self._spec.grace
         if self._termination is None:

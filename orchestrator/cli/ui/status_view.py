@@ -21,6 +21,7 @@ _COLOURS = {
     State.KILLED: "magenta",
 }
 _MOST_TRIALS = 200
+_MOST_STALLS = 5
 _MOST_ENDINGS = 5
 
 
@@ -52,6 +53,7 @@ def show_trouble(console: Console, status: RunStatus) -> None:
         console.out(Styled("unreachable: ", "yellow"), message)
     for note in status.notes:
         console.out(Styled(console.advice(note), "yellow"))
+    _show_stalls(console, status)
     failure = status.failure
     if failure is None:
         return
@@ -67,6 +69,16 @@ def show_trouble(console: Console, status: RunStatus) -> None:
     if failure.advice:
         console.out(console.advice(failure.advice))
     console.out(console.advice(f"All its output: `orch logs {failure.process} --run {status.run}`"))
+
+
+def _show_stalls(console: Console, status: RunStatus) -> None:
+    stalled = [process for process in status.processes if process.stall]
+    for process in stalled[:_MOST_STALLS]:
+        console.out(Styled("stalled: ", "yellow"), process.stall)
+    if hidden := len(stalled[_MOST_STALLS:]):
+        console.out(f"and {hidden:,} more stalls; --json has them all")
+    if stalled:
+        console.out(console.advice(f"Nothing was killed. See `orch stack --run {status.run}`."))
 
 
 def headline(status: RunStatus) -> Line:
@@ -114,6 +126,8 @@ def process_state(process: ProcessStatus) -> Styled:
     detail = ""
     if process.state is State.FAILED and (process.signal or process.exit_code is not None):
         detail = process.signal or f"exit {process.exit_code}"
+    elif process.stall:
+        return Styled(f"{process.state.value} (stalled)", "yellow")
     elif process.state is State.RUNNING and not process.ready:
         detail = "not ready"
     return state_cell(process.state, detail)
