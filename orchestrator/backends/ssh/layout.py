@@ -1,6 +1,8 @@
 """Place a job on the hosts, given what their probes found."""
 
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from orchestrator.agent.rpc.deploy.prepare import Needs
 from orchestrator.backends import planning
@@ -12,7 +14,7 @@ from orchestrator.core.model.job import Host, Job, Mode
 from orchestrator.core.model.names import trial_name
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
-from orchestrator.core.scheduling import addresses, placer
+from orchestrator.core.scheduling import addresses, carry, placer
 
 _MOST_PREVIEWED = 64
 _AFRESH = "To start afresh, use another --logdir, or add --anywhere."
@@ -53,8 +55,9 @@ class Layout:
 def lay_out(
     plan: Plan, hosts: list[Host], host_info: dict[str, HostInfo], pinned: list[Placement]
 ) -> Layout:
-    resources_by_host = {name: each.room for name, each in host_info.items()}
-    job = _with_gpu_counts(plan.job, hosts, resources_by_host)
+    workers = [host for host in hosts if host.name not in plan.source_hosts]
+    resources_by_host = {host.name: host_info[host.name].room for host in workers}
+    job = _with_gpu_counts(plan.job, workers, resources_by_host)
     board = job.tensorboard
     boards = {
         name: board and (board.port or each.tensorboard_port) for name, each in host_info.items()
@@ -64,16 +67,19 @@ def lay_out(
             resources, free_ports=[p for p in resources.free_ports if p != boards[name]]
         )
     kept = plan.file_hosts_by_trial()
-    workers = [host for host in hosts if host.name not in plan.source_hosts]
+    movable = set()
+    if carry.lets_work_move(job, hosts, has_run=plan.resumes > 0):
+        movable = {trial for trial, own in kept.items() if carry.can_be_fetched(own, host_info)}
     if not plan.resumes:
-        _refuse_what_cannot_reach_its_files(job, hosts, resources_by_host, kept)
+        bound = {trial: own for trial, own in kept.items() if trial not in movable}
+        _refuse_what_cannot_reach_its_files(job, workers, resources_by_host, bound)
     placements = []
     try:
-        first = _place_first_trials(job, workers, resources_by_host, pinned, kept)
+        first = _place_first_trials(job, workers, resources_by_host, pinned, kept, movable)
         if not job.is_sweep:
             placements = first[None]
-            used = {placement.host for placement in placements}
-            hosts = [host for host in hosts if host.name in used or plan.resumes]
+            if not plan.resumes:
+                hosts = _needed_hosts(hosts, placements, kept.get(None, {}) if movable else {})
     except Unavailable as error:
         if not job.queue:
             if isinstance(error, placer.AwayFromFiles) and not plan.resumes:
@@ -82,7 +88,7 @@ def lay_out(
                 ) from error
             raise
         idle = placer.as_if_idle(resources_by_host)
-        first = _place_first_trials(job, workers, idle, pinned, kept)
+        first = _place_first_trials(job, workers, idle, pinned, kept, movable)
     chosen = addresses.choose(hosts, host_info)
     planned_hosts = []
     for host in hosts:
@@ -96,6 +102,16 @@ def lay_out(
     for trial, members in first.items():
         planning.check_placeholders(plan, Group(plan, trial, members))
     return Layout(plan, first)
+
+
+def _needed_hosts(
+    hosts: list[Host], placements: list[Placement], file_hosts: placer.FileHosts
+) -> list[Host]:
+    """Return the hosts that have processes, and then those from which files must be fetched."""
+    used = {placement.host for placement in placements}
+    holders = {name for own in file_hosts.values() if used.isdisjoint(own) for name in own}
+    needed = [host for host in hosts if host.name in used | holders]
+    return sorted(needed, key=lambda host: host.name not in used)
 
 
 def _with_gpu_counts(job: Job, hosts: list[Host], resources_by_host: placer.ResourcesByHost) -> Job:
@@ -115,14 +131,20 @@ def _place_first_trials(
     resources_by_host: placer.ResourcesByHost,
     pinned: list[Placement],
     kept: _FileHostsByTrial,
+    movable: Container[int | None],
 ) -> dict[int | None, list[Placement]]:
     """Place what can start now. Later trials may pass one whose files are on a busy host."""
+
+    def place(
+        trial: int | None, on: Callable[[placer.FileHosts], list[Placement]]
+    ) -> list[Placement]:
+        if trial in movable:
+            return carry.place_near_files(on, kept[trial], resources_by_host)
+        return on(kept.get(trial, {}))
+
     if not job.is_sweep:
-        return {
-            None: placer.place(
-                job, hosts, resources_by_host, pinned=pinned, file_hosts=kept.get(None)
-            )
-        }
+        place_run = partial(placer.place, job, hosts, resources_by_host, (), None, pinned)
+        return {None: place(None, place_run)}
     placed: dict[int | None, list[Placement]] = {}
     most = min(job.trial_count, job.parallel or job.trial_count, max(len(hosts), _MOST_PREVIEWED))
     errors: list[Unavailable] = []
@@ -135,7 +157,9 @@ def _place_first_trials(
             continue
         running = [placement for placements in placed.values() for placement in placements]
         try:
-            placed[trial] = placer.place_trial(job, hosts, resources_by_host, running, file_hosts)
+            placed[trial] = place(
+                trial, partial(placer.place_trial, job, hosts, resources_by_host, running)
+            )
         except Unavailable as error:
             errors.append(error)
             refused.append(file_hosts)
@@ -156,6 +180,8 @@ def _refuse_what_cannot_reach_its_files(
         except placer.AwayFromFiles as error:
             whose = "" if trial is None else f"{trial_name(trial)}: "
             hint = f"Deploy there, or first copy the logdir over with `rsync -a`. {_AFRESH}"
+            if job.carry and job.link:
+                hint = f"They cannot be fetched while that host does not answer. {_AFRESH}"
             raise OrchestratorError(whose + error.message, hint) from error
 
 
