@@ -6,7 +6,7 @@ PYTEST = "$(BIN)/python" -m pytest
 LOCK := .venv-lock/bin/uv pip compile --quiet --universal --python-version 3.10 --no-annotate \
 	--custom-compile-command 'make lock'
 VERBS := deploy status logs attach wait kill restart resume tensorboard free-ports runs hosts \
-	doctor pull clean-runs
+	show doctor pull clean-runs
 
 # These reach scripts/verb.py through the environment, so neither make nor a shell expands them.
 $(foreach name,HOSTS P PORTS RUN JOB INVENTORY ARGS,\

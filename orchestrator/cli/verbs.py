@@ -88,6 +88,13 @@ _VERBS = (
         "WHAT",
     ),
     Verb(
+        "show",
+        "Show what a run was, who deployed it, and all that has happened in it",
+        ("show", "show baseline --diff"),
+        (RUN, Flag("diff", "", "Print the uncommitted changes that it was deployed with")),
+        "RUN",
+    ),
+    Verb(
         "logs",
         "Show what processes have printed",
         ("logs w-3 -f", "logs worker -n 5 --grep loss"),
@@ -200,8 +207,8 @@ _VERBS = (
     Verb(
         "doctor",
         "Check all that a deploy needs, and say how to mend what is wrong",
-        ("doctor --hosts gpu1,gpu2",),
-        JOB,
+        ("doctor --hosts gpu1,gpu2", "doctor --notify-test"),
+        (*JOB, Flag("notify-test", "", "Also run the job's `notify` once, with a test message")),
         takes_command=True,
     ),
     Verb(

@@ -63,6 +63,9 @@ class EventReader:
         failure = self._last_failure
         if event.kind is EventKind.PROCESS_FAILED:
             self._last_failure = event
+        elif event.kind is EventKind.STALLED:
+            facts = {"process": event.subject, "host": event.host, "cause": event.cause}
+            return Notification(Kind.STALLED, f"has stalled: {event.cause}", facts=facts)
         elif event.kind is EventKind.PROCESS_RESTARTED and failure and not self._is_sweep:
             self._last_failure = None
             is_same_attempt = (event.subject, event.attempt) == (failure.subject, failure.attempt)
@@ -101,6 +104,11 @@ def head_lost(plan: Plan, host: str) -> Notification:
 def hosts_lost(plan: Plan, hosts: List[str]) -> Notification:
     summary = f"lost {first_few(hosts)}, which its head cannot hear. See `orch status {plan.run}`."
     return Notification(Kind.LOST, summary, facts={"host": hosts[0]})
+
+
+def preempted(plan: Plan) -> Notification:
+    summary = f"was preempted, and goes on only if Slurm requeues it. See `orch status {plan.run}`."
+    return Notification(Kind.LOST, summary)
 
 
 def for_test() -> Notification:

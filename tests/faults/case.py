@@ -16,6 +16,7 @@ MOMENTS = ("deploy", "run", "restart", "sweep", "kill")
 ENDED = ("succeeded", "failed", "stopped", "killed", "lost")
 PATIENCE = 120
 TRIALS = 10
+FAILING_NOTIFY = ("sleep 600", "exit 1", "yes", "kill -9 0", "no-such-program")
 BYSTANDER = """
 for signal in HUP INT QUIT TERM USR1 USR2 CONT; do
     trap "echo $signal >>/var/tmp/signalled" $signal
@@ -52,7 +53,8 @@ class Case:
             self._recover()
             self._finishes(self.command)
             self.desk.orch("kill", "--all", "--grace", "2", timeout=PATIENCE)
-            until(lambda: not self._ours(), 5)
+            # A notification has its three tries, even after its run has ended.
+            until(lambda: not self._ours(), PATIENCE if self.fault is faults.notify_fails else 5)
             self._check_history()
             self._check_bystanders()
         finally:
@@ -86,6 +88,9 @@ class Case:
             job |= {"matrix": {"n": f"1..{TRIALS}"}, "parallel": 3, "env": {"N": "{n}"}}
         elif self.rng.random() < 0.5:
             job["framework"] = "torch"  # so that the workers stop and start as one group
+        if self.fault is faults.notify_fails:
+            job["notify"] = self.rng.choice(FAILING_NOTIFY)
+            roles["worker"]["restarts"] = 1
         python = {}
         if self.fault is faults.clock_skewed:
             library = libfaketime()

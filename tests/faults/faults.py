@@ -119,6 +119,15 @@ def racing_kill(case):
     yield
 
 
+@contextmanager
+def notify_fails(case):
+    """The job's `notify` hangs or fails, and a lost worker gives it something to tell."""
+    for process in case.victim.processes():
+        if process.name == "orch:w-0":
+            process.kill()
+    yield
+
+
 def _lines(path):
     with contextlib.suppress(FileNotFoundError):
         return path.read_text().splitlines()
@@ -129,4 +138,5 @@ FAULTS = (
     *(desk_command_killed, head_supervisor_killed, supervisor_killed, tmux_killed, host_cut_off),
     *(desk_cut_off, host_rebooted, disk_filled, record_truncated, tmp_emptied, clock_skewed),
     *(second_deploy, racing_kill),
+    notify_fails,
 )

@@ -29,6 +29,7 @@ DRY_COMMANDS = {
     "restart": (["w-0"], 0),
     "resume": ([], 0),
     "runs": ([], 0),
+    "show": ([], 0),
     "status": ([], 0),
     "wait": (["--timeout", "1"], 1),
 }

@@ -46,7 +46,10 @@ def test_a_stored_sweep_goes_on_where_it_stopped(lab):
     states = [trial["state"] for trial in desk.json("wait", "sweep", check=1)["trials"]]
     assert states == ["succeeded", "failed", "succeeded", "succeeded"]
     assert desk.orch("logs", "t0/w-0", "--run", "sweep").stdout == "training 0\n"
-    assert desk.orch("logs", "t2/w-0", "--run", "sweep").stdout == "training 2\n" * 2
+    assert (
+        desk.orch("logs", "t2/w-0", "--run", "sweep", "--grep", "^training").stdout
+        == "training 2\n" * 2
+    )
 
 
 def test_a_stored_index_finds_its_run_with_no_inventory(desk):

@@ -18,7 +18,7 @@ def test_resume_starts_an_ended_run_again_with_its_own_code_and_logdir(desk, bac
     assert second["run"] == first["run"]
     kinds = [kind for kind, _ in events_of(desk, second, "")]
     assert kinds.index("run_committed") < kinds.index("run_resumed")
-    assert desk.orch("logs", "w-1").stdout == "old \nold \nold a b\n"
+    assert desk.orch("logs", "w-1", "--grep", "^old").stdout == "old \nold \nold a b\n"
     if backend == "ssh":  # Each goes back to its files, which Slurm's nodes all share.
         assert [process["host"] for process in second["processes"]] == ["gpu1", "gpu2"]
 

@@ -89,6 +89,6 @@ class Attempt:
         if recorded and recorded.state.has_ended:
             self.report = recorded
         elif not self.report.state.has_ended:  # The wrapper was killed, so its children are ours.
-            termination.kill(processes.below_us)
+            termination.kill(lambda: processes.own_descendants([os.getpid()]))
             self.report = replace(self.report, state=State.LOST)
             attempts.record(self.folders, self.report)

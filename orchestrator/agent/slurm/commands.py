@@ -86,6 +86,11 @@ class SlurmCommands:
         )
         return parse_squeue(text)
 
+    def names_of_pending(self) -> List[str]:
+        """List the names of the user's pending jobs. This is cheap, since an array is one line."""
+        options = ["--noheader", f"--user={os.getuid()}", "--all", "--states=PENDING"]
+        return self.run("squeue", *options, "--format=%j").splitlines()
+
     def cancel(self, chosen: List[SlurmJob], live: List[SlurmJob]) -> None:
         """Cancel jobs. scancel fails for one that has just ended, so check the queue after."""
         picked = {job.id for job in chosen}

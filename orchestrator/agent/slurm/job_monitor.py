@@ -64,10 +64,13 @@ class JobMonitor:
 
     def leave(self) -> None:
         """As the job ends, stop the other jobs that need it, unless Slurm may requeue it."""
-        ending = ending_in_output(self._shared_files.output(self._batch, self._index) or "")
-        may_return = ending in _MAY_REQUEUE and "no-requeue" not in self._batch.options
-        if self._depends_on_jobs and not may_return:
+        if self._depends_on_jobs and not self.may_return():
             self._poll_queue(is_leaving=True)
+
+    def may_return(self) -> bool:
+        """Say whether Slurm may requeue this job, which is ending."""
+        ending = ending_in_output(self._shared_files.output(self._batch, self._index) or "")
+        return ending in _MAY_REQUEUE and "no-requeue" not in self._batch.options
 
     def _poll_queue(self, is_leaving: bool) -> None:
         client = SlurmCommands(os.environ)

@@ -44,7 +44,11 @@ def _run(archive: str, step: str, label: str) -> int:
     position = int(os.environ["SLURM_PROCID"])
     monitor = JobMonitor(shared_files, batches, batch, index, polls_queue=position == 0)
     if step == FINISH_STEP:
-        return _finish(shared_files, element, monitor)
+        from orchestrator.agent.slurm.run_end import RunEnd
+
+        code = _finish(shared_files, element, monitor)
+        RunEnd(shared_files, batches).after_job(batch, index, monitor.may_return())
+        return code
     if element.trial is not None and position == 0:
         nodes = os.environ["SLURM_JOB_NODELIST"]
         _record(shared_files, decisions.trial_placed(element.trial, [nodes]))

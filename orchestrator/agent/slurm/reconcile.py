@@ -1,14 +1,22 @@
 """Gather what is known of each process of a Slurm run, and give the orders that follow from it."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import List, Optional
 
 from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.shared_files import SharedFiles
 from orchestrator.agent.state import attempts
+from orchestrator.agent.state.log_file import LogFile
+from orchestrator.core import diagnosis
+from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.names import qualified
+from orchestrator.core.model.report import Report
 from orchestrator.core.slurm.batches import Batch
 from orchestrator.core.slurm.queue import SlurmJob
-from orchestrator.core.slurm.rules import Evidence, TaskOrder, next_order
+from orchestrator.core.slurm.rules import Evidence, TaskOrder, judge, next_order
+
+_LOG_TAIL_BYTES = 16_000
 
 
 class Reconciler:
@@ -91,3 +99,30 @@ class Reconciler:
 
     def _stops(self, trial: Optional[int]) -> List[TaskOrder]:
         return [order for order in self.shared_files.orders(trial).values() if order.stops]
+
+
+def judge_with_excerpt(folders: Folders, evidence: Evidence) -> Report:
+    """Return the process's report, with the end of its log if it failed.
+
+    When Slurm ends a process, its wrapper takes that for a kill and records no excerpt.
+    """
+    report = judge(evidence)
+    if report.state.is_failure and report.pid and not report.excerpt:
+        with suppress(OSError):
+            last_lines = LogFile(folders.log(evidence.name)).tail(_LOG_TAIL_BYTES)
+            return replace(report, excerpt=diagnosis.excerpt(last_lines))
+    return report
+
+
+def read_earlier_submissions(shared_files: SharedFiles) -> List[Evidence]:
+    """Return the evidence from before each resume of a sweep, the oldest first.
+
+    A resume does not submit finished trials again, so only these submissions tell of them.
+    """
+    plan = shared_files.plan
+    evidence: List[Evidence] = []
+    if plan.job.is_sweep:
+        for resumes in range(plan.resumes):
+            earlier = SharedFiles(plan, resumes)
+            evidence += Reconciler(earlier, earlier.submission().batches, []).evidence()
+    return evidence

@@ -21,6 +21,8 @@ from orchestrator.core.wire import codec
 _SUBMISSION_TIMEOUT = 300
 LATEST_SIGHT = 90  # By default, NFS remembers for up to 60 seconds that a name is not there.
 _TAIL = 16_000
+START_CLAIM = "started"
+END_CLAIM = "ended"
 _BY_HAND = "`squeue --me` lists the run's jobs, and `scancel` ends them."
 
 
@@ -41,6 +43,7 @@ class SharedFiles:
         self.plan = plan if resumes is None else replace(plan, resumes=resumes)
         self.folders = plan.folders(plan.head)
         self.folder = slurm_batches.folder(self.plan)
+        self.claims = f"{self.folder}/claims"
         self._record = f"{self.folder}/submission.json"
         self._orders: Dict[str, TaskOrder] = {}
 
@@ -65,6 +68,26 @@ class SharedFiles:
         if submission.is_complete:
             return False
         return time.time() - store.modified(self._record) < _SUBMISSION_TIMEOUT
+
+    def submitted_at(self) -> float:
+        return os.path.getmtime(self._record)
+
+    def claim(self, name: str) -> bool:
+        """Return True to exactly one of all who call this with the same name, on any node."""
+        os.makedirs(self.claims, exist_ok=True)
+        try:
+            os.close(os.open(f"{self.claims}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        except FileExistsError:
+            return False
+        return True
+
+    def is_claimed(self, name: str) -> bool:
+        return name in store.listing(self.claims)
+
+    def seconds_since_start(self) -> float:
+        with suppress(OSError):  # No process may have started.
+            return time.time() - os.path.getmtime(f"{self.claims}/{START_CLAIM}")
+        return 0
 
     def job_name(self, batch: Batch) -> str:
         return slurm_batches.job_name(self.plan.run, self.plan.resumes, batch)

@@ -9,7 +9,7 @@ import signal
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any, Callable, Dict, List, Optional
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional
 
 from orchestrator.agent.slurm import node_resources
 from orchestrator.agent.slurm.attempt import Attempt
@@ -36,7 +36,11 @@ from orchestrator.core.slurm.group import TaskInfo
 from orchestrator.core.slurm.rules import TERMINATED, TaskOrder, whole_trial
 from orchestrator.core.wire.messages import StopOptions
 
+if TYPE_CHECKING:
+    from orchestrator.agent.slurm.notifying import SlurmNotifier
+
 _POLL = 0.5
+_NOTIFY_WAIT = 3.0
 _QUICK_POLL = 0.05  # For a moment after an attempt has ended, the files are read this often.
 _QUICK_FOR = 2.0
 # Slurm signals one process after another, so the command may die of TERM before ours comes.
@@ -74,12 +78,22 @@ class Task:
         earlier = shared_files.task_info(self._name)
         seconds_used = earlier.seconds_used if earlier else 0
         self._time_limit = TimeLimit(self._plan.job, self._role, seconds_used)
+        self._notifier: Optional[SlurmNotifier] = None
         self._got_term = False
         linux.adopt_orphans("orch:task")
         handlers: Dict[int, Callable[[], None]] = dict.fromkeys(USER_SIGNALS, lambda: None)
         self._loop.on_signals({**handlers, signal.SIGTERM: self._on_term})
 
     def run(self) -> None:
+        if self._plan.job.notify:
+            from orchestrator.agent.slurm.notifying import SlurmNotifier
+
+            self._notifier = SlurmNotifier(self._shared_files, self._node)
+        self._run_attempts()
+        if self._notifier:  # Slurm ends whatever a task leaves running.
+            self._notifier.notifier.wait(_NOTIFY_WAIT)
+
+    def _run_attempts(self) -> None:
         self._follow_orders()
         earlier = self._shared_files.task_info(self._name)
         if earlier and earlier.is_over and self._orders.stop:
@@ -296,6 +310,8 @@ class Task:
 
     def _record(self, event: Event) -> None:
         events.append(self._shared_files.folders, self._node, [event])
+        if self._notifier:
+            self._notifier.on_event(event, is_shared=self._role.stops_on_failure)
 
     def _give_order(self, order: TaskOrder, file_name: str = "") -> None:
         self._shared_files.post(order, file_name)

@@ -15,9 +15,11 @@ from orchestrator.agent.tensorboard import mirror
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.event import Event, EventKind
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import decisions
 from orchestrator.core.scheduling.lifecycle import Outgoing
 from orchestrator.core.scheduling.progress import Progress
 from orchestrator.core.scheduling.scheduler import BINDING, Scheduler
+from orchestrator.core.scheduling.trial import Trial
 from orchestrator.core.wire import messages
 
 if TYPE_CHECKING:  # A run on one host never imports ssl.
@@ -94,6 +96,13 @@ class Head:
 
     def requeue_failed(self) -> None:
         self._scheduler.requeue_failed(self._storage.read_finished())
+
+    def all_trials(self) -> List[Trial]:
+        """Return the latest state of every trial that has had a place."""
+        trials = [*self._scheduler.finished, *self.progress.trials]
+        with self._recorder.tolerate("could not read the finished trials"):
+            trials = [*self._storage.read_finished().values(), *trials]
+        return list({trial.number: trial for trial in trials}.values())
 
     def end_run(self, order: Union[messages.Finish, messages.Abort], cause: str = "") -> None:
         """Tell every host to leave, and any that links later too. `cause` is that of a kill."""
@@ -251,11 +260,8 @@ class Head:
 
     def _describe_end(self) -> str:
         trials = self.progress.trials
-        if self._plan.job.is_sweep:
-            return "no trial is left to run"
-        if trials and all(trial.has_succeeded for trial in trials):
-            return "its work succeeded"
-        return "its work did not succeed"
+        has_succeeded = bool(trials) and all(trial.has_succeeded for trial in trials)
+        return decisions.why_run_ended(self._plan.job.is_sweep, has_succeeded)
 
     def _record(self, kind: EventKind, cause: str = "", host: str = "") -> None:
         self._record_decisions()  # What the scheduler has decided so far came first.

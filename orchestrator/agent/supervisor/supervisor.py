@@ -34,6 +34,7 @@ from orchestrator.core.wire import codec, messages
 
 if TYPE_CHECKING:  # Only the head's host pays for importing the scheduler.
     from orchestrator.agent.supervisor.head import Head
+    from orchestrator.agent.supervisor.notifying import SupervisorNotifier
 
 _TICK = 0.5
 _IDLE_TICK = 1.0
@@ -120,6 +121,7 @@ class Supervisor:
             self._client.send,
         )
         self._polls = PollResponder(self._folders, self._runner, self._client.send)
+        self._notifier = self._start_notifier() if spec.plan.job.notify else None
         spec.control.listen(128)  # From now on, those who connect learn this process's pid.
         self._loop.watch(spec.control.fileno(), self._accept)
         self._loop.watch(spec.desk_pipe, self._on_desk_gone)
@@ -157,6 +159,15 @@ class Supervisor:
             head.connections.listen(spec.link_socket)
         return head
 
+    def _start_notifier(self) -> "SupervisorNotifier":
+        from orchestrator.agent.supervisor.notifying import SupervisorNotifier
+
+        notifier = SupervisorNotifier(
+            self._plan, self._spec.host, self._environment(""), self._head
+        )
+        self._recorder.listeners.append(notifier.on_event)
+        return notifier
+
     def _turn(self) -> None:
         now = time.monotonic()
         if self._head:
@@ -164,6 +175,8 @@ class Supervisor:
         self._client.tick(now)
         self._runner.tick(now)
         self._polls.tick(now)
+        if self._notifier and self.phase is SupervisorPhase.RUNNING:
+            self._notifier.tick(now)
         self._event_files.tick(now)
         self._spec.reservations.drain_queues()
         self._save_info()
@@ -204,9 +217,13 @@ class Supervisor:
     def _give_up(self, cause: str) -> None:
         """Exit without ending the run. Its files are kept, so that `resume` can go on."""
         self._recorder.record_error("the supervisor left the run", cause)
+        if self._notifier and self.phase is SupervisorPhase.RUNNING:
+            self._notifier.on_head_gone()
         self.phase = SupervisorPhase.CLEANING_UP
 
     def _on_order(self, order: messages.Message) -> None:
+        if self._notifier:
+            self._notifier.on_head_heard()
         if isinstance(order, (messages.Finish, messages.Abort)):
             self._begin_to_stop(order)
         elif isinstance(order, messages.Go):
@@ -320,6 +337,8 @@ class Supervisor:
             self._killed = self._runner.working
         if self._head:
             self._head.end_run(order, cause)
+            if self._notifier and (self._head.progress.ended or not finish.manner.by_user):
+                self._notifier.on_end()
         elif finish.killed:
             self._client.send(finish)
         if finish.killed and not (self._head and self._head.progress.ended):

@@ -3,6 +3,7 @@
 import sys
 import textwrap
 from collections import Counter
+from collections.abc import Iterator
 
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import Options
@@ -12,7 +13,9 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.config.document import Pairs
 from orchestrator.config.host_ranges import fold
+from orchestrator.config.job.request import Request
 from orchestrator.core.text import plural
+from orchestrator.ops.doctor import notify_test
 from orchestrator.ops.doctor.checks import Doctor
 from orchestrator.ops.doctor.findings import Finding, Level
 
@@ -26,9 +29,11 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     has_command = bool(options.command or options.text("job") or _file_has_command(desk))
     command = options.command if has_command else ["true"]
     request = request_of(desk, Options(options.flags, [], command))
+    if options.on("notify-test"):
+        notify_test.require_command(request)
     found: list[Finding] = []
     console.set_line(f"Checking {fold(host.name for host in request.hosts)}")
-    for batch in Doctor(desk, request, has_command).examine():
+    for batch in _examine(desk, request, has_command, options.on("notify-test")):
         found += batch
         if not console.is_json:
             for finding in batch:
@@ -38,12 +43,22 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if console.is_json:
         console.json({"ok": not counts[Level.PROBLEM], "findings": found})
     else:
-        console.out(f"\n{_verdict(counts)}.")
+        console.out(f"\n{_verdict(counts, found)}.")
     return int(bool(counts[Level.PROBLEM]))
 
 
-def _verdict(counts: Counter[Level]) -> str:
+def _examine(
+    desk: Desk, request: Request, has_command: bool, tests_notify: bool
+) -> Iterator[list[Finding]]:
+    yield from Doctor(desk, request, has_command).examine()
+    if tests_notify:
+        yield [notify_test.send(desk, request)]
+
+
+def _verdict(counts: Counter[Level], found: list[Finding]) -> str:
     verdict = "A deploy would fail" if counts[Level.PROBLEM] else "Ready to deploy"
+    if {finding.check for finding in found if finding.level is Level.PROBLEM} == {"notify"}:
+        verdict = "A run would not be able to notify you"
     levels = [level for level in (Level.PROBLEM, Level.WARNING) if counts[level]]
     tally = " and ".join(plural(counts[level], level.value) for level in levels)
     return f"{verdict}: {tally}" if tally else verdict

@@ -85,5 +85,11 @@ def why_trial_stops(reports: Iterable[Report]) -> str:
     return "the work is done"
 
 
+def why_run_ended(is_sweep: bool, has_succeeded: bool) -> str:
+    if is_sweep:
+        return "no trial is left to run"
+    return "its work succeeded" if has_succeeded else "its work did not succeed"
+
+
 def _subject(number: Optional[int]) -> str:
     return "" if number is None else trial_name(number)

@@ -70,7 +70,7 @@ def test_a_rank_that_is_too_late_for_an_attempt_counts_it_like_the_others(cluste
         until(lambda: desk.process("w-0")["restarts"] == 1, 60)
 
     desk.orch("wait", timeout=120)
-    assert [desk.orch("logs", name).stdout for name in ("w-0", "w-1")] == [
+    assert [desk.orch("logs", name, "--grep", "^try").stdout for name in ("w-0", "w-1")] == [
         "try 0\ntry 1\n",
         "try 1\n",
     ]

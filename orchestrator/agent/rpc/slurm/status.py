@@ -1,21 +1,21 @@
 """On the login node, read how a Slurm run stands. Nothing here changes the run."""
 
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Dict, List, Optional, Tuple
 
 from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.slurm import usage_samples
 from orchestrator.agent.slurm.commands import SlurmCommands
-from orchestrator.agent.slurm.reconcile import Reconciler
-from orchestrator.agent.slurm.shared_files import SharedFiles, Submission
+from orchestrator.agent.slurm.reconcile import (
+    Reconciler,
+    judge_with_excerpt,
+    read_earlier_submissions,
+)
+from orchestrator.agent.slurm.shared_files import END_CLAIM, SharedFiles, Submission
 from orchestrator.agent.state import resource_usage
-from orchestrator.agent.state.log_file import LogFile
 from orchestrator.agent.system import store
-from orchestrator.core import diagnosis
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.report import Report, ResourceUsage
 from orchestrator.core.slurm import rules as slurm_rules
 from orchestrator.core.slurm.group import TaskInfo
@@ -24,7 +24,6 @@ from orchestrator.core.slurm.rules import Evidence
 
 _QUEUE_CACHE_SECONDS = 10.0
 _LONGEST_CACHE_SECONDS = 60.0
-_LOG_TAIL_BYTES = 16_000
 
 
 @dataclass(frozen=True)
@@ -103,19 +102,22 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
             error = refusal.message
     reconciler = Reconciler(shared_files, submission.batches, jobs)
     evidence = reconciler.evidence()
-    latest = {each.name: each for each in _read_earlier_submissions(shared_files) + evidence}
+    latest = {each.name: each for each in read_earlier_submissions(shared_files) + evidence}
     views = [
-        ProcessView(_judge(folders, each), each.task_info, each.job) for each in latest.values()
+        ProcessView(judge_with_excerpt(folders, each), each.task_info, each.job)
+        for each in latest.values()
     ]
     reports = [view.report for view in views]
     usage = resource_usage.measure(folders, reports, {}, False)
     if detail:
         usage = usage_samples.add_samples(folders, reports, usage)
+    # The last job stays while `notify` runs, which must not hold up the run's end.
+    only_notifies = bool(shared_files.plan.job.notify) and shared_files.is_claimed(END_CLAIM)
     return SlurmRecords(
         plan,
         views,
         usage,
-        is_live=is_submitting or bool(reconciler.live),
+        is_live=is_submitting or (bool(reconciler.live) and not only_notifies),
         error=error,
         needs_tidying=_needs_tidying(shared_files, reconciler, evidence),
     )
@@ -138,30 +140,3 @@ def _needs_tidying(
     if not plan.job.is_sweep and slurm_rules.next_order(plan, None, evidence):
         return True
     return any(job.is_waiting for job in reconciler.unwanted(evidence))
-
-
-def _judge(folders: Folders, evidence: Evidence) -> Report:
-    """Return the process's report, with the end of its log if it failed.
-
-    When Slurm ends a process, its wrapper takes that for a kill and records no excerpt.
-    """
-    report = slurm_rules.judge(evidence)
-    if report.state.is_failure and report.pid and not report.excerpt:
-        with suppress(OSError):
-            last_lines = LogFile(folders.log(evidence.name)).tail(_LOG_TAIL_BYTES)
-            return replace(report, excerpt=diagnosis.excerpt(last_lines))
-    return report
-
-
-def _read_earlier_submissions(shared_files: SharedFiles) -> List[Evidence]:
-    """Return the evidence from before each resume of a sweep, the oldest first.
-
-    A resume does not submit finished trials again, so only these submissions tell of them.
-    """
-    plan = shared_files.plan
-    evidence: List[Evidence] = []
-    if plan.job.is_sweep:
-        for resumes in range(plan.resumes):
-            earlier = SharedFiles(plan, resumes)
-            evidence += Reconciler(earlier, earlier.submission().batches, []).evidence()
-    return evidence

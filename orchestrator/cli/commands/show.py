@@ -1,0 +1,89 @@
+"""`orch show`: print what a run was, and what has happened in it."""
+
+import shlex
+import sys
+import textwrap
+import time
+from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
+from typing import Any
+
+import yaml
+
+from orchestrator.cli.parse import Options
+from orchestrator.cli.ui.cells import Styled
+from orchestrator.cli.ui.console import Console
+from orchestrator.cli.ui.status_view import state_cell
+from orchestrator.cli.ui.timeline_view import show_timeline
+from orchestrator.client.desk import Desk
+from orchestrator.core.text import first_few
+from orchestrator.lookup.find import find
+from orchestrator.ops import show
+from orchestrator.ops.show import RunHistory
+
+
+def run(desk: Desk, console: Console, options: Options) -> int:
+    shown = find(desk, None, options.word or options.text("run")).run
+    if console.is_json:
+        history = vars(show.read(shown))
+        if options.on("diff"):
+            history = {**history, "diff": show.read_diff(shown).decode(errors="replace")}
+        console.json(history)
+    elif options.on("diff"):
+        _show_diff(console, show.read_diff(shown))
+    else:
+        _show_history(console, show.read(shown))
+    return 0
+
+
+def _show_diff(console: Console, diff: bytes) -> None:
+    if not diff:
+        console.note("The run was deployed with no uncommitted changes.")
+    elif sys.stdout.isatty():
+        console.out(diff.decode(errors="replace").removesuffix("\n"))
+    else:
+        console.raw(diff)  # `git apply` needs every byte as it was.
+
+
+def _show_history(console: Console, history: RunHistory) -> None:
+    console.out(Styled(history.run, "bold"), "  ", state_cell(history.state))
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(history.created))
+    console.out(f"Deployed  {when} by {history.deployed_by}")
+    console.out(f"Command   {shlex.join(history.command_line) or 'none is recorded'}")
+    commit = history.commit or "none"
+    if history.has_diff:
+        commit += console.advice(f", with changes: `orch show {history.run} --diff`")
+    console.out(f"Commit    {commit}")
+    if history.earlier_commits:
+        console.out(f"Earlier   {', '.join(each or 'none' for each in history.earlier_commits)}")
+    console.out(f"Head      {history.head}")
+    console.out()
+    job = yaml.safe_dump(_without_defaults(history.job), sort_keys=False, allow_unicode=True)
+    console.out("Job\n", textwrap.indent(job, "  "))
+    rows = [
+        [host.name, ",".join(map(str, host.gpus)), first_few(host.processes, 8)]
+        for host in history.hosts
+    ]
+    console.table(("HOST", "GPUS", "PROCESSES"), rows)
+    console.out()
+    show_timeline(console, history.timeline)
+    for message in history.unreachable.values():
+        console.out(Styled("unreachable: ", "yellow"), message, "; what it recorded is missing")
+
+
+def _without_defaults(value: Any) -> Any:
+    """Return a job as plain data, with only the fields that say something."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, list):
+        return [_without_defaults(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_defaults(item) for key, item in value.items()}
+    if not is_dataclass(value):
+        return value
+    shown = {}
+    for field in fields(value):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if getattr(value, field.name) != default:
+            shown[field.name] = _without_defaults(getattr(value, field.name))
+    return shown
