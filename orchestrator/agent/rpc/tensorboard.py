@@ -26,7 +26,9 @@ def watch(session: Session, plan: Plan) -> None:
     watched = session.state(_WatchedFiles)
     # The head's own mirror has the files of hosts that are gone by now.
     watched.finders[plan.run] = [Finder(session.folders(plan.run).mirror, "", is_mirror=True)]
-    watched.finders[plan.run] += [Finder(root, label) for root, label in labels.items()]
+    watched.finders[plan.run] += [
+        Finder(root, label, host_root=session.root) for root, label in labels.items()
+    ]
     watched.sources[plan.run] = {}
 
 

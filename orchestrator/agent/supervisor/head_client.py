@@ -33,7 +33,7 @@ class HeadClient:
         self._plan = plan
         self._host = host
         self._on_order = on_order
-        self._port = 0
+        self.port = 0
         self._peer: Optional[Peer] = None
         self._connector: Optional[TlsConnector] = None
         self._beat_at = 0.0
@@ -67,7 +67,7 @@ class HeadClient:
         if self._peer:
             self._peer.close()
         key = self._plan.folders(self._host).link_key
-        self._port = port
+        self.port = port
         self._connector = TlsConnector(self._loop, key, on_connect, self._on_refusal)
         self._refused_since = None
 
@@ -88,7 +88,7 @@ class HeadClient:
         if self._connector is None:
             return  # A socket pair needs neither reconnecting nor beats.
         if not self.is_up and self.state in (LinkState.NEW, LinkState.LINKED):
-            self._connector.connect(self._plan.planned_head.address, self._port, now)
+            self._connector.connect(self._plan.planned_head.address, self.port, now)
         if self._peer and now - self._beat_at >= BEAT_INTERVAL:
             self._beat_at = now
             self._peer.send(messages.Beat())

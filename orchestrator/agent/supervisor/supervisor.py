@@ -35,6 +35,7 @@ from orchestrator.core.wire import codec, messages
 if TYPE_CHECKING:  # Only the head's host pays for importing the scheduler.
     from orchestrator.agent.supervisor.head import Head
     from orchestrator.agent.supervisor.notifying import SupervisorNotifier
+    from orchestrator.agent.supervisor.transfers import Transfers
 
 _TICK = 0.5
 _IDLE_TICK = 1.0
@@ -100,13 +101,14 @@ class Supervisor:
         self._loop = Loop()
         self._recorder = EventRecorder(self._folders)
         self._client = HeadClient(self._loop, spec.plan, spec.host, self._on_order)
+        self._transfers: Optional[Transfers] = None
         self._head: Optional[Head] = None
         if spec.plan.head_of(spec.host) == spec.host:
             self._head = self._start_head()
             self._client.connect_locally(self._head.connections.connect_locally())
         else:
             self._client.connect(spec.link_port)
-        self._event_files = mirror.Source(self._client.send)
+        self._event_files = mirror.Source(self._client.send, self._folders.root)
         tmux_env = {**spec.login.env, OWNER: self._folders.mark(TMUX_MARK)}
         session = slug(spec.plan.job.name)
         self._tmux = TmuxServer(self._loop, session, self._info.tmux, tmux_env, self._recorder)
@@ -247,6 +249,8 @@ class Supervisor:
 
     def _on_go(self, order: messages.Go) -> None:
         self._got_go = True
+        if self._transfers:  # The head repeats the orders that still stand.
+            self._transfers.cancel_all()
         self._runner.obey(order)
         self._event_files.offer_again()
         if self._finish:
@@ -257,11 +261,23 @@ class Supervisor:
                 self._start_sidecars()
 
     def _work_on(self, order: messages.Message) -> None:
+        if isinstance(order, (messages.Fetch, messages.CancelFetch, messages.OpenChannel)):
+            self._transfer(order)
+            return
         self._runner.obey(order)
         if isinstance(order, (messages.Assign, messages.Release)):
             self._follow_event_files()
         elif isinstance(order, messages.Start):
             self._start_sidecars()  # They wait until now, so that the job's own windows come first.
+
+    def _transfer(self, order: messages.Message) -> None:
+        from orchestrator.agent.supervisor.transfers import Transfers
+
+        if self._transfers is None:
+            host = self._spec.host
+            tell = self._client.send
+            self._transfers = Transfers(self._loop, self._plan, host, self._recorder, tell)
+        self._transfers.obey(order, self._client.port)
 
     def _start_sidecars(self) -> None:
         if self._runner.sidecars is None:
@@ -333,6 +349,8 @@ class Supervisor:
         if not self.phase.is_ending:
             self.phase = SupervisorPhase.STOPPING
         self._client.shorten_timeout()
+        if self._transfers:
+            self._transfers.cancel_all()
         if finish.killed and self._killed is None:
             self._killed = self._runner.working
         if self._head:

@@ -3,10 +3,13 @@
 import os
 import time
 from contextlib import suppress
-from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import TYPE_CHECKING, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from orchestrator.agent.state import working_copies
 from orchestrator.agent.system import control_socket
+
+if TYPE_CHECKING:  # Only a run that has event files pays for this import.
+    from orchestrator.agent.state.outputs import Originals
 
 # An event file's first timestamp ends this many bytes in, so these bytes tell files apart.
 _HEADER_BYTES = 21
@@ -36,7 +39,9 @@ def read_at(source: str, offset: int, limit: int) -> bytes:
 class Finder:
     """Watches the folder `root`, whose files go under `label` in the mirror."""
 
-    def __init__(self, root: str, label: str, is_mirror: bool = False) -> None:
+    def __init__(self, root: str, label: str, is_mirror: bool = False, host_root: str = "") -> None:
+        self._host_root = host_root
+        self._originals: Optional[Originals] = None
         self._root = root
         self._label = label
         self._is_mirror = is_mirror
@@ -100,15 +105,26 @@ class Finder:
             return None
         if not known and working_copies.is_from_project(source):
             return None  # A file that came with the project would show again in each trial.
-        path = known.path if known else self._path_in_mirror(source, status.st_ino)
+        path = known.path if known else self._path_in_mirror(source, status)
         file = EventFile(source, path, status.st_size)
         self._seen[source, status.st_ino] = file
         return file
 
-    def _path_in_mirror(self, source: str, inode: int) -> str:
+    def _original_inode(self, source: str, status: os.stat_result) -> int:
+        """A file that was carried here must get the path of its original, or it shows twice."""
+        from orchestrator.agent.state.outputs import Originals
+
+        if not self._host_root:
+            return status.st_ino
+        self._originals = self._originals or Originals(self._host_root, is_live=True)
+        original = self._originals.of(source, status)
+        return original.inode if original else status.st_ino
+
+    def _path_in_mirror(self, source: str, status: os.stat_result) -> str:
         """Give a file on a shared disk one path, and namesakes on separate disks their own."""
         if self._is_mirror:
             return os.path.relpath(source, self._root)
+        inode = self._original_inode(source, status)
         with open(source, "rb") as file:
             identity = control_socket.digest(f"{inode} {file.read(_HEADER_BYTES)!r}")[:8]
         return os.path.join(self._label, f"{os.path.relpath(source, self._root)}.{identity}")

@@ -31,8 +31,9 @@ class Source:
     last answered.
     """
 
-    def __init__(self, send: Callable[[messages.Message], None]) -> None:
+    def __init__(self, send: Callable[[messages.Message], None], host_root: str) -> None:
         self._send = send
+        self._host_root = host_root
         self._finders: Dict[str, Finder] = {}
         self._scanned_at = 0.0
         self.behind: Dict[str, EventFile] = {}
@@ -43,7 +44,7 @@ class Source:
         for root in set(self._finders).difference(labels):
             self._offer_grown(self._finders.pop(root), None)
         for root in set(labels).difference(self._finders):
-            self._finders[root] = Finder(root, labels[root])
+            self._finders[root] = Finder(root, labels[root], host_root=self._host_root)
 
     def tick(self, now: float) -> None:
         if now - self._scanned_at >= _SCAN_INTERVAL:
