@@ -54,7 +54,17 @@ def test_the_json_examples_have_the_real_fields(local_desk):
     desk.inventory(job("sleep 600; : {lr}", workers=1, matrix={"lr": [1]}, grace=1))
     desk.orch("deploy")
     examples = {v: re.search(r"```json\n(.*?)```", text, re.S) for v, text in SECTIONS.items()}
-    commands = ["status", "hosts", "runs", "pull", "doctor", "exec -- true", "kill", "clean -y"]
+    commands = [
+        "status",
+        "show",
+        "hosts",
+        "runs",
+        "pull",
+        "doctor",
+        "exec -- true",
+        "kill",
+        "clean -y",
+    ]
     assert {line.split()[0] for line in commands} == {v for v in examples if examples[v]}
     for verb, *words in map(str.split, commands):
         shown = json.loads(examples[verb][1])
