@@ -102,6 +102,7 @@ def _build_job(
     if job.get("tensorboard") is not False:
         tensorboard = TensorBoard(**job.section("tensorboard").values)
     args = Scalar(Place("--args"), flags.text("args") or "")
+    carry = job.get("carry", True)
     fields = JOB.plain_values(job)
     for flag in JOB_FLAGS.values():
         if flag.target is FlagTarget.FIELD and flag.name in flags.given:
@@ -116,6 +117,8 @@ def _build_job(
         mode=Mode(job.get("mode")) if job.get("mode") else None,
         sync=Sync(**SYNC.plain_values(sync)),
         tensorboard=tensorboard,
+        carry=bool(carry),
+        carry_only=carry if isinstance(carry, list) else [],
         matrix=_expand_matrix(job, problems),
         **fields,
     )

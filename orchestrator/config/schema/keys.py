@@ -152,6 +152,11 @@ _JOB_KEYS = {
     "minimize": Key(_METRIC, "The metric by which trials are ranked, lowest first."),
     "maximize": Key(_METRIC, "The metric by which trials are ranked, highest first."),
     "best": Key(s.SWITCH, "Rank by each trial's best value, instead of its last."),
+    "carry": Key(
+        Either("false, or a list of patterns", (s.SWITCH, ListOf(s.NOT_BLANK, may_be_empty=False))),
+        "Which outputs follow a process to another host; by default, all.",
+        plain=False,
+    ),
     "link": Key(s.SWITCH, "False where the hosts cannot reach each other."),
 }
 ROLE = Record(_ROLE_KEYS, dict.fromkeys(_JOB_KEYS, "It is a key of the job, not of a role."))

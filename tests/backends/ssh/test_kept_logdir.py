@@ -1,13 +1,17 @@
-"""What runs again goes to the host that has its files."""
+"""With `carry: false`, what runs again goes to the host that has its files."""
 
 import json
 import re
 import shutil
+from functools import partial
 
 import pytest
 
-from tests.support.jobs import await_end, job
+from tests.support import jobs
+from tests.support.jobs import await_end
 from tests.support.wait import until
+
+job = partial(jobs.job, carry=False)
 
 # Counts its starts in a file that only the first process of a logdir writes.
 COUNT = "[ {index} != 0 ] || echo step >> {logdir}/steps"
