@@ -16,12 +16,13 @@ from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import FORMAT, Plan
-from orchestrator.core.model.status import RunStatus
+from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.wire import codec
 from orchestrator.core.wire.messages import StopOptions
 
 if TYPE_CHECKING:
     from orchestrator.config.job.request import Request
+    from orchestrator.core.model.stack import ProcessStacks
 
 
 class Backend(ABC):
@@ -204,6 +205,12 @@ class Run(ABC):
     @abstractmethod
     def kill_without(self, stop_options: StopOptions) -> Killed:
         """Give up the hosts that the command goes without, and end the run on the others."""
+
+    @abstractmethod
+    def read_stacks(
+        self, processes: list[ProcessStatus]
+    ) -> tuple[list[ProcessStacks], dict[str, str]]:
+        """Return the stacks of those that still run, and the error of each host that failed."""
 
     @abstractmethod
     def attach_command(self, process: str) -> tuple[Host, list[str]]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Callable, List, Optional, Union
 from orchestrator.agent.supervisor.head_commit import FirstTrials, PendingCommit
 from orchestrator.agent.supervisor.head_connections import HeadConnections
 from orchestrator.agent.supervisor.head_polls import HeadPolls
+from orchestrator.agent.supervisor.head_stalls import HeadStalls
 from orchestrator.agent.supervisor.head_storage import HeadStorage
 from orchestrator.agent.supervisor.journal_copies import JournalSender
 from orchestrator.agent.supervisor.recorder import EventRecorder
@@ -57,6 +58,9 @@ class Head:
         self._scheduler = Scheduler(plan, progress)
         self._storage = HeadStorage(plan.folders(host), self._scheduler, recorder)
         self._polls = HeadPolls(self.connections, progress)
+        self._stalls = HeadStalls(
+            loop, plan.job, plan.folders(host), progress, self.connections, recorder
+        )
         self._first_trials = FirstTrials(plan, progress)
         self._mirror = mirror.Mirror(plan, host)
         self._journal_sender = JournalSender(plan.folders(host), self.connections.send)
@@ -177,6 +181,8 @@ class Head:
                 self.connections.send(host, self._mirror.take(message))
         elif isinstance(message, messages.Polled):
             self._polls.receive(host, message)
+        elif isinstance(message, (messages.Silence, messages.StacksRead)):
+            self._stalls.receive(message)
         else:
             self._orders += self._scheduler.receive(host, message, time.monotonic())
             self._has_news = True

@@ -17,6 +17,7 @@ from orchestrator.agent.supervisor.wrappers import WrapperHandles
 from orchestrator.agent.system import store
 from orchestrator.agent.system.loop import Loop
 from orchestrator.agent.wrapper.conditions import Trigger, timeout_trigger
+from orchestrator.agent.wrapper.hangs import silence_spec
 from orchestrator.agent.wrapper.wrapper import WrapperSpec
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
@@ -31,6 +32,7 @@ from orchestrator.core.wire import messages
 _SIDECAR_GRACE = 2.0
 _RETRY_INTERVAL = 1.0
 _FORKS_AT_ONCE = 16  # Each takes six more descriptors until it is forked.
+_FOR_WRAPPERS = (messages.ReadStacks, messages.Stalled)
 
 
 class Runner:
@@ -54,7 +56,7 @@ class Runner:
         self._environment = environment
         self._tell = tell
         self.sidecars: Optional[Dict[str, Process]] = None
-        self.wrappers = WrapperHandles(loop, self._folders, recorder, self._on_report)
+        self.wrappers = WrapperHandles(loop, self._folders, recorder, self._on_report, tell)
         self.assignments = Assignments(
             loop, plan, host, reservations, self.wrappers, recorder, tell
         )
@@ -142,6 +144,8 @@ class Runner:
                 self._release(trial)
         elif isinstance(order, messages.QueryResources):
             self.assignments.report_resources()
+        elif isinstance(order, _FOR_WRAPPERS) and order.process in self.wrappers.live:
+            self.wrappers.send(order.process, order)
         elif isinstance(order, messages.LeaveLine):
             self.assignments.line.leave()
 
@@ -279,6 +283,7 @@ class Runner:
             placement.port,
             process.done_file,
             copy=copy,
+            silence=silence_spec(self._job, role, process),
             metrics=followed_sources(self._plan, self._folders.host, name),
         )
 

@@ -40,11 +40,13 @@ class WrapperHandles:
         folders: Folders,
         recorder: EventRecorder,
         on_report: Callable[[Report], None],
+        tell_head: Callable[[messages.Message], None],
     ) -> None:
         self._loop = loop
         self._folders = folders
         self._recorder = recorder
         self._on_report = on_report
+        self._tell_head = tell_head
         self.live: Dict[str, WrapperHandle] = {}
         self._orphaned_at = time.monotonic()
         for name, connection in control_socket.connect_all(folders).items():
@@ -148,6 +150,8 @@ class WrapperHandles:
                 # An ending waits for the wrapper's exit, which is what frees its reservations.
                 if not message.report.state.has_ended:
                     self._on_report(message.report)
+            elif isinstance(message, (messages.Silence, messages.StacksRead)):
+                self._tell_head(message)
 
         def on_close(peer: Peer) -> None:
             handle = self.live[name]

@@ -22,7 +22,8 @@ from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import TENSORBOARD, trial_of
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import State
-from orchestrator.core.model.status import RunStatus
+from orchestrator.core.model.stack import ProcessStacks
+from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.slurm import batches as slurm_batches
 from orchestrator.core.slurm.rules import TaskOrder
 from orchestrator.core.wire.messages import StopOptions
@@ -141,6 +142,14 @@ class SlurmRun(Run):
         code.keep()
         self.known_plan = plan
         return self.reconcile()
+
+    def read_stacks(
+        self, processes: list[ProcessStatus]
+    ) -> tuple[list[ProcessStacks], dict[str, str]]:
+        from orchestrator.agent.rpc.slurm import stack as slurm_stack_rpc
+
+        names = [process.name for process in processes]
+        return self._login.call(slurm_stack_rpc.read, self.entry.run, names), {}
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         message = f"{process} has no window: there is no tmux in a Slurm job"

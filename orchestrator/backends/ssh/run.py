@@ -22,7 +22,8 @@ from orchestrator.core.errors import BadInput, OrchestratorError, Unavailable, U
 from orchestrator.core.model.job import Host, Mode
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import State
-from orchestrator.core.model.status import RunStatus
+from orchestrator.core.model.stack import ProcessStacks
+from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.wire.messages import Control, StopOptions
 
 if TYPE_CHECKING:
@@ -130,6 +131,20 @@ class SshRun(Run):
         killed = self.kill(None, stop_options)
         desk.given_up.contact(entry.run)
         return killed
+
+    def read_stacks(
+        self, processes: list[ProcessStatus]
+    ) -> tuple[list[ProcessStacks], dict[str, str]]:
+        from orchestrator.agent.rpc import stack as stack_rpc
+
+        names = [process.name for process in processes]
+        used = {process.host for process in processes}
+        hosts = [host for host in self.entry.hosts if host.name in used]
+        answers = self.desk.fleet.ask(
+            hosts, lambda c: c.call(stack_rpc.read, self.entry.run, names)
+        )
+        found = [stacks for own in answers.results.values() for stacks in own]
+        return found, {host: error.message for host, error in answers.errors.items()}
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
         status = self.status()
