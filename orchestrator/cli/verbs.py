@@ -107,6 +107,21 @@ _VERBS = (
         "WHAT",
     ),
     Verb(
+        "results",
+        "Rank trials or runs by a metric from their output or event files",
+        ("results --minimize val_loss", "results --mean-over seed", "results base bigger --plot"),
+        (
+            RUN,
+            Flag("minimize", "NAME", "Rank by this metric, lowest first; default: the job's goal"),
+            Flag("maximize", "NAME", "Rank by this metric, highest first"),
+            Flag("best", "", "Rank by the best value, instead of the last"),
+            Flag("mean-over", "KEYS", "Average the rows that differ only in these values"),
+            Flag("plot", "", "Draw the curves of the best rows too"),
+            Flag("csv", "", "Print every row and metric as CSV"),
+        ),
+        "RUN...",
+    ),
+    Verb(
         "attach",
         "Open a process's tmux window; Ctrl-B D leaves it",
         ("attach w-3",),
@@ -178,6 +193,7 @@ _VERBS = (
         (
             RUN,
             Flag("to", "DIR", "Where RUN/HOST/ goes; default: pulled/ in the project"),
+            Flag("trial", "TRIAL", "Only the files of these trials: t3, best or lr=0.1"),
             Flag("hosts", "LIST", "Only from these of the run's hosts"),
             DRY,
         ),

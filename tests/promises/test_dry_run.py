@@ -27,6 +27,7 @@ DRY_COMMANDS = {
     "logs": ([], 0),
     "pull": ([], 0),
     "restart": (["w-0"], 0),
+    "results": ([], 0),
     "resume": ([], 0),
     "runs": ([], 0),
     "show": ([], 0),

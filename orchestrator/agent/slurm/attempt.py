@@ -14,6 +14,7 @@ from orchestrator.agent.wrapper.conditions import timeout_trigger
 from orchestrator.agent.wrapper.wrapper import Wrapper, WrapperSpec
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
+from orchestrator.core.metrics.sources import followed_sources
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import Report, State
@@ -55,6 +56,7 @@ class Attempt:
             copy=copy,
             in_slurm_step=True,
             timeout=timeout_trigger(plan.job.timeout, seconds_left),
+            metrics=followed_sources(plan, plan.head, name),
         )
         with ExitStack() as opened:
             wrapper = Wrapper(folders, spec, opened)
