@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from orchestrator.backends.base import Run
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.model.host_info import HostInfo
+from orchestrator.core.model.host_info import Card, HostInfo
 from orchestrator.core.model.report import State
+from orchestrator.core.scheduling import card_pool
 from orchestrator.core.wire.messages import StopOptions
 
 
@@ -13,21 +14,31 @@ def with_cards_freed(
     host_info: dict[str, HostInfo], predecessors: list[Run]
 ) -> dict[str, HostInfo]:
     """Return the hosts as they will be once the predecessors have left their cards."""
-    leaving = {
-        (host_info[process.host].room.machine, gpu)
-        for run in predecessors
-        for process in run.reconcile().processes
-        if process.host in host_info and (process.trial is None or process.state is State.RUNNING)
-        for gpu in process.gpus
-    }
+    leaving: dict[tuple[str, int], int] = {}  # This has the MiB promised, or 0 for a whole card.
+    for run in predecessors:
+        for process in run.reconcile().processes:
+            holds_cards = process.trial is None or process.state is State.RUNNING
+            if holds_cards and process.host in host_info:
+                promised = run.plan.job.role(process.role).gpu_memory_mb
+                for gpu in process.gpus:
+                    key = (host_info[process.host].room.machine, gpu)
+                    leaving[key] = leaving.get(key, 0) + promised
     freed = {}
     for name, info in host_info.items():
-        cards = []
-        for card in info.room.cards:
-            is_freed = (info.room.machine, card.index) in leaving and not card.has_stranger
-            cards.append(replace(card, busy="") if is_freed else card)
+        cards = [
+            _once_left(card, leaving.get((info.room.machine, card.index)))
+            for card in info.room.cards
+        ]
         freed[name] = replace(info, room=replace(info.room, cards=cards))
     return freed
+
+
+def _once_left(card: Card, promised_mb: int | None) -> Card:
+    if promised_mb is None:
+        return card
+    if card.has_stranger or card.promised_mb > promised_mb:
+        return replace(card, free_mb=card.free_mb + promised_mb)
+    return card_pool.as_if_idle(card)
 
 
 def end_predecessors(predecessors: list[Run]) -> None:
