@@ -122,6 +122,13 @@ _VERBS = (
         "RUN...",
     ),
     Verb(
+        "stack",
+        "Show where every process is in its code, to find a hang",
+        ("stack", "stack w-2", "stack --saved"),
+        (RUN, Flag("saved", "", "Show the stacks that were saved at the last stall")),
+        "WHAT",
+    ),
+    Verb(
         "attach",
         "Open a process's tmux window; Ctrl-B D leaves it",
         ("attach w-3",),

@@ -31,6 +31,7 @@ DRY_COMMANDS = {
     "resume": ([], 0),
     "runs": ([], 0),
     "show": ([], 0),
+    "stack": ([], 0),
     "status": ([], 0),
     "wait": (["--timeout", "1"], 1),
 }

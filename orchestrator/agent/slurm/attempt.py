@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Optional
+from typing import Callable, List, Optional
 
 from orchestrator.agent.state import attempts, environment
 from orchestrator.agent.state.working_copies import Copy
@@ -11,6 +11,7 @@ from orchestrator.agent.system import processes, store, termination
 from orchestrator.agent.system.login_shell import LoginEnvironment
 from orchestrator.agent.system.loop import Loop, Peer
 from orchestrator.agent.wrapper.conditions import timeout_trigger
+from orchestrator.agent.wrapper.hangs import silence_spec
 from orchestrator.agent.wrapper.wrapper import Wrapper, WrapperSpec
 from orchestrator.core.command.process import Process
 from orchestrator.core.command.script import script
@@ -35,6 +36,7 @@ class Attempt:
     ) -> None:
         self.folders = plan.folders(plan.head)
         self.report = report
+        self.listeners: List[Callable[[messages.Message], None]] = []  # They hear the wrapper.
         self._peer: Optional[Peer] = None
         folders = self.folders
         name = report.process
@@ -55,6 +57,7 @@ class Attempt:
             process.done_file,
             copy=copy,
             in_slurm_step=True,
+            silence=silence_spec(plan.job, role, process),
             timeout=timeout_trigger(plan.job.timeout, seconds_left),
             metrics=followed_sources(plan, plan.head, name),
         )
@@ -66,6 +69,10 @@ class Attempt:
     @property
     def has_ended(self) -> bool:
         return self._peer is None
+
+    def send(self, message: messages.Message) -> None:
+        if self._peer:
+            self._peer.send(message)
 
     def stop(self, order: TaskOrder) -> None:
         if self._peer is None:
@@ -83,6 +90,8 @@ class Attempt:
     def _on_message(self, peer: Peer, message: messages.Message) -> None:
         if isinstance(message, messages.Reported):
             self.report = message.report
+        for listener in self.listeners:
+            listener(message)
 
     def _on_close(self, peer: Peer) -> None:
         self._peer = None

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional
 from orchestrator.agent.slurm import node_resources
 from orchestrator.agent.slurm.attempt import Attempt
 from orchestrator.agent.slurm.dependencies import Dependencies
+from orchestrator.agent.slurm.hangs import HangWatch
 from orchestrator.agent.slurm.job_monitor import JobMonitor
 from orchestrator.agent.slurm.orders import Orders
 from orchestrator.agent.slurm.shared_files import SharedFiles
@@ -150,7 +151,9 @@ class Task:
             return self._fail_to_start(str(error))
         self._attempt = attempt
         folders = self._shared_files.folders
-        with closing(UsageSampler(self._loop, folders, self._info.slot, lambda: attempt.report)):
+        sampler = UsageSampler(self._loop, folders, self._info.slot, lambda: attempt.report)
+        hangs = HangWatch(self._loop, self._shared_files, self._role, attempt, self._record)
+        with closing(sampler), closing(hangs):
             self._wait_until(lambda: attempt.has_ended)
         self._poll(0)
         self._attempt = None

@@ -1,0 +1,77 @@
+"""A rank that freezes is a stall. A host that is suspended or cut off is none."""
+
+import os
+import signal
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.jobs import await_log, events_of, job_with_roles, log_of
+from tests.support.wait import until
+
+LIMIT = 4
+# The ranks take turns over TCP, so each falls silent as soon as the other is away.
+RANK = """\
+import os, socket, time
+address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+if os.environ["RANK"] == "0":
+    peer = socket.create_server(("", address[1])).accept()[0]
+else:
+    while (peer := socket.socket()).connect_ex(address):
+        time.sleep(0.1)
+while True:
+    peer.send(b".")
+    assert peer.recv(1)
+    print("step of attempt", os.environ["ORCH_RESTARTS"], flush=True)
+    time.sleep(0.1)
+"""
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
+
+def deploy(desk):
+    desk.write("rank.py", RANK)
+    worker = {"count": "per-host", "command": "python3 rank.py", "restarts": 1, "stall": LIMIT}
+    desk.inventory(job_with_roles({"worker": worker}, framework="torch"))
+    status = desk.json("deploy")
+    await_log(desk, status, "w-1", "step of attempt 0")
+    return status
+
+
+@contextmanager
+def suspended(host):
+    pids = [process.outer_pid for process in host.processes()]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def cut_off(host):
+    host.cut()
+    try:
+        yield
+    finally:
+        host.mend()
+
+
+def test_only_the_frozen_rank_is_a_stall(lab):
+    desk = lab()
+    status = deploy(desk)
+    for fault, host in [(suspended, "gpu2"), (suspended, "gpu1"), (cut_off, "gpu2")]:
+        with fault(desk.hosts[host]):
+            time.sleep(LIMIT + 1.5)
+        length = len(log_of(desk, status, "w-1"))
+        until(lambda before=length: len(log_of(desk, status, "w-1")) > before + 200, 60)
+        assert "attempt 1" not in log_of(desk, status, "w-1"), (fault, host)
+
+    (rank,) = [each for each in desk.hosts["gpu2"].processes() if "rank.py" in each.cmdline]
+    os.kill(rank.outer_pid, signal.SIGSTOP)
+    await_log(desk, status, "w-1", "step of attempt 1")
+    (stall,) = [cause for kind, cause in events_of(desk, status, "w-1") if kind == "stalled"]
+    assert "because of w-1: w-0 is at rank.py:10; w-1 is stopped at rank.py:" in stall
