@@ -2,12 +2,34 @@
 
 import sys
 
-from benchmarks import all_reduce, footprint, logs, restart, scale, start_up, sweep, transfer, verbs
+from benchmarks import (
+    all_reduce,
+    footprint,
+    logs,
+    restart,
+    results,
+    scale,
+    start_up,
+    sweep,
+    transfer,
+    verbs,
+)
 from tests.support.lab import why_no_lab
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (verbs, all_reduce, restart, start_up, transfer, logs, footprint, sweep, scale)
+    for module in (
+        verbs,
+        all_reduce,
+        restart,
+        start_up,
+        transfer,
+        logs,
+        footprint,
+        sweep,
+        results,
+        scale,
+    )
 }
 
 

@@ -12,7 +12,7 @@ import os, sys, time
 while not os.path.exists(os.path.expanduser("~/go")):
     time.sleep(0.01)
 for number in range({_LINES}):
-    sys.stdout.write(f"step {{number}} loss 0.123456 accuracy 0.987654\\n")
+    sys.stdout.write(f"step {{number}} loss=0.123456 accuracy=0.987654\\n")
 """
 
 
@@ -34,14 +34,24 @@ def measure() -> Iterator[Row]:
         log.unlink()
     yield clock.ratio("`logs -n 100`, 5 GB log", "5 GB", "4 kB", at_most=1.1)
     yield Row("its memory at the desk", f"{huge:.0f} MB; {small:.0f} MB", huge / small, "x", 1.1)
-    yield _following()
+    plain = _following()
+    yield plain
+    yield _following_with_goal(plain)
 
 
-def _following() -> Row:
+def _following_with_goal(plain: Row) -> Row:
+    """Every line then has metrics, which the wrapper reads as it goes."""
+    rate = _following(minimize="loss").figure
+    return Row(
+        "the same, with a goal", f"{rate:,.0f} lines/s", rate / plain.figure, "x", at_least=0.9
+    )
+
+
+def _following(**keys: str) -> Row:
     # With no delay: the delay line is a Python process, and would be what is measured.
     with lab(1, rtt_ms=0) as desk:
         desk.write("talker.py", _TALKER)
-        desk.inventory({"command": "echo first; python talker.py", "tensorboard": False})
+        desk.inventory({"command": "echo first; python talker.py", "tensorboard": False, **keys})
         desk.inv("deploy")
         lines = desk.spawn("logs", "w-0", "-f").stdout
         lines.readline()
