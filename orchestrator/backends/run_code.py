@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
 
 from orchestrator.agent.rpc import give_up as give_up_rpc
 from orchestrator.agent.rpc.deploy import project_copy, sync
 from orchestrator.agent.rpc.pull import origin
+from orchestrator.agent.state.code_updates import Code
 from orchestrator.backends.base import Run
 from orchestrator.backends.staging import DeployInputs, PendingHost
 from orchestrator.client.connection import Connection
@@ -48,10 +48,10 @@ class RunCode:
         self._synced: DeployInputs | None = None
         if syncs:
             self._read_project()
-        elif self._source and self._snapshot and self._snapshot.parts != self._source.parts:
+        elif changed := self._find_changes():
             self.warnings.append(
-                f"the project has changed ({self._describe_changes(self._source, self._snapshot)})"
-                ", but the run keeps its old code. Add --sync to take the new."
+                f"the project has changed ({first_few(changed)}), but the run keeps its old code. "
+                "Add --sync to take the new."
             )
 
     @cached_property
@@ -80,22 +80,23 @@ class RunCode:
         run = self._plan.run
         connections = [c for c in self._connections if c.host.name in pending]
         each(connections, lambda c: c.call(sync.settle, run, self._old_id)).all()
-        outdated = [c for c in connections if self._is_outdated(c.host.name)]
+        outdated = [c for c in connections if self._is_outdated(pending[c.host.name])]
         if not outdated:
             return
-        # Of the hosts that share a copy, one changes it, and the others then find it changed.
+        inputs = self.inputs
+        # Of the hosts that share a copy, one changes it.
         sharers = each(outdated, lambda c: c.call(give_up_rpc.sharers, run)).all()
-        first = [c for c in outdated if c.host.name == min(set(sharers[c.host.name]) & {*sharers})]
-        kept = each(first, self._update_host).all()
-        each([c for c in outdated if c not in first], self._update_host).all()
+        first = {min(set(names).intersection(sharers)) for names in sharers.values()}
+        kept = each(outdated, lambda c: self._update_host(c, c.host.name in first)).all()
         for name, paths in kept.items():
             if paths:
                 self._desk.reporter.warning(
                     f"{name}: the run has written {first_few(paths)} itself, so --sync keeps that"
                 )
         if self._plan.job.install:
-            secrets = self.inputs.secrets
-            each(outdated, lambda c: pending[c.host.name].install(self._desk, secrets)).all()
+            each(outdated, lambda c: pending[c.host.name].install(self._desk, inputs.secrets)).all()
+        changers = [c for c in outdated if c.host.name in first]
+        each(changers, lambda c: c.call(sync.finish_update)).all()
 
     def keep(self) -> None:
         """Drop the old code, once the run is committed. The next resume does it if this fails."""
@@ -143,39 +144,43 @@ class RunCode:
                 return Snapshot(self._desk.project, self._plan.job.sync)
         return None
 
-    def _describe_changes(self, source: "_CodeOnHost", snapshot: Snapshot) -> str:
-        old_parts = [name for name in source.parts if name not in snapshot.parts]
-        new_parts = [name for name in snapshot.parts if name not in source.parts]
-        texts = dict.fromkeys(old_parts, b"")
+    def _find_changes(self) -> list[str]:
+        """Return the paths at which the project differs from the run's code."""
+        source = self._source
+        snapshot = self._snapshot if source else None
+        if not (source and snapshot):
+            return []
+        texts = {name: b"" for name in source.parts if name not in snapshot.parts}
         try:
-            for name, piece, _ in source.read(old_parts):
+            for name, piece, _ in source.read(list(texts)):
                 texts[name] += piece
             old = {tuple(file) for text in texts.values() for file in json.loads(text)}
         except (OrchestratorError, ValueError):
-            return "since the run got it"
-        new = {
-            tuple(f)
-            for name in new_parts
-            for f in json.loads(cast(bytes, snapshot._contents[name]))
-        }
-        return first_few(sorted({path for path, _, _ in old ^ new}))
+            return ["which files is not known"]
+        new_parts = [name for name in snapshot.parts if name not in source.parts]
+        new = {tuple(file) for name in new_parts for file in snapshot.listing(name)}
+        return sorted({path for path, _, _ in old ^ new if not path.startswith(f"{sync.GIT}/")})
 
     def _has_copy(self, host: Host) -> bool:
         return not (self._plan.job.workdir or host.workdir)
 
-    def _is_outdated(self, host: str) -> bool:
-        return self._codes[host].sync_id != self.origin.sync_id
+    def _is_outdated(self, host: PendingHost) -> bool:
+        """A host that only serves files needs no code, and may never have had it or `install`."""
+        name = host.connection.host.name
+        if name in host.plan.source_hosts:
+            return False
+        return name in self._plan.source_hosts or self._codes[name].sync_id != self.origin.sync_id
 
-    def _update_host(self, connection: Connection) -> list[str]:
+    def _update_host(self, connection: Connection, changes_files: bool) -> list[str]:
         """Return the paths at which the run's own files were kept."""
         name = connection.host.name
         source = self.inputs.snapshot
         has_copy = self._has_copy(self._plan.planned_host(name).host)
-        code = sync.Code(source.parts if source and has_copy else [], self.origin.sync_id)
+        code = Code(source.parts if source and has_copy else [], self.origin.sync_id)
         kept: list[str] = []
 
         def try_update() -> list[str]:
-            updated = connection.call(sync.update, self._plan.run, code, self.inputs.diff)
+            updated = connection.call(sync.update, code, self.inputs.diff, changes_files)
             kept.extend(updated.kept)
             return updated.missing
 

@@ -59,6 +59,11 @@ class Snapshot:
             listings[zlib.crc32(os.fsencode(path)) % _PARTS].append(entry)
         self.parts = [self._add(json.dumps(sorted(each)).encode()) for each in listings if each]
 
+    def listing(self, part: str) -> list[list[str]]:
+        """Return the path, kind and hash of each file in one of `parts`."""
+        text = b"".join(piece for piece, _ in _pieces(self._contents[part]))
+        return list(json.loads(text))
+
     def deliver(
         self,
         connection: Connection,

@@ -31,7 +31,7 @@ from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import State
-from orchestrator.core.scheduling import moving, recovery
+from orchestrator.core.scheduling import carry, moving, recovery
 from orchestrator.core.wire import codec
 from orchestrator.core.wire.messages import StopOptions
 
@@ -65,6 +65,12 @@ class Resumption:
         self._plan = replace(self._plan, origin=self._code.origin)
         self.warnings = describe_losses(run, records) + self._code.warnings
         self.warnings += describe_dropped_args(records.plan, plan)
+        may_move = self._moves_whole or self._plan.source_hosts != plan.source_hosts
+        if may_move and not carry.lets_work_move(plan.job, self._hosts, has_run=True):
+            self.warnings.append(
+                "a process that goes to another host may not find its files there: they follow it "
+                "only with `carry` and `link` on, and from a `workdir` only if `carry` names them"
+            )
 
     def carry_out(self) -> tuple[Plan, AskedAhead]:
         """Return the new plan and, if they came with the start, the head's records."""

@@ -35,12 +35,12 @@ def plan_fresh_start(
     queue = []
     for stored in records.progress.values():
         queue += stored.turns + stored.cancelled_turns
-    earlier_hosts = {placement.name: placement.host for placement in placements}
+    earlier_hosts = records.active[0].file_hosts if records.active else {}
     if queue and queue[0].attempt:
         earlier_hosts = recovery.fill_file_hosts(records.history(), queue[0]).file_hosts
     if earlier_hosts:  # A queued run has no placements that would keep it there.
         plan = replace(plan, file_hosts={name: [host] for name, host in earlier_hosts.items()})
-    plan = _without_files_on(plan, _hosts_without_files(plan))
+    plan = _without_files_on(plan, plan.given_up)
     if moves:
         layout = _lay_out_anew(plan, hosts, host_info)
     else:
@@ -63,7 +63,7 @@ def plan_continuation(
     is_new_head = plan.head != records.stored_plan.head
     if tensorboard and not tensorboard.port and (is_new_head or not head.is_live):
         plan = replace(plan, tensorboard_port=host_info[plan.head].tensorboard_port)
-    plan = _without_files_on(plan, _hosts_without_files(plan))
+    plan = _without_files_on(plan, plan.given_up)
     history = records.history()
     progress = {name: recovery.rebuild_progress(history, name, failed_too) for name in _heads(plan)}
     for each in progress.values():
@@ -92,11 +92,6 @@ def _with_earlier_hosts(plan: Plan, earlier: Plan) -> Plan:
         replace(planned, host=known.get(planned.host.name, planned).host) for planned in plan.sites
     ]
     return replace(plan, sites=sites + [known[name] for name in earlier.given_up])
-
-
-def _hosts_without_files(plan: Plan) -> list[str]:
-    """Return the hosts whose files no process can get."""
-    return plan.given_up if plan.job.carry else plan.given_up + plan.source_hosts
 
 
 def _without_files_on(plan: Plan, hosts: list[str]) -> Plan:

@@ -99,7 +99,7 @@ class _Observer:
         report = self._latest_report(name, member)
         is_unknown_to_head = report is not member.report
         failed_at = member.failed_at
-        if report and is_unknown_to_head:
+        if report and is_unknown_to_head and placement.host in self.records.hosts:
             # The clocks of hosts may differ, so such failures are compared by their age.
             failed_at = (report.failed_at or 0) - self.records.hosts[placement.host].now
         shown = report.as_shown() if report else None
@@ -127,6 +127,8 @@ class _Observer:
     def _has_lost_record(self, member: Member) -> bool:
         """Say whether its host has lost the record of an attempt that may have begun."""
         host = member.slot.host
+        if host in self.plan.given_up:
+            return True
         if host not in self.records.attempts or host not in self.unsupervised:
             return False
         return member.report is not None or not self.records.hosts[host].exists
@@ -227,6 +229,8 @@ class _Observer:
     def _notes(self, state: State) -> list[str]:
         records = self.records
         notes = []
+        if given_up := records.stored_plan.given_up:
+            notes.append(f"The run has given up {fold(given_up)}, and has no files from there.")
         ended_heads = {name for name, progress in records.progress.items() if progress.ended}
         gone = [name for name in self.unsupervised if self.plan.head_of(name) not in ended_heads]
         if gone and not self.is_killed and state in (State.RUNNING, State.PENDING, State.LOST):

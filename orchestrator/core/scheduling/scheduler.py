@@ -69,6 +69,8 @@ class Scheduler:
         self.linked.discard(host)
 
     def receive(self, host: str, message: messages.Message, now: float) -> List[Outgoing]:
+        if host in self.plan.given_up:  # Its trials run elsewhere, perhaps as the same attempts.
+            return []
         if isinstance(message, (messages.ResourcesReported, messages.ReserveFailed)):
             self.resources[host] = message.room
             self._may_fit = True
@@ -285,6 +287,8 @@ class Scheduler:
         """Say whether the trial's files could follow it to any host just now."""
         hosts = [planned.host for planned in self.plan.sites]
         lets_move = carry.lets_work_move(self.job, hosts, has_run=queued.attempt > 0)
+        if any(set(own).issubset(self.plan.source_hosts) for own in file_hosts.values()):
+            lets_move = True  # The user has chosen other hosts, whatever stays behind.
         return lets_move and carry.can_be_fetched(file_hosts, self.linked)
 
     def _unknown_hosts(self) -> Set[str]:
@@ -293,7 +297,8 @@ class Scheduler:
         A trial must not shrink, or do without GPUs, just because a host is away.
         """
         if any(isinstance(role.count, str) or role.fills_gpus for role in self.job.roles):
-            return {planned.host.name for planned in self.plan.sites}.difference(self.resources)
+            names = {planned.host.name for planned in self.plan.current_hosts}
+            return names.difference(self.resources)
         return self.linked.difference(self.resources)
 
     def _file_hosts(self, queued: QueuedTrial) -> FileHosts:
@@ -306,7 +311,8 @@ class Scheduler:
             ]
             # The files are fetched from the first, so one that answers comes first.
             unique = dict.fromkeys(hosts + on_same_disk)
-            found[name] = sorted(unique, key=lambda host: host not in self.linked)
+            if left := [host for host in unique if host not in self.plan.given_up]:
+                found[name] = sorted(left, key=lambda host: host not in self.linked)
         return found
 
     def _place(self, file_hosts: FileHosts) -> List[Placement]:

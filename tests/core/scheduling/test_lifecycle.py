@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from orchestrator.core.model.names import qualified
 from orchestrator.core.model.report import State
 from orchestrator.core.wire import messages
 from tests.core.scheduling.cluster_model import HOSTS, Cluster, room
+from tests.core.scheduling.shrinking_cluster import ShrinkingCluster
 
 
 @st.composite
@@ -37,9 +39,9 @@ def jobs(draw):
     return Job("j", [ps, worker] if has_ps else [worker], matrix=matrix, parallel=parallel)
 
 
-def shake(cluster, seed, troubles):
+def shake(cluster, seed, troubles, steps=400):
     rng = random.Random(seed)
-    for _ in range(400):
+    for _ in range(steps):
         host, key = rng.choice(HOSTS), rng.choice(cluster.live or [None])
         action = rng.choice(troubles) if rng.random() < 0.06 else rng.choice("ooohhhddmre")
         if action in "ohm":
@@ -158,6 +160,29 @@ def test_a_process_that_is_killed_before_it_has_a_place_never_runs(job, seed):
     shake(cluster, seed, ["bar", "clash", "cut", "crash"])
     cluster.run_to_the_end()
     assert not cluster.killed.intersection(cluster.files)
+
+
+@thorough
+@given(jobs().filter(lambda job: job.is_sweep), seeds, st.sampled_from(HOSTS))
+def test_a_sweep_goes_on_without_any_one_host_whatever_that_says_later(job, seed, host):
+    """The model checks that no finished trial runs again, and that no process runs twice."""
+    job = replace(job, roles=[replace(role, port=None) for role in job.roles])
+    cluster = ShrinkingCluster(job)
+    shake(cluster, seed, ["cut", "reboot", "crash"], steps=seed % 300)
+    finished = dict(cluster.finished)
+
+    cluster.give_up(host)
+    for round in range(4):
+        shake(cluster, seed + round, ["cut", "reboot", "crash"], steps=40)
+        cluster.come_back()
+    cluster.run_to_the_end()
+
+    assert cluster.plan.head != host
+    assert {number: cluster.finished[number] for number in finished} == finished
+    workers = [m for m in cluster.members.values() if m.slot.role == "worker"]
+    assert len(workers) == job.trial_count * job.role("worker").count
+    assert {member.state for member in workers} == {State.SUCCEEDED}
+    assert cluster.live == []
 
 
 def sweep_with_files_on_b(**options):

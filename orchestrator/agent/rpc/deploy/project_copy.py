@@ -116,7 +116,7 @@ def _build(folders: Folders, parts: List[str], links: Dict[str, str], lock: Copy
             os.makedirs(f"{staging}/{parent}", exist_ok=True)
         for path, kind, name in files:
             lock.show_progress()
-            if not _place(f"{objects}/{name}", f"{staging}/{path}", kind).startswith(name):
+            if not place(f"{objects}/{name}", f"{staging}/{path}", kind).startswith(name):
                 missing.append(name)
         for path, target in links.items():
             os.symlink(target, f"{staging}/{path}")
@@ -132,7 +132,7 @@ def _build(folders: Folders, parts: List[str], links: Dict[str, str], lock: Copy
     return sorted(set(missing))
 
 
-def _place(source: str, target: str, kind: str) -> str:
+def place(source: str, target: str, kind: str) -> str:
     """Make a real copy, as a run may write to its files. Return the hash of what was copied."""
     if kind == LINK:
         text = store.read(source) or b""

@@ -1,34 +1,26 @@
-"""Change a run's copy of the project to other code, and keep what the run has made there.
-
-The files that are replaced are moved aside, and a record lists each step before it is taken. The
-stored plan decides what becomes of an update: it stays if the plan names it, and is undone if not.
-"""
+"""Change a run's copy of the project to other code, and keep what the run has made there."""
 
 import json
 import os
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional, Tuple
 
-from orchestrator.agent.rpc.deploy import project_copy
-from orchestrator.agent.rpc.pull.outputs import _is_as_sent as is_as_sent
+from orchestrator.agent.rpc.deploy import project_copy, repository
+from orchestrator.agent.rpc.deploy.prepare import PendingRun
+from orchestrator.agent.rpc.pull.outputs import is_as_sent
 from orchestrator.agent.session import Session, SessionState, read_only
-from orchestrator.agent.state import locks, working_copies
+from orchestrator.agent.state import code_updates, project_baseline, working_copies
+from orchestrator.agent.state.code_updates import Code, Update
 from orchestrator.agent.system import store
+from orchestrator.agent.system.tree import walk
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.model.folders import Folders
+from orchestrator.core.model.folders import CopyFolders, Folders
 from orchestrator.core.model.plan import Plan
 
+GIT = ".git"  # The copy's small repository is replaced as a whole.
+_GIT_INDEX = ".git/index"
 _Files = Dict[str, Tuple[str, str]]  # This has the kind and the hash of each path.
-
-
-@dataclass(frozen=True)
-class Code:
-    """A version of the project is known by the objects that list its files."""
-
-    parts: List[str]
-    sync_id: str = ""  # This is empty for the code of the deploy.
 
 
 @dataclass(frozen=True)
@@ -37,31 +29,26 @@ class Updated:
     kept: List[str] = field(default_factory=list)  # The run's own files stay at these paths.
 
 
-@dataclass(frozen=True)
-class _Update:
-    old: Code
-    new: Code
-    removed: List[str]
-    added: List[str]
-
-
-class _Undo(SessionState):
+class _Updating(SessionState):
     """If the desk leaves before the new plan is stored, the old code comes back at once."""
 
-    run: str
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.folders = session.state(PendingRun).folders
+        self.files_before = _list_copy(self.folders)
 
     def close(self) -> None:
-        undo_unless_stored(self.session, self.run)
+        undo_unless_stored(self.session, self.folders.run)
 
 
 @read_only
 def code_of(session: Session, run: str, sync_id: str) -> Code:
     """Return the code that this host has, once it is settled for the plan with this `sync_id`."""
     folders = session.folders(run)
-    update = _pending(folders)
+    update = code_updates.pending(folders)
     if update:
         return update.new if update.new.sync_id == sync_id else update.old
-    return _read_code(folders)
+    return code_updates.read_code(folders)
 
 
 @read_only
@@ -92,54 +79,78 @@ def read_objects(session: Session, names: List[str], offset: int, most: int) -> 
 def settle(session: Session, run: str, sync_id: str) -> None:
     """Keep the last update if it is the one that the plan names, and otherwise undo it."""
     folders = session.folders(run)
-    update = _pending(folders)
+    update = code_updates.pending(folders)
     if update and update.new.sync_id != sync_id:
-        _undo(folders, update)
-    _discard(folders)
+        code_updates.undo(folders, update)
+    code_updates.discard(folders)
 
 
 def undo_unless_stored(session: Session, run: str) -> None:
     folders = session.folders(run)
-    update = _pending(folders)
+    update = code_updates.pending(folders)
     plan = store.load(Plan, folders.plan)
     if update and plan and plan.origin.sync_id != update.new.sync_id:
-        _undo(folders, update)
+        code_updates.undo(folders, update)
 
 
-def update(session: Session, run: str, new: Code, diff: bytes) -> Updated:
-    """Bring the copy to this code. Nothing of the run may be running, and it must be settled."""
-    folders = session.folders(run)
+def update(session: Session, new: Code, diff: bytes, changes_files: bool) -> Updated:
+    """Bring the pending run's copy to this code. It must be settled, and nothing may run in it.
+
+    `changes_files` is false if another host that shares the copy has changed them.
+    """
+    folders = session.state(_Updating).folders
+    links = session.state(PendingRun).plan.job.sync.links
+    old = code_updates.read_code(folders)
+    if diff:
+        store.write(folders.diff(new.sync_id), diff)
+    if new.parts and not os.path.isdir(folders.code):
+        code_updates.write_code(folders, new)
+        return Updated(project_copy.build(session, folders.run, new.parts, links))
+    if not changes_files or old.parts == new.parts:
+        return Updated([], code_updates.apply(folders, Update(old, new, [], [])))
+    return _change_files(folders, old, new, links)
+
+
+def finish_update(session: Session) -> None:
+    """Note that the new files, and what `install` has made of them, are no outputs of the run."""
+    updating = session.state(_Updating)
+    files = _list_copy(updating.folders)
+    changed = [path for path in files if files[path] != updating.files_before.get(path)]
+    if changed:
+        project_baseline.add(updating.folders, changed)
+
+
+def _change_files(folders: Folders, old: Code, new: Code, links: Dict[str, str]) -> Updated:
     objects = store.private_folder(folders.root, "objects")
     missing = [name for name in new.parts if _read_part(objects, name) is None]
     if missing:
         return Updated(missing)
-    old = _read_code(folders)
     old_files = _list_files(objects, old.parts)
     new_files = _list_files(objects, new.parts)
     # All contents are kept here, since this host may have to give the code to another.
     missing = [name for _, name in new_files.values() if not os.path.exists(f"{objects}/{name}")]
     if missing:
         return Updated(sorted(set(missing)))
+    had_git = bool(_take_git_files(old_files))
+    git_files = _take_git_files(new_files)
     is_known = all(_read_part(objects, name) is not None for name in old.parts)
     removed, added, kept = _compare(folders.code, old_files, new_files, is_known)
-    missing = _stage(folders, objects, {path: new_files[path] for path in added})
+    missing = _stage(folders, objects, {**{path: new_files[path] for path in added}, **git_files})
     if missing:
         return Updated(missing)
     kept += _empty_copies(folders, removed)
-    if diff:
-        store.write(folders.diff(new.sync_id), diff)
-    session.state(_Undo).run = run
-    store.save(_record(folders), _Update(old, new, removed, added))
-    for path in removed:
-        _move(f"{folders.code}/{path}", f"{_work(folders)}/old/{path}")
-        _remove_empty_parents(folders.code, path)
-    for path in added:
-        try:
-            _move(f"{_work(folders)}/new/{path}", f"{folders.code}/{path}")
-        except (FileExistsError, IsADirectoryError, NotADirectoryError):
-            kept.append(path)  # The run has made a folder of this name, or a file of a parent's.
-    _write_code(folders, new)
+    has_git = os.path.lexists(f"{folders.code}/{GIT}")
+    if has_git and (had_git or not is_known):
+        removed.append(GIT)
+    if git_files and (GIT in removed or not has_git):
+        added.append(GIT)
+    kept += code_updates.apply(folders, Update(old, new, removed, added))
+    repository.complete(folders.code, links, lambda: None)
     return Updated([], sorted(set(kept)))
+
+
+def _take_git_files(files: _Files) -> _Files:
+    return {path: files.pop(path) for path in list(files) if path.startswith(f"{GIT}/")}
 
 
 def _compare(
@@ -175,13 +186,12 @@ def _compare(
 
 def _stage(folders: Folders, objects: str, files: _Files) -> List[str]:
     """Make the new files beside the copy, and return the contents that are damaged."""
-    _discard(folders)
-    os.makedirs(_work(folders))
+    code_updates.discard(folders)
     damaged = set()
     for path, (kind, name) in files.items():
-        target = f"{_work(folders)}/new/{path}"
+        target = f"{code_updates.staging(folders)}/{path}"
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        if not project_copy._place(f"{objects}/{name}", target, kind).startswith(name):
+        if not project_copy.place(f"{objects}/{name}", target, kind).startswith(name):
             damaged.add(name)
     return sorted(damaged)
 
@@ -196,6 +206,7 @@ def _empty_copies(folders: Folders, paths: List[str]) -> List[str]:
         copy = folders.copy(name)
         store.remove_tree(copy.users)  # These processes ended with their host.
         working_copies.Copy(copy, "sync", keeps_spare=False).leave()
+        _drop_git_index(copy)
         left = [path for path in paths if os.path.lexists(f"{copy.code}/{path}")]
         links = working_copies.unchanged(copy) if left else set()
         for path in left:
@@ -207,38 +218,18 @@ def _empty_copies(folders: Folders, paths: List[str]) -> List[str]:
     return own
 
 
-def _undo(folders: Folders, update: _Update) -> None:
-    """Take every step back. This too may be cut short, and done again."""
-    work = _work(folders)
-    for path in update.added:
-        if not os.path.lexists(f"{work}/new/{path}"):
-            with suppress(FileNotFoundError):
-                _move(f"{folders.code}/{path}", f"{work}/new/{path}")
-            _remove_empty_parents(folders.code, path)
-    for path in update.removed:
-        if os.path.lexists(f"{work}/old/{path}"):
-            _move(f"{work}/old/{path}", f"{folders.code}/{path}")
-    _write_code(folders, update.old)
-    _discard(folders)
+def _drop_git_index(copy: CopyFolders) -> None:
+    """Even `git status` rewrites the index, which does not make it the experiment's own."""
+    changed = json.loads(store.read(copy.changed) or b"[]")
+    if _GIT_INDEX in changed:
+        store.remove(f"{copy.code}/{_GIT_INDEX}")
+        changed.remove(_GIT_INDEX)
+        store.write(copy.changed, json.dumps(changed).encode())
 
 
-def _discard(folders: Folders) -> None:
-    store.remove(_record(folders))  # This goes first, since it is true only of the whole folder.
-    store.remove_tree(_work(folders))
-
-
-def _move(source: str, target: str) -> None:
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    os.rename(source, target)
-
-
-def _remove_empty_parents(code: str, path: str) -> None:
-    """Bytecode does not keep a folder, which Python would go on to import as an empty package."""
-    with suppress(OSError):
-        while path := os.path.dirname(path):
-            if os.listdir(f"{code}/{path}") == ["__pycache__"]:
-                store.remove_tree(f"{code}/{path}/__pycache__")
-            os.rmdir(f"{code}/{path}")
+def _list_copy(folders: Folders) -> Dict[str, Tuple[int, int]]:
+    found = walk(folders.code, project_baseline.is_searched)
+    return {path: (status.st_size, status.st_mtime_ns) for path, status in found}
 
 
 def _read_part(objects: str, name: str) -> Optional[bytes]:
@@ -249,25 +240,3 @@ def _read_part(objects: str, name: str) -> Optional[bytes]:
 def _list_files(objects: str, parts: List[str]) -> _Files:
     texts = (_read_part(objects, name) or b"[]" for name in parts)
     return {path: (kind, name) for text in texts for path, kind, name in json.loads(text)}
-
-
-def _read_code(folders: Folders) -> Code:
-    parts = (store.read(f"{folders.own}/{locks.PARTS}") or b"").decode().split()
-    return Code(parts, (store.read(f"{folders.own}/{locks.SYNC_ID}") or b"").decode())
-
-
-def _write_code(folders: Folders, code: Code) -> None:
-    store.write(f"{folders.own}/{locks.PARTS}", "\n".join(code.parts).encode(), durable=True)
-    store.write(f"{folders.own}/{locks.SYNC_ID}", code.sync_id.encode(), durable=True)
-
-
-def _pending(folders: Folders) -> Optional[_Update]:
-    return store.load(_Update, _record(folders))
-
-
-def _work(folders: Folders) -> str:
-    return f"{folders.own}/sync"
-
-
-def _record(folders: Folders) -> str:
-    return f"{_work(folders)}/update.json"

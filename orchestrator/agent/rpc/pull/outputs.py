@@ -162,7 +162,7 @@ class _Lister:
             if target != source and not (target.startswith(f"{root}/") and os.path.isfile(target)):
                 if self._is_wanted(path, inner):
                     self.found.links.append(path)
-            elif inner not in unchanged or not _is_as_sent(source, unchanged[inner]):
+            elif inner not in unchanged or not is_as_sent(source, unchanged[inner]):
                 self.add(target, path, inner, given + target[len(root) :])
 
     def add_log(self, source: str, path: str, inner: str) -> None:
@@ -227,7 +227,7 @@ def _sent_hashes(session: Session, run: str) -> Dict[str, str]:
     return {path: name for text in texts for path, _, name in json.loads(text)}
 
 
-def _is_as_sent(source: str, name: str) -> bool:
+def is_as_sent(source: str, name: str) -> bool:
     if os.path.islink(source):
         return project_copy.name_of(os.fsencode(os.readlink(source))) == name
     return os.path.isfile(source) and digest(source, 1 << 62).startswith(name)
