@@ -86,6 +86,7 @@ class RunObservation:
     trials: list[TrialObservation]
     tensorboard: Board | None = None
     waiting_for: str = ""
+    place_in_line: int | None = None
     is_stalled: bool = False
     unreachable: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -127,10 +128,11 @@ def build(plan: Plan, run: RunObservation) -> RunStatus:
         created=plan.origin.created,
         folder=plan.folders(plan.head).shared,
         waiting_for=run.waiting_for,
+        place_in_line=run.place_in_line,
         stalled=run.is_stalled,
         goal=goal_status.describe(plan, trials, processes),
         unreachable=run.unreachable,
-        notes=run.notes + _disk_notes(processes),
+        notes=run.notes + _disk_notes(processes) + _stray_notes(processes),
     )
 
 
@@ -305,6 +307,16 @@ def _estimate_seconds_left(trials: list[TrialStatus]) -> float | None:
     waiting = sum(trial.state is State.PENDING for trial in trials)
     work_left = waiting * mean + sum(max(0, mean - seconds) for seconds in spent)
     return work_left / len(spent)
+
+
+def _stray_notes(processes: Iterable[ProcessStatus]) -> list[str]:
+    return [
+        f"{process.name} computes on {process.host}:{','.join(map(str, process.stray_gpus))}, "
+        "which this run does not hold. Its script or a launcher in it overrides "
+        "CUDA_VISIBLE_DEVICES: leave that variable alone, and ask for the cards with --gpus."
+        for process in processes
+        if process.stray_gpus
+    ]
 
 
 def _disk_notes(processes: Iterable[ProcessStatus]) -> list[str]:

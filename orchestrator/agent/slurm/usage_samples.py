@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Callable, Dict, Iterable, Mapping, Optional
 
-from orchestrator.agent.state import resource_usage
+from orchestrator.agent.state import resource_usage, strays
 from orchestrator.agent.system import forks, nvidia, processes, store
 from orchestrator.agent.system.loop import Loop
 from orchestrator.core.model.folders import Folders
@@ -67,20 +67,31 @@ class UsageSampler:
         uuids = [card.uuid for card in cards if card.uuid in named or str(card.index) in named]
         placements = {name: replace(self._placement, uuids=uuids)}
         usage = resource_usage.measure(self._folders, [report], placements, True, cards)
+        # The job holds all of its cards on this node, not only those of this process.
+        of_job = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        held = [card.uuid for card in cards if card.uuid in of_job or str(card.index) in of_job]
+        usage = strays.add_stray_gpus(usage, [report], cards, held)
         if name in usage:
             with suppress(OSError):  # On a full disk, `status` does without the sample.
                 store.write(_path(self._folders, report), codec.dumps(usage[name]))
 
 
 def add_samples(
-    folders: Folders, reports: Iterable[Report], usage: Mapping[str, ResourceUsage]
+    folders: Folders, reports: Iterable[Report], usage: Mapping[str, ResourceUsage], detail: bool
 ) -> Dict[str, ResourceUsage]:
-    """Return the `usage` of the running processes, with their latest samples added."""
+    """Return the `usage` of the running processes, with their latest samples added.
+
+    Without `detail`, only the cards that a process should not be on are added.
+    """
     combined = dict(usage)
     for report in reports:
         now = usage.get(report.process)
         sample = _read_sample(folders, report) if now else None
-        if now and sample and (now.uptime or 0) - (sample.uptime or 0) < _TOO_OLD:
+        if not (now and sample) or (now.uptime or 0) - (sample.uptime or 0) >= _TOO_OLD:
+            continue
+        if not detail:
+            combined[report.process] = replace(now, stray_gpus=sample.stray_gpus)
+        else:
             # The uptime stays the sample's, since a rate of CPU use is worked out from the two.
             combined[report.process] = replace(sample, quiet=now.quiet, last_line=now.last_line)
     return combined

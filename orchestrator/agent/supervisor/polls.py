@@ -1,21 +1,25 @@
 """Answer the head's polls with the resource usage of this host's processes."""
 
+import time
 from dataclasses import dataclass
 from typing import Callable, List
 
-from orchestrator.agent.state import resource_usage
+from orchestrator.agent.state import resource_usage, strays
 from orchestrator.agent.supervisor.runner import Runner
 from orchestrator.agent.system.nvidia import Reading
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.wire import messages
 
 _LONGEST_WAIT = 1.0  # The head waits longer than this for the answer.
+_PLAIN_WAIT = 0.4  # A plain `status` waits only this long for nvidia-smi.
+_STARTING = 1.0  # A process this young has opened no card, so a deploy's own polls need no reading.
 
 
 @dataclass
 class _WaitingPoll:
     poll: messages.Poll
     deadline: float
+    cards_deadline: float
     awaits_cards: bool = False
 
     def on_reading(self, reading: Reading) -> None:
@@ -34,16 +38,21 @@ class PollResponder:
         self._tell = tell
 
     def add(self, poll: messages.Poll, now: float) -> None:
-        waiting = _WaitingPoll(poll, now + _LONGEST_WAIT)
+        waiting = _WaitingPoll(
+            poll, now + _LONGEST_WAIT, now + (_LONGEST_WAIT if poll.detail else _PLAIN_WAIT)
+        )
         self.waiting.append(waiting)
-        assignments = self._runner.assignments
-        has_cards = any(placement.uuids for placement in assignments.placements.values())
-        if poll.detail and has_cards and self._runner.working:
+        runner = self._runner
+        # Even a run that holds no card may have a process on one.
+        began = (runner.wrappers.live[name].report.began_at for name in runner.working)
+        if any(poll.detail or (at and time.time() - at > _STARTING) for at in began):
             waiting.awaits_cards = True
-            assignments.cards.read(waiting.on_reading)
+            runner.assignments.cards.read(waiting.on_reading)
 
     def tick(self, now: float) -> None:
         for waiting in list(self.waiting):
+            if now > waiting.cards_deadline:
+                waiting.awaits_cards = False  # The next poll gets this reading.
             if now > waiting.deadline or self._is_ready(waiting):
                 self.waiting.remove(waiting)
                 self._answer(waiting.poll)
@@ -57,4 +66,6 @@ class PollResponder:
         placements = runner.assignments.placements
         cards = runner.assignments.cards.recent_cards
         usage = resource_usage.measure(self._folders, reports, placements, poll.detail, cards)
+        held = {uuid for placement in placements.values() for uuid in placement.uuids}
+        usage = strays.add_stray_gpus(usage, reports, cards, held)
         self._tell(messages.Polled(poll.serial, usage))

@@ -85,6 +85,8 @@ def headline(status: RunStatus) -> Line:
     cells: list[Cell] = [Styled(status.run, "bold"), "  ", state_cell(status.state)]
     if status.state is not State.PLANNED:
         cells.append(f"  started {duration(time.time() - status.created)} ago")
+    if status.place_in_line:
+        cells.append(f"  place in line: {status.place_in_line}")
     return cells
 
 

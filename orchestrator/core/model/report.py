@@ -1,8 +1,8 @@
 """A report holds what a host knows about one attempt of one process."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Optional
+from typing import List, Optional
 
 from orchestrator.core.model.goal import Summary
 
@@ -70,3 +70,4 @@ class ResourceUsage:
     cpu_seconds: Optional[float] = None
     memory: Optional[int] = None
     gpu_utilisation: Optional[int] = None
+    stray_gpus: List[int] = field(default_factory=list)  # Its run does not hold these cards.

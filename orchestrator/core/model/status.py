@@ -37,6 +37,7 @@ class ProcessStatus:
     cpu_seconds: Optional[float] = None
     memory: Optional[int] = None
     gpu_utilisation: Optional[int] = None
+    stray_gpus: List[int] = field(default_factory=list)  # Its run does not hold these cards.
     command: Optional[str] = None  # Only a dry run has this.
     log_cut: bool = False  # Its log has a gap, because the disk was nearly full.
     waits_for_disk: bool = False  # Its copy of the project does not fit yet.
@@ -113,6 +114,7 @@ class RunStatus:
     created: float = 0
     folder: str = ""  # This is the run's folder on the head.
     waiting_for: str = ""
+    place_in_line: Optional[int] = None  # The first of a user's queued runs has 1.
     stalled: bool = False  # The run cannot end by itself, and needs `resume` or `kill`.
     unreachable: Dict[str, str] = field(default_factory=dict)
     notes: List[str] = field(default_factory=list)

@@ -109,8 +109,7 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
     ]
     reports = [view.report for view in views]
     usage = resource_usage.measure(folders, reports, {}, False)
-    if detail:
-        usage = usage_samples.add_samples(folders, reports, usage)
+    usage = usage_samples.add_samples(folders, reports, usage, detail)
     # The last job stays while `notify` runs, which must not hold up the run's end.
     only_notifies = bool(shared_files.plan.job.notify) and shared_files.is_claimed(END_CLAIM)
     return SlurmRecords(
