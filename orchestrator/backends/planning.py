@@ -19,7 +19,7 @@ def new_plan(desk: Desk, job: Job, commit: str) -> Plan:
     deployer = ownership.deployer(desk)
     origin = replace(origin, user=deployer.user, machine=deployer.machine, desk=deployer.desk)
     plan = Plan(run, job, [], [], origin, tensorboard_path=os.urandom(16).hex())
-    plan = replace(plan, own_logdirs=True, own_copies=True)
+    plan = replace(plan, own_logdirs=True, own_copies=True, import_hook=True)
     trials = range(job.trial_count) if job.is_sweep and job.logdir else []
     distinct = {os.path.normpath(filled_logdir(plan, trial)) for trial in trials}
     return replace(plan, trials_share_logdir=not distinct or len(distinct) < len(trials))

@@ -70,7 +70,9 @@ def _keys_warning(paths: list[str]) -> str:
 
 def python_hooks(job: Job) -> dict[str, bytes]:
     """Return files for the run's folder, by the paths where PYTHONPATH expects them."""
-    sources = {"profiler/sitecustomize.py": "profiler.py"} if job.profile else {}
+    sources = {} if job.workdir else {"imports/sitecustomize.py": "imports.py"}
+    if job.profile:
+        sources["profiler/sitecustomize.py"] = "profiler.py"
     if job.framework is Framework.JAX:
         from orchestrator.hooks import jax_plugin
 

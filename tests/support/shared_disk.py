@@ -54,6 +54,7 @@ def faulty_listdir(path):
 builtins.open, os.listdir = faulty_open, faulty_listdir
 if FLOCK:
     fcntl.flock = lambda *_: fail(FLOCK)
+sys.argv = [word for word in sys.argv if word != "-Xutf8"]
 if sys.argv[1].endswith("c"):
     LATE = None  # The login node makes these files itself.
     exec(sys.argv[2], {{"__name__": "__main__"}})

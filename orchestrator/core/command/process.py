@@ -152,6 +152,8 @@ class Group:
             del fixed["CUDA_VISIBLE_DEVICES"], fixed["CUDA_DEVICE_ORDER"]  # ROCm obeys them too.
             if planned_host.has_unmanaged_cards:
                 added.defaults.pop("ACCELERATE_USE_CPU", None)
+        if own_workdir(job, planned_host) is None:
+            fixed["ORCH_COPY"] = folder  # hooks/imports.py reads it.
         command = _with_args(job, role.command)
         assignments: List[str] = []
         if isinstance(command, str):
@@ -321,7 +323,7 @@ def _imports(plan: Plan, planned_host: PlannedHost, folder: str) -> List[str]:
     if plan.job.framework is Framework.JAX:
         path.append(f"{folders.own}/jax")  # hooks/jax_plugin.py says why.
     if own_workdir(plan.job, planned_host) is None:
-        path += [folder, f"{folder}/src"]
+        path += [f"{folders.own}/imports"] if plan.import_hook else [folder, f"{folder}/src"]
     return path
 
 

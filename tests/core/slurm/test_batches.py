@@ -35,7 +35,7 @@ def test_the_script_of_an_array_that_waits_for_another_role(tmp_path):
     roles = {"worker": {"count": 3, "after": "db", "gpus": 1, "slurm": {"cpus": 4}}, "db": {}}
     plan = plan_of(tmp_path, {"roles": roles}, {"time": "1:00:00", "exclusive": True})
     first, second = batches(plan)
-    agent = "python3 -IS /h/root/runs/run/hosts/login/slurm/0/agent.zip"
+    agent = "python3 -Xutf8 -IS /h/root/runs/run/hosts/login/slurm/0/agent.zip"
 
     assert first.label == "db"
     assert slurm_batches.dependency(second, {"db": "7"}) == ["--dependency=after:7"]

@@ -90,7 +90,9 @@ def _first_processes(plan: Plan, host: str) -> Iterator[Tuple[Role, Process]]:
             continue
         process = sidecar(replace(plan, job=job), planned_host, _NAME, command)
         if own_workdir(job, planned_host) is None:
-            process = replace(process, imports=[process.workdir, f"{process.workdir}/src"])
+            hook = f"{plan.folders(host).own}/imports"
+            fixed = {**process.fixed, "ORCH_COPY": process.workdir}
+            process = replace(process, imports=[hook], fixed=fixed)
         if not _depends_on_place(process, {**planned_host.host.env, **role.env}):
             yield role, process
 
