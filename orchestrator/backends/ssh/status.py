@@ -61,6 +61,7 @@ class _Observer:
             trials,
             tensorboard=self._tensorboard(),
             waiting_for=self._waiting_for(state, trials),
+            place_in_line=self._place_in_line(state),
             is_stalled=state is State.RUNNING and not has_leftovers and self._is_stalled(processes),
             unreachable=self.records.unreachable,
             notes=self._notes(state),
@@ -219,6 +220,9 @@ class _Observer:
         if self.job.is_sweep and State.RUNNING in map(status.trial_state, trials):
             return ""
         return self.progress.waiting_for
+
+    def _place_in_line(self, state: State) -> int | None:
+        return self.progress.place_in_line if self.progress and state is State.PENDING else None
 
     def _tensorboard(self) -> Board | None:
         head = self.records.hosts.get(self.plan.head)
