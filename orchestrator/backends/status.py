@@ -132,7 +132,10 @@ def build(plan: Plan, run: RunObservation) -> RunStatus:
         stalled=run.is_stalled,
         goal=goal_status.describe(plan, trials, processes),
         unreachable=run.unreachable,
-        notes=run.notes + _disk_notes(processes) + _stray_notes(processes),
+        notes=run.notes
+        + _disk_notes(processes)
+        + input_notes(plan.run, processes)
+        + _stray_notes(processes),
     )
 
 
@@ -317,6 +320,21 @@ def _stray_notes(processes: Iterable[ProcessStatus]) -> list[str]:
         for process in processes
         if process.stray_gpus
     ]
+
+
+def input_notes(run: str, processes: Iterable[ProcessStatus]) -> list[str]:
+    """Return a note for each question that processes wait at."""
+    asking: dict[str, list[str]] = {}
+    for process in processes:
+        if process.waits_for_input:
+            asking.setdefault(process.last_line.strip(), []).append(process.name)
+    notes = []
+    for question, names in asking.items():
+        verb = "waits" if len(names) == 1 else "wait"
+        shown = f' at "{question}"' if question else ""
+        advice = f"`orch attach {names[0]} --run {run}` lets you answer."
+        notes.append(f"{abbreviate(names)} {verb} for input{shown}: {advice}")
+    return notes
 
 
 def _disk_notes(processes: Iterable[ProcessStatus]) -> list[str]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from orchestrator.backends.base import Run
+from orchestrator.backends.status import input_notes
 from orchestrator.core.model.status import RunStatus
 from orchestrator.core.wire.messages import StopOptions
 
@@ -23,6 +24,7 @@ def wait(
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     was_stalled = False
     unreachable: set[str] = set()
+    questions: list[str] = []
     while True:
         began = time.monotonic()
         status = run.reconcile()
@@ -39,6 +41,11 @@ def wait(
         run.desk.fleet.raise_if_rejected(status.unreachable)
         for host in status.unreachable.keys() - unreachable:
             run.desk.reporter.warning(f"{status.unreachable[host]}; still waiting")
+        earlier = questions
+        questions = input_notes(status.run, status.processes)
+        for note in questions:
+            if note not in earlier:
+                run.desk.reporter.warning(note)
         was_stalled = status.stalled
         unreachable = set(status.unreachable)
         # A long sweep's status takes a while, so it is read less often.

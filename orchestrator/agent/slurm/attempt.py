@@ -8,7 +8,7 @@ from typing import Callable, List, Optional
 from orchestrator.agent.state import attempts, environment
 from orchestrator.agent.state.working_copies import Copy
 from orchestrator.agent.system import processes, store, termination
-from orchestrator.agent.system.login_shell import LoginEnvironment
+from orchestrator.agent.system.login_shell import LoginEnvironment, own_variables
 from orchestrator.agent.system.loop import Loop, Peer
 from orchestrator.agent.wrapper.conditions import timeout_trigger
 from orchestrator.agent.wrapper.hangs import silence_spec
@@ -44,7 +44,7 @@ class Attempt:
         store.write(folders.script(name), os.fsencode(script(process)), 0o700)
         attempts.create(folders, report)
         env = environment.environment(
-            folders, plan.planned_head, LoginEnvironment(dict(os.environ), b""), {}, name
+            folders, plan.planned_head, LoginEnvironment(own_variables(), b""), {}, name
         )
         # No spare copy of the project is kept, since nothing of ours may be left to remove it.
         copy = Copy(process.copy, name, keeps_spare=False) if process.copy else None

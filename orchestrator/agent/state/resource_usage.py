@@ -7,12 +7,14 @@ from dataclasses import replace
 from typing import Dict, Iterable, List, Mapping, Optional
 
 from orchestrator.agent.state.log_file import LogFile
-from orchestrator.agent.system import nvidia, processes
+from orchestrator.agent.system import nvidia, processes, terminals
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.host_info import Card
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.report import Report, ResourceUsage, State
 from orchestrator.core.text import screen_lines
+
+_ASKED_FOR = 1.0  # A process that reads keys while it prints is not waiting.
 
 
 def measure(
@@ -28,6 +30,9 @@ def measure(
     """
     running = [report for report in reports if report.state is State.RUNNING]
     found = {report.process: _from_log(folders, report) for report in running}
+    for report in running:
+        if _waits_for_input(report, found[report.process]):
+            found[report.process] = replace(found[report.process], waits_for_input=True)
     if not (detail and running):
         return found
     table = processes.everything()
@@ -46,6 +51,14 @@ def measure(
             gpu_utilisation=sum(loads) // len(loads) if loads else None,
         )
     return found
+
+
+def _waits_for_input(report: Report, usage: ResourceUsage) -> bool:
+    if (usage.quiet or 0) < _ASKED_FOR:
+        return False
+    proc = processes.find_same(report.pid, report.birth)
+    terminal = terminals.of_process(proc.pid) if proc else None
+    return terminal is not None and terminals.wait_at(terminal) is not None
 
 
 def _from_log(folders: Folders, report: Report) -> ResourceUsage:

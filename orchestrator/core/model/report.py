@@ -70,4 +70,5 @@ class ResourceUsage:
     cpu_seconds: Optional[float] = None
     memory: Optional[int] = None
     gpu_utilisation: Optional[int] = None
+    waits_for_input: bool = False  # It waits for somebody to type at its terminal.
     stray_gpus: List[int] = field(default_factory=list)  # Its run does not hold these cards.

@@ -41,6 +41,7 @@ class ProcessStatus:
     command: Optional[str] = None  # Only a dry run has this.
     log_cut: bool = False  # Its log has a gap, because the disk was nearly full.
     waits_for_disk: bool = False  # Its copy of the project does not fit yet.
+    waits_for_input: bool = False  # Its question is in `last_line`.
     stall: str = ""  # This describes a stall that goes on, and of which it is the likely culprit.
     last_ending: str = ""  # This says why its latest attempt that did not succeed has ended.
     metric: Optional[float] = None  # This and `reports` are as in TrialStatus.

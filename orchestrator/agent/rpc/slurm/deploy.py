@@ -133,13 +133,14 @@ def submit(
     """Submit the batches, and return sbatch's warnings."""
     login = session.state(LoginShell).login()
     shared_files = SharedFiles(plan)
-    client = SlurmCommands({**login.env, **secrets})
+    client = SlurmCommands({**login.env, **secrets}, limits=login.limits)
     submission = Submission(batches, client.variables)
     undo = session.add(Undo(session, shared_files, client, batches))
     os.makedirs(f"{shared_files.folder}/orders", exist_ok=True)
     os.makedirs(shared_files.folders.process(""), exist_ok=True)
     store.write(f"{shared_files.folder}/agent.zip", agent)
-    save_functions(shared_files.folders, login)
+    # The site decides which limits sbatch passes on, since a login node's may not suit a job.
+    save_functions(shared_files.folders, login._replace(limits=""))
     shared_files.save(submission)
     store.save(shared_files.folders.plan, plan)
     ids: Dict[str, str] = {}
