@@ -39,3 +39,17 @@ def test_the_error_beneath_torchrun_is_the_one_that_is_shown(local_desk, venv_al
 
     verdict = said.partition("w-0 failed on gpu1")[2]
     assert "missing module no_such_package" in verdict and "ChildFailedError" not in verdict
+
+
+def test_a_dataloader_that_fills_shared_memory_is_told_so(lab, venv_all):
+    desk = lab(1)
+    (host,) = desk.hosts.values()
+    host.use_venv(venv_all)
+    host.root("mount -t tmpfs -o size=1m tmpfs /dev/shm")
+    loader = "torch.utils.data.DataLoader([torch.ones(2**21)] * 4, num_workers=1, timeout=20)"
+    desk.write("train.py", f"import torch\nlist({loader})\n")
+    desk.inventory(job("python train.py", workers=1))
+
+    said = desk.orch("deploy", "--follow", check=1, timeout=170).stdout
+
+    assert "/dev/shm is too small" in said.partition("w-0 failed on gpu1")[2], said

@@ -53,7 +53,7 @@ def test_deploy_and_doctor_warn_of_a_home_that_needs_a_ticket(local_desk):
         "import builtins, sys\n"
         f"swap, real = {{'/proc/self/mounts': '{mounts}'}}, open\n"
         "builtins.open = lambda path, *a, **k: real(swap.get(path, path), *a, **k)\n"
-        "exec(sys.argv[2], {})\n"
+        "exec(sys.argv[-1], {})\n"
     )
     python.chmod(0o755)
     local_desk.inventory(job("true"), defaults={"python": str(python)})

@@ -2,8 +2,16 @@
 
 import pytest
 
+from tests.support.desk import patched_orch
 from tests.support.jobs import job
 from tests.support.shared_disk import faulty_python
+
+NO_FLOCK = """
+import errno, fcntl
+def refuse(*_):
+    raise OSError(errno.{}, "no locks")
+fcntl.flock = refuse
+"""
 
 
 @pytest.mark.parametrize("flock", ["ENOSYS", pytest.param("ENOLCK", marks=pytest.mark.slow)])
@@ -20,9 +28,13 @@ def test_install_sweep_pull_and_clean_work_without_flock_and_with_stale_reads(lo
     run = desk.json("deploy", "--hosts", "gpu1,gpu2")["run"]
     desk.orch("wait")
     assert "done 2" in desk.orch("logs").stdout
-    desk.orch("pull", "--to", "pulled")
+    desk.run(*patched_orch(NO_FLOCK.format(flock)), "pull", "--to", "pulled")
     results = desk.project.glob("pulled/**/result")
     assert {path.read_text() for path in results} == {"1\n", "2\n"}
+    (script,) = desk.home.glob(f".orchestrator/runs/{run}/hosts/*/processes/t0/w-0/cmd.sh")
+    (desk.bin / "flock").symlink_to("/bin/false")
+    desk.run("bash", script)
+    assert (desk.home / f".orchestrator/runs/{run}/copies/t0/code/tasks.py").exists()
     assert desk.json("clean", "--older-than", "1d", "--yes")["deleted"] == []
     assert [each["run"] for each in desk.json("clean", "--yes")["deleted"]] == [run]
 

@@ -55,11 +55,11 @@ builtins.open, os.listdir = faulty_open, faulty_listdir
 if FLOCK:
     fcntl.flock = lambda *_: fail(FLOCK)
 sys.argv = [word for word in sys.argv if word != "-Xutf8"]
-if sys.argv[1].endswith("c"):
+if sys.argv[-2].startswith("-"):
     LATE = None  # The login node makes these files itself.
-    exec(sys.argv[2], {{"__name__": "__main__"}})
+    exec(sys.argv[-1], {{"__name__": "__main__"}})
 else:
-    sys.argv = sys.argv[2:]
+    sys.argv = sys.argv[-3:]  # These are the archive, the step and the label.
     runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
