@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from orchestrator.core.metrics import hparams
 from tests.support.hosts import finish
 from tests.support.jobs import await_end, job, states
 from tests.support.pythons import CHECKOUT
@@ -48,3 +49,21 @@ def test_a_run_of_the_first_release_is_watched_logged_restarted_and_killed(desk,
     desk.orch("kill")
     assert states(desk.status()) == {"w-0": "killed", "w-1": "killed"}
     await_end(desk)
+
+
+@pytest.mark.slow
+def test_runs_of_the_first_release_have_results(local_desk, released_source):
+    desk = local_desk
+    released = {"PYTHONPATH": released_source}
+    (desk.project / "saved").write_bytes(hparams.scalar(1, "acc", 0, 0.5))
+    command = "echo loss={x}; cp saved {logdir}/events.out.tfevents.1"
+    desk.inventory(job(command, workers=1, name="sweep", matrix={"x": [4, 1]}))
+    desk.orch("deploy", "--follow", env=released)
+    desk.inventory(job(command, name="each", roles={"worker": {"each": {"x": [3, 2]}}}))
+    desk.orch("deploy", "--follow", env=released)
+    for _ in ("from the start", "from the bookmarks"):
+        rows = desk.json("results", "sweep", "each", "--minimize", "loss")["rows"]
+        counts = [{name: each["count"] for name, each in row["metrics"].items()} for row in rows]
+        assert [row["trial"] for row in rows] == ["t1", "w-1", "w-0", "t0"]
+        # The processes of `each` shared one logdir, so nothing says whose that event file is.
+        assert counts == [{"loss": 1, "acc": 1}, {"loss": 1}, {"loss": 1}, {"loss": 1, "acc": 1}]

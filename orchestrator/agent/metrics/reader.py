@@ -80,6 +80,11 @@ class MetricReader:
         with suppress(OSError):  # The next reader then only has more to read.
             store.write(_bookmark_path(self._folders, self._process), codec.dumps(self._bookmark))
 
+    def read_all(self, has_ended: bool) -> None:
+        self.read_log(has_ended)
+        self.find_event_files()
+        self.read_event_files()
+
     def read_log(self, has_ended: bool, deadline: float = math.inf) -> bool:
         """Return whether the log's end was reached before the deadline."""
         bookmark = self._bookmark
@@ -105,20 +110,21 @@ class MetricReader:
                 return True
         return False
 
-    def read_event_files(self, deadline: float = math.inf) -> bool:
-        """Return whether the end of every file was reached before the deadline."""
-        budget = None if deadline == math.inf else max(0, deadline - time.monotonic())
+    def find_event_files(self, budget: Optional[float] = None) -> None:
+        """Look for files that have grown. With a `budget`, the next call goes on from there."""
         for root, finder in self._finders.items():
             for file in finder.find_grown(budget):
                 if self._is_ours(root, file):
                     self._unread[file.source] = file.size
-        is_in_time = time.monotonic() <= deadline
+
+    def read_event_files(self, deadline: float = math.inf) -> bool:
+        """Return whether the end of every file found was reached before the deadline."""
         for path in sorted(self._unread, key=lambda p: (self._event_sources[p].attempt, p)):
             while self._read_records(path):
                 if time.monotonic() > deadline:
                     return False
             del self._unread[path]
-        return is_in_time
+        return True
 
     def _read_records(self, path: str) -> bool:
         offset = self._bookmark.event_offsets.get(path, 0)

@@ -54,8 +54,7 @@ def curves(session: Session, plan: Plan, names: Dict[str, str], most: int) -> Di
     for process, name in names.items():
         reader = MetricReader(folders, process, sources_of(plan, session.host, process), Bookmark())
         reader.collector.curve_name = name
-        reader.read_log(_has_ended(session, plan, process))
-        reader.read_event_files()
+        reader.read_all(_has_ended(session, plan, process))
         if series := named(reader.collector.series, name):
             found[process] = _thin_out(reader.collector.curves[id(series)], most)
     return found
@@ -69,8 +68,7 @@ def _read(session: Session, plan: Plan, process: str, may_store: bool) -> List[S
     has_ended = _has_ended(session, plan, process)
     reader = MetricReader(folders, process, sources_of(plan, session.host, process), bookmark)
     read_before = reader.bytes_read
-    reader.read_log(has_ended)
-    reader.read_event_files()
+    reader.read_all(has_ended)
     # A wrapper that follows the process keeps the bookmark itself.
     is_ours = has_ended or not followed_sources(plan, session.host, process)
     if may_store and is_ours and reader.bytes_read != read_before:

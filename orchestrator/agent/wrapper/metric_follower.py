@@ -58,10 +58,11 @@ class MetricFollower:
         """Read the rest, and return the goal. What takes too long is left for `results`."""
         seconds = _LAST_READING if self._has_goal and not is_urgent else _SHORT_LAST_READING
         deadline = time.monotonic() + seconds
-        with suppress(OSError):
-            is_whole = self._reader.read_log(has_ended=True, deadline=deadline)
-            is_whole &= self._reader.read_event_files(deadline)
-            self._reader.save(is_final=is_whole)
+        with suppress(Exception):
+            self._reader.read_log(has_ended=True, deadline=deadline)
+            self._reader.find_event_files(max(0, deadline - time.monotonic()))
+            self._reader.read_event_files(deadline)
+            self._reader.save(is_final=time.monotonic() < deadline)
         if self._has_goal:
             self._tell(time.monotonic())
         return self._reader.goal() if self._has_goal else None
@@ -71,8 +72,9 @@ class MetricFollower:
         is_flooded = self._printed > _FLOOD * (began - self._read_at)
         self._printed = 0
         is_whole = True
-        with suppress(OSError):
+        with suppress(Exception):  # No output, however odd, may cost the process its wrapper.
             is_whole = self._reader.read_log(has_ended=False, deadline=began + _SLICE)
+            self._reader.find_event_files(_SLICE)
             is_whole &= self._reader.read_event_files(time.monotonic() + _SLICE)
         now = time.monotonic()
         if self._has_goal and (is_whole or now - self._told_at >= _INTERVAL):

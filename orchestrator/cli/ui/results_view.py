@@ -21,6 +21,7 @@ _MOST_ROWS = 200
 _MOST_METRICS = 8
 _PLOT_HEIGHT = 16
 _PLOT_MARGIN = 28  # The labels of the axes take this many columns.
+_ROOM_FOR_LAST_POINT = 1.01
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -92,7 +93,8 @@ def show_curves(console: Console, metric: str, curves: list[tuple[Row, Curve]]) 
     figure.origin = False
     figure.x_label = "report"
     figure.y_label = printable(metric)
-    figure.x_ticks_fkt = lambda tick, _: f"{tick:.4g}"
+    figure.set_x_limits(0, max(curve.reports[-1] for _, curve in curves) * _ROOM_FOR_LAST_POINT)
+    figure.x_ticks_fkt = lambda tick, _: f"{tick:.0f}" if tick >= 10 else f"{tick:.2g}"
     figure.y_ticks_fkt = lambda tick, _: f"{tick:.4g}"
     coloured = list(zip(curves, CURVE_COLOURS, strict=False))
     for (_, curve), colour in reversed(coloured):  # The best is drawn last, over the others.

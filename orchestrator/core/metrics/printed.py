@@ -28,7 +28,7 @@ _PAIR = re.compile(
     rf"(?<![\w./@?&-])(?:{_WORD_BEFORE}({_NAME}){_SEPARATOR}{_WRAPPER}({_NUMBER}){_END}"
     rf"|({_PHASE})(?=[\s:\]|,]))"
 )
-_STRING = r"""(?:"(?:[^"\\]|\\.){0,2000}"|'(?:[^'\\]|\\.){0,2000}')"""
+_STRING = r"""(?<!\\)(?:"(?:[^"\\]|\\.){0,2000}"|'(?:[^'\\]|\\.){0,2000}')"""
 _DICT_START = re.compile(r"""\{\s*["']""")
 _DICT_TOKEN = re.compile(
     rf"""({_STRING})\s*:\s*(?:(\{{)|{_WRAPPER}(["']?)({_NUMBER})\3(?=\.?\s*[,)}}]))"""
@@ -36,13 +36,14 @@ _DICT_TOKEN = re.compile(
 )
 _DECLARED_VALUE = re.compile(rf"\s*{_WRAPPER}({_NUMBER}){_END}")
 _POSITION = re.compile(
-    r"(?<![a-z/])(?:(epoch)|step|iter|iteration)[\"']?[ :=]+[\"'\[]? *(\d+(?:\.\d+)?)",
+    r"(?<![a-z/])(?:(epoch)|step|iter|iteration)[\"']?[ :=]{1,12}[\"'\[]? {0,8}(\d+(?:\.\d+)?)",
     re.IGNORECASE,
 )
 _RANK = re.compile(r"(?:\[default|\b(?:global_|local_)?rank[\"']?[ :=]*)(\d{1,6})\b", re.IGNORECASE)
 _EPOCH_HEADING = re.compile(r"Epoch (\d{1,9})(?:/\d+)?\s*$")
 _KERAS_BAR = re.compile(r"\s*\d+/(?:\d+|Unknown) .*s/step")
 _BAR = re.compile(r"%\||it/s|s/it|[━╸╺]")
+_TQDM_END = re.compile(r"\[\d+:\d\d[^\]/]{0,80}/[^\]]{0,2000}\](?=\s*\S)")
 _COUNTERS = frozenset(["epoch", "step", "iter", "iteration", "global_step", "lr", "rank"])
 _NO_METRICS = frozenset(["date", "timestamp", "pid", "v_num"])
 _RESTART = re.compile(r"\[orch: restart (\d{1,9}) at ")  # The wrapper writes this line.
@@ -119,10 +120,18 @@ class PrintedParser:
         if heading := _EPOCH_HEADING.match(line):
             self._state.epoch = int(heading[1])
         is_bar = is_redrawn or _BAR.search(line) is not None
+        if is_bar and (end := _TQDM_END.search(line)):
+            # A `print` goes on from where tqdm has left the cursor.
+            self._read_values(line[: end.end()], is_bar=True)
+            self._read_values(line[end.end() :], is_bar=False)
+            return
         if is_bar and _KERAS_BAR.match(line):
             if is_redrawn:
                 return  # Until its epoch ends, Keras shows means over a part of it.
             is_bar = False
+        self._read_values(line, is_bar)
+
+    def _read_values(self, line: str, is_bar: bool) -> None:
         pairs = _pairs(line)
         declared = self._declared_pairs(line) if self._patterns else []
         if not (pairs or declared):

@@ -79,6 +79,25 @@ def test_ranks_in_one_log_are_neither_mixed_nor_counted_twice():
     assert curve("loss=1\nloss=1\n", "loss") == [1, 1]
 
 
+def test_a_line_printed_after_an_open_bar_is_a_line():
+    bar = "\r 50%|##  | 5/10 [00:01<00:01, 4.2it/s, loss=1]"
+    output = f"{bar}acc=0.5\n{bar}acc=0.5\n{bar}\nacc=0.75\n"
+    assert curve(output, "acc") == [0.5, 0.5, 0.75]
+    assert curve(output, "loss") == [1]
+
+
+def test_steps_that_a_restart_repeats_count_once():
+    def epochs(*numbers):
+        return "".join(f"Epoch {number}/9\nloss: {number}\n" for number in numbers)
+
+    restart = "[orch: restart 1 at 2027-01-01 05:00:00; the last attempt failed: exit code 1]\n"
+    collector = Collector(goal="loss", first_rung=1)
+    output = epochs(1, 2) + restart + epochs(*range(2, 10))
+    PrintedParser(collector, {}, PrintedState()).feed(output.encode(), is_end=True)
+    (series,) = collector.series
+    assert (series.count, series.rungs) == (9, [1, 3, 9])
+
+
 def test_a_tag_alone_is_no_name_if_two_phases_have_it():
     series = read("train loss: 1 val loss: 2 acc: 3").series
     assert named(series, "loss") is None
