@@ -72,6 +72,7 @@ def left_out(job: Job) -> list[str]:
         "windows": job.windows,
         "done": any(role.done_log or role.done_file for role in job.roles),
         "restarts": any(role.restarts for role in job.roles),
+        "stall": any(role.stall for role in job.roles),
         "timeout": bool(job.timeout),
         "notify": bool(job.notify),
     }

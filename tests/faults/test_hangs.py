@@ -75,3 +75,34 @@ def test_only_the_frozen_rank_is_a_stall(lab):
     await_log(desk, status, "w-1", "step of attempt 1")
     (stall,) = [cause for kind, cause in events_of(desk, status, "w-1") if kind == "stalled"]
     assert "because of w-1: w-0 is at rank.py:10; w-1 is stopped at rank.py:" in stall
+
+
+@contextmanager
+def suspended_by_slurm(desk):
+    (job,) = desk.queue("%i")
+    desk.admin(f"scontrol suspend {job}")
+    try:
+        yield
+    finally:
+        desk.admin(f"scontrol resume {job}")
+
+
+@pytest.mark.slurm
+def test_a_suspended_job_and_a_node_that_is_cut_off_are_no_stall(cluster):
+    desk = cluster()
+    desk.write("rank.py", RANK)
+    worker = {"count": "per-host", "command": "python3 rank.py", "stall": LIMIT}
+    desk.inventory(job_with_roles({"worker": worker}, framework="torch"), slurm={"nodes": 2})
+    desk.orch("deploy")
+
+    def steps():
+        return desk.orch("logs", "w-1", check=None).stdout.count("step")
+
+    until(steps, 90)
+    node = desk.hosts[desk.process("w-1")["host"]]
+    for fault in (suspended_by_slurm(desk), cut_off(node)):
+        with fault:
+            time.sleep(LIMIT + 4)
+        before = steps()
+        until(lambda before=before: steps() > before + 10, 60)
+    assert desk.status()["state"] == "running"

@@ -6,6 +6,7 @@ from typing import Callable, Dict, List
 
 from orchestrator.agent.slurm.attempt import Attempt
 from orchestrator.agent.slurm.inbox import Inbox
+from orchestrator.agent.slurm.node_probes import NodeProbes
 from orchestrator.agent.slurm.shared_files import SharedFiles
 from orchestrator.agent.state import attempts, saved_stalls
 from orchestrator.agent.system.loop import Loop
@@ -16,7 +17,7 @@ from orchestrator.core.model.report import Report, State
 from orchestrator.core.scheduling import policy
 from orchestrator.core.scheduling.stall_rule import is_rank, rule_for
 from orchestrator.core.scheduling.stalls import StallJudge, stall_event
-from orchestrator.core.slurm.group import unplaced
+from orchestrator.core.slurm.group import TaskInfo, unplaced
 from orchestrator.core.wire import messages
 
 _INBOX_INTERVAL = 1.0
@@ -46,15 +47,34 @@ class HangWatch:
         self._to_answer: List[str] = []  # These are the ids of requests for our stacks.
         self._asked: Dict[str, str] = {}  # This has the id of our request to each process.
         self._heard: Dict[str, messages.Silence] = {}
-        self._nodes: Dict[str, str] = {}
+        self._tasks: Dict[str, TaskInfo] = {}  # These run the members of the group that we judge.
+        self._probes = NodeProbes(loop)
         with suppress(OSError):
             self._inbox.create()
+            if rule and is_rank(role):
+                self._probe_first()
         attempt.listeners.append(self._on_message)
         self._timer = loop.call_later(_INBOX_INTERVAL, self._read_inbox)
 
     def close(self) -> None:
         self._loop.cancel(self._timer)
         self._inbox.remove()
+        self._probes.close()
+
+    def _probe_first(self) -> None:
+        """Learn which nodes answer probes, while they are known to be there."""
+        names = list(self._members())
+        if names[0] == self._name:
+            for name in names:
+                if info := self._shared_files.task_info(name):
+                    self._tasks[name] = info
+            self._probe_nodes()
+
+    def _probe_nodes(self) -> None:
+        addresses = {info.address for info in self._tasks.values()}
+        if len(addresses) > 1:
+            for address in filter(None, addresses):
+                self._probes.probe(address)
 
     def _read_inbox(self) -> None:
         self._timer = self._loop.call_later(_INBOX_INTERVAL, self._read_inbox)
@@ -76,6 +96,8 @@ class HangWatch:
                 if is_rank(self._role):
                     self._inbox.publish_silence(message)
                 self._decide(self._judge)
+                if message.seconds and any(each.seconds for each in self._heard.values()):
+                    self._probe_nodes()
 
     def _decide(self, judge: StallJudge) -> None:
         running = self._running_members()
@@ -86,7 +108,7 @@ class HangWatch:
             self._withdraw_requests()
         if stall := decision.stall:
             saved_stalls.save(self._folders, stall)
-            self._record(stall_event(stall, self._nodes[stall.culprit]))
+            self._record(stall_event(stall, self._tasks[stall.culprit].slot.host))
         for order in decision.orders:
             self._send(order.process, order)
 
@@ -105,7 +127,8 @@ class HangWatch:
         # A file that has not changed is no news, since its node may be suspended or cut off.
         if silence and silence != self._heard.get(name):
             self._heard[name] = silence
-            judge.hear(silence, time.monotonic())
+            if not self._probes.is_cut_off(self._tasks[name].address):
+                judge.hear(silence, time.monotonic())
         if name in self._asked and (stacks := inbox.take_answer(self._asked[name])):
             del self._asked[name]
             judge.take_stacks(stacks)
@@ -129,7 +152,7 @@ class HangWatch:
             if report.state is not State.RUNNING or (is_first and name != self._name):
                 return []
             running.append(report)
-            self._nodes[name] = info.slot.host
+            self._tasks[name] = info
         return running
 
     def _members(self) -> Dict[str, Role]:

@@ -90,7 +90,7 @@ def _open(proc: Proc) -> OpenProgram:
     try:
         return OpenProgram(proc, os.open(f"/proc/{proc.pid}/mem", os.O_RDONLY))
     except OSError as error:
-        return OpenProgram(proc, None, f"its memory cannot be read ({error.strerror})")
+        return OpenProgram(proc, None, f"its memory cannot be read: {error.strerror}")
 
 
 def _candidate_files(pid: int) -> List[int]:
