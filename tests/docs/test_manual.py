@@ -51,7 +51,7 @@ def test_every_verb_flag_and_state_is_there_and_no_other():
 def test_the_json_examples_have_the_real_fields(local_desk):
     desk = local_desk
     desk.gpus.install(1)
-    desk.inventory(job("sleep 600; : {lr}", workers=1, matrix={"lr": [1]}, grace=1))
+    desk.inventory(job("echo loss={lr}; sleep 600", workers=1, matrix={"lr": [1]}, grace=1))
     desk.orch("deploy")
     examples = {v: re.search(r"```json\n(.*?)```", text, re.S) for v, text in SECTIONS.items()}
     commands = [
