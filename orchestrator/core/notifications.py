@@ -1,14 +1,17 @@
 """Decide what `notify` tells the user, and word it, alike on every backend."""
 
 import json
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Sequence
 
 from orchestrator.core import diagnosis
+from orchestrator.core.metrics.sources import row_role
 from orchestrator.core.model.event import Event, EventKind
-from orchestrator.core.model.names import trial_of
+from orchestrator.core.model.goal import first_reported
+from orchestrator.core.model.names import trial_name, trial_of
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.scheduling import policy
@@ -50,6 +53,13 @@ class EndedProcess(NamedTuple):
     report: Report
     host: str
     failed_at: float
+
+
+class _Rival(NamedTuple):
+    name: str
+    trial: int
+    has_succeeded: bool
+    value: Optional[float]
 
 
 class EventReader:
@@ -123,10 +133,8 @@ def outcome(states: Iterable[State]) -> State:
     return State.SUCCEEDED if State.SUCCEEDED in seen else State.KILLED
 
 
-def ended(
-    plan: Plan, processes: List[EndedProcess], seconds: float, best: str = ""
-) -> Optional[Notification]:
-    """Describe a run that has ended by itself. `best` describes a sweep's best trial."""
+def ended(plan: Plan, processes: List[EndedProcess], seconds: float) -> Optional[Notification]:
+    """Describe a run that has ended by itself. Each trial's processes come in their order."""
     state = outcome(each.report.state for each in processes)
     if state is State.KILLED:
         return None
@@ -138,7 +146,7 @@ def ended(
         lines.append(f"Trials: {tally}.")
     elif killed := [p.report.process for p in processes if p.report.state is State.KILLED]:
         lines.append(f"Killed: {first_few(killed)}.")
-    if best:
+    if best := _describe_best(plan, [each.report for each in processes]):
         lines.append(f"Best: {best}")
         facts["best"] = best
     if state is State.SUCCEEDED:
@@ -197,6 +205,35 @@ def _count_trials(plan: Plan, processes: List[EndedProcess]) -> Dict[str, int]:
     counts = Counter(map(policy.outcome, states.values()))
     counts[State.KILLED] += plan.job.trial_count - len(states)  # These never had a place.
     return {state.value: counts[state] for state in State if counts[state]}
+
+
+def _describe_best(plan: Plan, reports: List[Report]) -> str:
+    """Name the trial, or the independent process, that `results` puts first."""
+    goal = plan.job.goal
+    if goal is None or not plan.job.is_sweep:
+        return ""
+    by_trial: Dict[int, List[Report]] = {}
+    for report in reports:
+        by_trial.setdefault(trial_of(report.process) or 0, []).append(report)
+    rivals: List[_Rival] = []
+    for number, own in sorted(by_trial.items()):
+        if row_role(plan):
+            rivals += [
+                _Rival(r.process, number, r.state is State.SUCCEEDED, goal.value(r.goal))
+                for r in own
+            ]
+            continue
+        work_first = sorted(own, key=lambda report: report.state is State.STOPPED)
+        value = goal.value(first_reported(report.goal for report in work_first))
+        has_succeeded = policy.outcome(report.state for report in own) is State.SUCCEEDED
+        rivals.append(_Rival(trial_name(number), number, has_succeeded, value))
+    name, number, _, value = min(
+        rivals, key=lambda rival: goal.rank(rival.has_succeeded, rival.value)
+    )
+    if value is None or not math.isfinite(value):
+        return ""
+    values = " ".join(f"{key}={each}" for key, each in plan.job.trial_values(number).items())
+    return f"{name} ({values}), with {goal.metric} {value:.6g}"
 
 
 def _encode(text: str) -> bytes:

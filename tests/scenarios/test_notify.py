@@ -50,13 +50,23 @@ def test_a_group_restarts_and_fails_with_one_message_each_and_show_tells_it(
 
 
 @slow
-def test_a_sweep_sends_one_message_with_its_counts(desk, shared, await_end):
-    worker = {"restarts": 1, "command": "exit $(({n} == 2))"}
+def test_a_sweep_sends_one_message_with_its_counts_and_best_trial(desk, shared, await_end):
+    worker = {"restarts": 1, "command": "echo loss={n}.5; exit $(({n} == 1))"}
     desk.inventory(job_with_roles({"worker": worker}, matrix={"n": "1..4"}, notify=RECORD))
-    desk.orch("deploy", check=None)
+    desk.orch("deploy", "--minimize", "loss", check=None)
     await_end()
     (message,) = [each for each in heard(shared) if each["event"] != "started"]
     assert (message["event"], message["trials"]) == ("failed", {"succeeded": 3, "failed": 1})
+    assert "Best: t1 (n=2), with loss 2.5" in message["text"]
+
+
+@slow
+def test_a_stall_is_sent_once(desk, shared, await_end):
+    ranks = {"count": 2, "stall": 3, "command": "echo up; sleep 600"}
+    desk.inventory(job_with_roles({"worker": ranks}, framework="torch", notify=RECORD))
+    desk.orch("deploy", check=None)
+    await_end()
+    assert [kind for kind in kinds(shared) if kind != "started"] == ["stalled", "failed"]
 
 
 @slow

@@ -29,7 +29,8 @@ class SupervisorNotifier:
         self._began_at = time.monotonic()  # This is the commit, and then the first start.
         self._ticked_at = self._began_at
         self._has_waited = False
-        self._has_started = False
+        # After a resume, processes may be running already.
+        self._has_started = bool(head and not all(trial.is_idle for trial in head.progress.trials))
         self._has_ended = False
         self._lost_at: Dict[str, float] = {}  # These hosts are away, and the user does not know.
         others = [each.host.name for each in plan.current_hosts if each.host.name != plan.head]
