@@ -109,8 +109,9 @@ class Comparison:
 
     def _add(self, process: str, programs: List[Program]) -> None:
         python = [program for program in programs if program.threads]
-        at_work = [program for program in python if own_frame(program) or collective_of(program)]
-        depth = min(program.depth for program in at_work or python or programs)
+        ranks = [program for program in python if collective_of(program)]
+        in_own_code = [program for program in python if own_frame(program)]
+        depth = min(program.depth for program in ranks or in_own_code or python or programs)
         leads = [program for program in python or programs if program.depth == depth]
         self._depths[process] = depth
         self._leads[process] = leads

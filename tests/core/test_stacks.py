@@ -44,6 +44,10 @@ CASES = [
         ("w-1", "3 programs of w-[0-1] wait in all_reduce; a program of w-1 is at train.py:5"),
     ),
     (
+        [[python(30), reducing(depth=1), python(5, depth=1)]],  # The script spawns its own ranks.
+        (None, "a program of w-0 waits in all_reduce; a program of w-0 is at train.py:5"),
+    ),
+    (
         [[reducing()], [Program(1, "cp", "disk sleep", "nfs_wait", 0)]],
         ("w-1", "w-0 waits in all_reduce; w-1 is `cp`, waiting for a device in nfs_wait"),
     ),

@@ -17,9 +17,11 @@ from orchestrator.agent.system.stacks.memory import Memory, Unreadable
 from orchestrator.core.model.stack import Frame, Program
 
 _LIBRARY_FOLDER = re.compile(r".*/(site|dist)-packages/|.*/lib(64)?/python3\.\d+t?/|(?=<frozen )")
+_INSTALLED_COMMAND = re.compile(r"/.*/bin/(?=[^/.]+$)")  # One of these is torchrun.
 _PROJECT_FOLDER = re.compile(r".*/runs/[^/]+/(copies/[^/]+/)?code/")
 _START_OF_CHILD = ("multiprocessing/process.py", "_bootstrap")
 _OUR_PREFIX = "orch:"
+_IMPORT_MACHINERY = "<frozen importlib."
 
 
 class OpenProgram(NamedTuple):
@@ -110,8 +112,13 @@ def _candidate_files(pid: int) -> List[int]:
 def _frames(calls: List[Call], working_folder: str) -> List[Frame]:
     frames: List[Frame] = []
     for call in calls:
+        if call.file.startswith(_IMPORT_MACHINERY):
+            continue
+        project = _PROJECT_FOLDER.match(call.file)
         library = _LIBRARY_FOLDER.match(call.file)
-        folder = library or _PROJECT_FOLDER.match(call.file)
+        if not (library or project):
+            library = _INSTALLED_COMMAND.match(call.file)
+        folder = library or project
         file = call.file[folder.end() :] if folder else call.file
         if working_folder and file.startswith(f"{working_folder}/"):
             file = file[len(working_folder) + 1 :]

@@ -116,6 +116,22 @@ def test_lines_are_those_of_every_instruction_of_a_large_module():
     assert len(codes) > 50
 
 
+def test_an_installed_command_is_no_code_of_the_user(tmp_path):
+    command = tmp_path / "bin/launch"
+    command.parent.mkdir()
+    command.write_text("import train")
+    (tmp_path / "train.py").write_text("import os\nprint(flush=True); os.read(0, 1)")
+    env = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, command], cwd=tmp_path, env=env, **pipes) as child:
+        child.stdout.readline()
+        (main,) = read(child.pid).threads
+    assert [(each.file, each.is_library) for each in main] == [
+        ("launch", True),
+        ("train.py", False),
+    ]
+
+
 def test_a_program_that_is_not_python_has_only_its_state():
     with subprocess.Popen(["sleep", "600"]) as child:
         try:
