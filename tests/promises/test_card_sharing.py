@@ -93,6 +93,18 @@ def test_queued_runs_start_in_order_and_a_small_one_does_not_overtake(desk):
 
 
 @pytest.mark.slow
+def test_a_run_that_waits_for_its_files_keeps_no_card_on_other_hosts(desk):
+    for host in desk.hosts.values():
+        host.gpus.install(1)
+    write_job(desk, worker={"count": 1}, carry=False)
+    kept = ("deploy", *named("a"), "--logdir", "kept")
+    desk.orch(*kept, "--follow", "--", "touch", "{logdir}/{name}")
+    desk.hosts["gpu1"].gpus.busy(0)
+    assert desk.json(*kept, "--queue")["state"] == "pending"
+    assert seats(desk.json("deploy", *named("b"), "--queue")) == [("gpu2", 0)]
+
+
+@pytest.mark.slow
 def test_twenty_waiting_runs_cost_the_calls_of_one_and_start_in_order(local_desk):
     desk = local_desk
     desk.gpus.install(1)

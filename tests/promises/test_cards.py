@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.jobs import log_of
+from tests.support.jobs import job, log_of
 from tests.support.machines import MACHINES, REMOTE_DESKTOP, card
 from tests.support.wait import until
 
@@ -138,6 +138,18 @@ def test_cards_that_we_do_not_manage_stay_visible(local_desk):
     status = desk.json("deploy", "--hosts", "gpu1", "--follow", "--framework", "torch")
     seen = [log_of(desk, status, name).strip() for name in ("w-0", "plain-0", "none-0")]
     assert seen == ["sees [3]", "sees [all]", "sees []"]
+
+
+@pytest.mark.slurm
+def test_a_slurm_node_hides_only_nvidia_cards_from_a_job_that_got_none(cluster):
+    desk = cluster(nodes=1)
+    (node,) = desk.nodes
+    desk.admin(f"scontrol update NodeName={node.name} Gres=gpu:0")
+    command = 'echo "sees [$CUDA_VISIBLE_DEVICES]"'
+    desk.inventory(job(command, workers=1, setup="export CUDA_VISIBLE_DEVICES=3"))
+    assert "sees [3]" in desk.orch("deploy", "--follow").stdout
+    node.gpus.install(1)
+    assert "sees []" in desk.orch("deploy", "--follow").stdout
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import List, Tuple
 
 from orchestrator.agent.state.reservations import Reservations, port_name
-from orchestrator.agent.system import linux, ports
+from orchestrator.agent.system import linux, nvidia, ports
+from orchestrator.core.command.process import Process
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.host_info import FIRST_PORT, FreeResources, HostInfo
 from orchestrator.core.model.job import Host
@@ -38,6 +39,13 @@ def check_cards(plan: Plan, placement: Placement) -> None:
     asked = plan.job.role(placement.role).gpus
     if len(placement.gpus) < (1 if asked is None else asked):
         raise Unavailable(f"Slurm named too few cards in CUDA_VISIBLE_DEVICES on {placement.host}")
+
+
+def hide_other_cards(process: Process) -> Process:
+    """Hide a node's NVIDIA cards from a process that was given none. Other makes stay visible."""
+    if "CUDA_VISIBLE_DEVICES" in process.fixed or not (nvidia.program() or nvidia.has_devices()):
+        return process
+    return replace(process, fixed={**process.fixed, "CUDA_VISIBLE_DEVICES": ""})
 
 
 def reserve_port(plan: Plan, placement: Placement, held: Reservations) -> int:

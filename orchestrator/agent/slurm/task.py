@@ -212,7 +212,7 @@ class Task:
         placement = self._info.slot
         number = self._info.attempt
         group = slurm_group.placed_group(self._plan, self._trial, self._dependencies.placed)
-        process = slurm_group.process_of(group, placement, number)
+        process = node_resources.hide_other_cards(slurm_group.process_of(group, placement, number))
         report = Report(self._name, number, State.PENDING)
         self._record(decisions.process_started(self._name, number, self._node, self._role))
         left = self._time_limit.seconds_left

@@ -27,13 +27,14 @@ class PlaceInLine:
         ]
         self._on_move_up = on_move_up
         self._is_waiting = plan.job.queue and not plan.slots
+        self._is_bound_elsewhere = _is_bound_elsewhere(plan, host)
         self._tickets = queue_line.Tickets(self.turn, host)
         self._expiry: Optional[Timer] = None
         self._watched: Optional[socket.socket] = None
 
     def renew(self, cards: List[Card]) -> None:
         """Stand in line for those of the cards that the run could use."""
-        if not self._is_waiting:
+        if not self._is_waiting or self._is_bound_elsewhere:
             return
         self._tickets.keep_only(self._wanted(cards))
         if self._expiry:
@@ -84,3 +85,16 @@ class PlaceInLine:
             self._loop.forget(self._watched.fileno())
             self._watched.close()
             self._watched = None
+
+
+def _is_bound_elsewhere(plan: Plan, host: str) -> bool:
+    """Say whether every process must go to its files, none of which are on this host."""
+    if plan.job.carry or plan.job.is_sweep:
+        return False
+    for role in plan.job.roles:
+        if not isinstance(role.count, int) or role.fills_gpus:
+            return False
+        names = map(role.process_name, range(role.count))
+        if any(host in plan.file_hosts.get(name, [host]) for name in names):
+            return False
+    return True

@@ -73,11 +73,19 @@ def next_step(results: List[programs.ProgramResult]) -> Union[List[str], Reading
         return Reading([], error)
     if len(results) == len(_QUERIES):
         return _interpret(results[0].out, results[1].out)
-    program = programs.which("nvidia-smi") or programs.which("nvidia-smi", "/usr/lib/wsl/lib")
-    if program is None:
-        has_cards = any(re.fullmatch(r"nvidia\d+", name) for name in os.listdir("/dev"))
-        return Reading([], "has NVIDIA cards, but no nvidia-smi on its PATH" if has_cards else "")
-    return [program, _QUERIES[len(results)], "--format=csv,noheader,nounits"]
+    path = program()
+    if path is None:
+        error = "has NVIDIA cards, but no nvidia-smi on its PATH"
+        return Reading([], error if has_devices() else "")
+    return [path, _QUERIES[len(results)], "--format=csv,noheader,nounits"]
+
+
+def program() -> Optional[str]:
+    return programs.which("nvidia-smi") or programs.which("nvidia-smi", "/usr/lib/wsl/lib")
+
+
+def has_devices() -> bool:
+    return any(re.fullmatch(r"nvidia\d+", name) for name in os.listdir("/dev"))
 
 
 def _describe_failure(result: programs.ProgramResult) -> str:

@@ -66,6 +66,8 @@ def process_of(group: Group, placement: Placement, attempt: int) -> Process:
         process = replace(
             process, layers=[Layer(dict.fromkeys(_TASK_VARIABLES), ""), *process.layers]
         )
+    if "CUDA_VISIBLE_DEVICES" not in process.fixed:
+        return process
     local = (each for each in group.slots if each.host == placement.host)
     names = {str(gpu): name for each in local for gpu, name in zip(each.gpus, each.uuids)}
     cards = (names.get(gpu, gpu) for gpu in process.fixed["CUDA_VISIBLE_DEVICES"].split(","))

@@ -62,7 +62,10 @@ def resolve_role(defaults: Options, role: Role, has_gpus: bool) -> Role:
         count = nodes * max(1, per_node // int(gpus or 1))
     elif isinstance(count, str):
         count = nodes
-    return replace(role, count=count, gpus=gpus, fills_gpus=False)
+    is_left_open = role.gpus is None and gpus == 0
+    return replace(
+        role, count=count, gpus=gpus, fills_gpus=False, leaves_cards_visible=is_left_open
+    )
 
 
 def for_allocation(defaults: Options, roles: List[Role]) -> Options:

@@ -105,7 +105,7 @@ def largest_array(config: Dict[str, str]) -> int:
 
 def partitions_with_gpus(text: str) -> List[str]:
     """Parse `sinfo --format=%P|%G`. The default partition is also listed as the empty name."""
-    names = re.findall(r"^([^|]+)\|(?:.*,)?gpu\b", text, re.MULTILINE)
+    names = re.findall(r"^([^|]+)\|(?:.*,)?gpu\b(?!:0\b)", text, re.MULTILINE)
     return sorted({name.rstrip("*") for name in names} | {"" for n in names if n.endswith("*")})
 
 
