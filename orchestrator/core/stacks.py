@@ -127,7 +127,9 @@ class Comparison:
         """Say whether only the first suspect has such a child, and it is not idle."""
         program = child.example
         is_busy = not program.threads or program.state in _STOPPED or own_frame(program)
-        return bool(is_busy) and child.processes == self.suspects[:1]
+        suspect = self.suspects[0]
+        is_launcher = program.depth < self._depths[suspect]
+        return bool(is_busy) and not is_launcher and child.processes == [suspect]
 
 
 def own_frame(program: Program) -> Optional[Frame]:
