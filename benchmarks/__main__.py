@@ -4,6 +4,7 @@ import sys
 
 from benchmarks import (
     all_reduce,
+    carry,
     footprint,
     logs,
     restart,
@@ -24,6 +25,7 @@ BENCHMARKS = {
         restart,
         start_up,
         transfer,
+        carry,
         logs,
         footprint,
         sweep,

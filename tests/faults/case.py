@@ -12,10 +12,11 @@ from tests.support.faketime import libfaketime
 from tests.support.lab_host import USERS
 from tests.support.wait import until
 
-MOMENTS = ("deploy", "run", "restart", "sweep", "kill")
+MOMENTS = ("deploy", "run", "restart", "sweep", "kill", "transfer")
 ENDED = ("succeeded", "failed", "stopped", "killed", "lost")
 PATIENCE = 120
 TRIALS = 10
+OUTPUTS = 500
 FAILING_NOTIFY = ("sleep 600", "exit 1", "yes", "kill -9 0", "no-such-program")
 BYSTANDER = """
 for signal in HUP INT QUIT TERM USR1 USR2 CONT; do
@@ -37,8 +38,11 @@ class Case:
         self.desk, self.moment, self.fault = desk, moment, fault
         self.rng = random.Random(f"{moment} {fault.__name__} {seed}")
         self.victim = desk.hosts[self.rng.choice(sorted(desk.hosts))]
-        self.is_sweep = moment == "sweep" or (moment != "restart" and self.rng.random() < 0.25)
+        self.is_sweep = moment == "sweep" or (
+            moment not in ("restart", "transfer") and self.rng.random() < 0.25
+        )
         self.command = self.rival = self.truncated = None
+        self.is_group = False
         self.bystanders = {}
         self.seen_finished = {}  # a process, and the attempt in which `status` saw it succeed
 
@@ -56,6 +60,7 @@ class Case:
             # A notification has its three tries, even after its run has ended.
             until(lambda: not self._ours(), PATIENCE if self.fault is faults.notify_fails else 5)
             self._check_history()
+            self._check_files()
             self._check_bystanders()
         finally:
             for process in self.desk.processes():
@@ -86,7 +91,8 @@ class Case:
         job = {"name": "faulty", "tensorboard": False, "grace": 2, "roles": roles}
         if self.is_sweep:
             job |= {"matrix": {"n": f"1..{TRIALS}"}, "parallel": 3, "env": {"N": "{n}"}}
-        elif self.rng.random() < 0.5:
+        elif self.rng.random() < 0.5 or self.moment == "transfer":
+            self.is_group = True
             job["framework"] = "torch"  # so that the workers stop and start as one group
         if self.fault is faults.notify_fails:
             job["notify"] = self.rng.choice(FAILING_NOTIFY)
@@ -110,6 +116,8 @@ class Case:
         if self.moment != "deploy":
             desk.orch("deploy", timeout=PATIENCE)
         words = {"run": ["logs", "-f"], "sweep": ["status"], "restart": ["restart", "w-1"]}
+        if self.moment == "transfer":
+            return self._begin_transfer()
         before = {process.outer_pid for process in self._ours()}
         self.command = desk.spawn(*words.get(self.moment, [self.moment]))
 
@@ -120,6 +128,20 @@ class Case:
         until(has_reached_a_host, PATIENCE)
         span = {"deploy": 1.2, "sweep": 2, "run": 1}.get(self.moment, 0.25)
         time.sleep(self.rng.uniform(0, span))
+
+    def _begin_transfer(self):
+        """Restart the group, and return while its many small outputs are on their way."""
+        for host in self.desk.hosts.values():
+            make = f"head -c {OUTPUTS}k /dev/urandom | split -b 1k -a 3 - {host.name}-"
+            host.run(f"cd .orchestrator/runs/*/logdir && {make}")
+        self.command = self.desk.spawn("restart", "w-1")
+
+        def has_begun():
+            hosts = self.desk.hosts.values()
+            return any(next(h.home.glob(".orchestrator/runs/*/carry"), None) for h in hosts)
+
+        until(has_begun, PATIENCE)
+        time.sleep(self.rng.uniform(0, 0.3))
 
     def _live_with_it(self):
         is_cut = self.fault in (faults.host_cut_off, faults.desk_cut_off)
@@ -167,7 +189,11 @@ class Case:
                 }
                 return
             was_killed = self.moment == "kill" or self.rival is not None
-            may_fail = self.fault is faults.disk_filled and self.moment in ("deploy", "restart")
+            may_fail = self.fault is faults.disk_filled and self.moment in (
+                "deploy",
+                "restart",
+                "transfer",
+            )
             assert status["state"] != "killed" or was_killed, status
             assert status["state"] != "failed" or may_fail, status
             if status["state"] in ENDED or any("resume" in note for note in status["notes"]):
@@ -217,6 +243,36 @@ class Case:
             path, kept = self.truncated
             copies = [each.read_bytes() for each in path.parent.glob(f"{path.name}*")]
             assert any(copy.startswith(kept) for copy in copies), f"{path} was replaced"
+
+    def _lines(self, kind):
+        """Yield the run and the words of each line that the workload wrote to such a file."""
+        for host in self.desk.hosts.values():
+            for path in (host.folder / "var-tmp").glob(f"{kind}-*"):
+                for line in path.read_text().splitlines():
+                    yield path.name.removeprefix(f"{kind}-"), *line.split()
+
+    def _check_files(self):
+        """An attempt found, whole, what it saved before, and a rank what all ranks did."""
+        found = defaultdict(set)
+        for run, name, attempt, file, size in self._lines("found"):
+            assert size == "100000", f"{name} saw a part of {file}"
+            found[run, name, attempt].add(file)
+        saved = list(self._lines("saved"))
+        for run, name, attempt in saved:
+            expected = {
+                f"{other.partition('/')[2]}.{number}.ckpt"
+                for other_run, other, number in saved
+                if other_run == run and int(number) < int(attempt)
+                if other == name or self.is_group
+            }
+            assert expected <= found[run, name, attempt], f"{name} started without its files"
+        if self.moment == "transfer" and any(attempt != "0" for _, _, attempt in saved):
+            run = next(run for run, _, attempt in saved if attempt != "0")
+            first, second = (
+                {path.name: path.read_bytes() for path in host.home.glob(f"**/{run}/logdir/gpu*")}
+                for host in self.desk.hosts.values()
+            )
+            assert len(first) == 2 * OUTPUTS and first == second
 
     def _check_bystanders(self):
         for host in self.desk.hosts.values():

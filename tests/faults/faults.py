@@ -40,6 +40,13 @@ def supervisor_killed(case):
 
 
 @contextmanager
+def transfer_killed(case):
+    for host in case.desk.hosts.values():
+        _kill_named(host, "orch:carry")
+    yield
+
+
+@contextmanager
 def tmux_killed(case):
     _kill_named(case.victim, "tmux: server")
     yield
@@ -137,6 +144,6 @@ def _lines(path):
 FAULTS = (
     *(desk_command_killed, head_supervisor_killed, supervisor_killed, tmux_killed, host_cut_off),
     *(desk_cut_off, host_rebooted, disk_filled, record_truncated, tmp_emptied, clock_skewed),
-    *(second_deploy, racing_kill),
+    *(second_deploy, racing_kill, transfer_killed),
     notify_fails,
 )

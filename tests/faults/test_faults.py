@@ -5,9 +5,10 @@ import itertools
 import pytest
 
 from tests.faults.case import MOMENTS, Case
-from tests.faults.faults import FAULTS
+from tests.faults.faults import FAULTS, transfer_killed
 
 SHORT = [(moment, fault, 0) for fault, moment in zip(FAULTS, itertools.cycle(MOMENTS))]
+SHORT += [("transfer", transfer_killed, 0)]
 LONG = [(moment, fault, seed) for seed in range(1, 6) for fault in FAULTS for moment in MOMENTS]
 
 

@@ -35,7 +35,12 @@ def test_shared_home_has_one_copy_of_code_and_curves_and_a_record_for_each_host(
     status = json.loads(done.stdout)
     run = folder_of(head, status)
     assert [log_of(desk, status, f"w-{n}") for n in range(3)] == ["gpu1\n", "gpu2\n", "gpu3\n"]
-    assert sorted(path.name for path in run.iterdir()) == ["code", "hosts", "logdir"]
+    assert sorted(path.name for path in run.iterdir()) == [
+        "baseline.json",
+        "code",
+        "hosts",
+        "logdir",
+    ]
     assert re.findall(r"copy to .*: (.*)", done.stderr) == ["400 kB"]
     mirrored = sorted(tree(run / "hosts/gpu1/mirror").values())
     assert mirrored == [name.rjust(30).encode() for name in desk.hosts]

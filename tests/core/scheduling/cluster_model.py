@@ -38,6 +38,10 @@ class Cluster:
         self.attempts = {}  # (process, attempt) to its report: the hosts' disks
         self.where, self.slots, self.stopping = {}, {}, {}
         self.finished = {}
+        # Each attempt leaves a file. These are the ones that a host has, and has been told to get.
+        self.outputs = {name: set() for name in HOSTS}
+        self.fetches = {name: [] for name in HOSTS}
+        self.fetched = 0
         self.stored = codec.dumps(begin(self.plan, "a"))
         self.revive_head()
 
@@ -68,6 +72,7 @@ class Cluster:
 
     def reboot(self, host):
         self.cut(host)
+        self.fetches[host].clear()
         for key in self.live:
             if self.where[key] == host:
                 self.end(key, State.LOST, interrupted=True)
@@ -115,7 +120,13 @@ class Cluster:
             self.slots.update(
                 {prefix + s.name: s for s in order.slots or self.plan.slots if s.host == host}
             )
-            self.tell(host, messages.Held(order.serial))
+            self.tell(host, messages.Held(order.serial, list(self.neighbours)))
+        elif isinstance(order, messages.Go):
+            self.fetches[host].clear()
+        elif isinstance(order, messages.Fetch):
+            self.fetches[host].append(order)
+        elif isinstance(order, messages.CancelFetch):
+            self.fetches[host] = [each for each in self.fetches[host] if each != order.order]
         elif isinstance(order, (messages.Start, messages.Stop)):
             key = order.process, order.attempt
             if isinstance(order, messages.Stop):
@@ -124,10 +135,38 @@ class Cluster:
                 state = self.stopping.get(key, State.RUNNING)
                 if state is State.RUNNING:
                     self.check_start(*key)
-                    earlier = self.files.setdefault(order.process, host)
-                    assert earlier == host or self.neighbours, "its files were left behind"
+                    self.check_files(host, *key)
                 self.attempts[key], self.where[key] = Report(*key, state), host
             self.tell(host, messages.Reported(self.attempts[key], self.now))
+
+    def fetch(self, host):
+        """Finish the host's oldest transfer, if it can reach all its sources through the head."""
+        for order in self.fetches[host]:
+            if self.head.linked.issuperset([host, *order.sources]):
+                self.fetches[host].remove(order)
+                self.fetched += 1
+                for source in order.sources:
+                    own = {key for key in self.outputs[source] if trial_of(key[0]) == order.trial}
+                    self.outputs[host] |= own
+                self.tell(host, messages.Fetching(order, is_done=True))
+                return
+
+    def check_files(self, host, process, attempt):
+        earlier = self.files.setdefault(process, host)
+        if self.neighbours:
+            return
+        assert earlier == host or self.job.carry, "its files were left behind"
+        needed = {key for each in self.outputs.values() for key in each if key[0] == process}
+        if self.job.carry and self.role_of(process).collective:
+            ranks = [name for name in self.slots if self.role_of(name).collective]
+            needed |= {
+                (name, number)
+                for each in self.outputs.values()
+                for name, number in each
+                if name in ranks and trial_of(name) == trial_of(process) and number < attempt
+            }
+        assert needed <= self.outputs[host], "it starts without an earlier attempt's files"
+        self.outputs[host].add((process, attempt))
 
     def tell(self, host, message):
         if host in self.head.linked:
@@ -169,6 +208,8 @@ class Cluster:
                 while self.inbox[host] or self.outbox[host]:
                     self.obey(host)
                     self.hear(host)
+                while self.fetches[host] and self.head.linked.issuperset(HOSTS):
+                    self.fetch(host)
             for key in self.live:
                 if key in self.stopping or not self.role_of(key[0]).service:
                     self.end(key, State.SUCCEEDED)

@@ -1,6 +1,7 @@
 import random
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,16 +37,24 @@ def jobs(draw):
     )
     matrix = {"k": list("abcde"[: draw(st.integers(1, 5))])} if draw(st.booleans()) else {}
     parallel = draw(st.sampled_from([None, 1, 2])) if matrix else None
-    return Job("j", [ps, worker] if has_ps else [worker], matrix=matrix, parallel=parallel)
+    return Job(
+        "j",
+        [ps, worker] if has_ps else [worker],
+        matrix=matrix,
+        parallel=parallel,
+        carry=draw(st.booleans()),
+    )
 
 
 def shake(cluster, seed, troubles, steps=400):
     rng = random.Random(seed)
     for _ in range(steps):
         host, key = rng.choice(HOSTS), rng.choice(cluster.live or [None])
-        action = rng.choice(troubles) if rng.random() < 0.06 else rng.choice("ooohhhddmre")
+        action = rng.choice(troubles) if rng.random() < 0.06 else rng.choice("ooohhhddmref")
         if action in "ohm":
             {"o": cluster.obey, "h": cluster.hear, "m": cluster.mend}[action](host)
+        elif action == "f":
+            cluster.fetch(host)
         elif action == "d":
             cluster.decide()
         elif action == "cut":
@@ -183,6 +192,35 @@ def test_a_sweep_goes_on_without_any_one_host_whatever_that_says_later(job, seed
     assert len(workers) == job.trial_count * job.role("worker").count
     assert {member.state for member in workers} == {State.SUCCEEDED}
     assert cluster.live == []
+
+
+@thorough
+@given(jobs(), seeds)
+def test_files_follow_through_restarts_moves_and_faults(job, seed):
+    """The model checks each start, while transfers are cut, repeated and overtaken."""
+    cluster = Cluster(replace(job, carry=True))
+    troubles = ["fail", "fail", "restart", "kill", "clash", "cut", "reboot", "crash"]
+    for _ in range(3 if job.is_sweep else 1):
+        cluster.requeue_failed()
+        shake(cluster, seed, troubles)
+        cluster.run_to_the_end()
+    assert not any(trial.transfers for trial in cluster.head.progress.trials)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "shares_a_disk", "transfers"), [(1, False, 0), (2, True, 0), (2, False, 2)]
+)
+def test_a_restart_moves_files_only_between_separate_disks(ranks, shares_a_disk, transfers):
+    role = Role("worker", "x", count=ranks, collective=True, stops_on_failure=True, restarts=1)
+    cluster = Cluster(Job("j", [role], carry=True), shares_a_disk=shares_a_disk)
+    while len(cluster.live) < ranks:
+        for host in HOSTS:
+            cluster.obey(host)
+            cluster.hear(host)
+        cluster.decide()
+    cluster.end(("w-0", 0), State.FAILED)
+    cluster.run_to_the_end()
+    assert ("w-0", 1) in cluster.attempts and cluster.fetched == transfers
 
 
 def sweep_with_files_on_b(**options):

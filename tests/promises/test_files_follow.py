@@ -1,0 +1,113 @@
+"""Whatever starts again has the outputs of its earlier attempt, on whichever hosts that ran."""
+
+import pytest
+
+from tests.support.jobs import await_end, folder_of, job, tree
+from tests.support.wait import until
+
+# Each rank saves its own files, and the first attempt fails once both have.
+RANKS = """
+if [ $ORCH_RESTARTS = 0 ]; then
+    echo {index} > {logdir}/rng{index}; echo {index} > same-name; echo {index} > skip.tmp{index}
+    [ {index} = 0 ] && mkdir out && echo weights > out/model && echo edited >> tasks.py
+    touch SIGNS/{index}; until [ -e SIGNS/0 -a -e SIGNS/1 ]; do sleep 0.05; done
+    exit 1
+fi
+cat {logdir}/rng0 {logdir}/rng1 out/model && grep edited tasks.py && grep {index} same-name
+"""
+COUNT = "echo step >> {logdir}/steps; wc -l < {logdir}/steps"
+
+
+def ranks(desk, **keys):
+    roles = {"worker": {"count": 2, "restarts": 1}}
+    command = RANKS.replace("SIGNS", str(desk.folder))
+    return job(command, roles=roles, framework="torch", **keys)
+
+
+def run(desk, *words):
+    desk.orch("deploy", *words)
+    return desk.json("wait")
+
+
+def test_a_group_starts_again_with_the_files_of_all_its_hosts(desk):
+    desk.inventory(ranks(desk, install="echo $HOME > built-here"))
+    status = run(desk)
+    for host in desk.hosts.values():
+        folder = folder_of(host, status)
+        assert tree(folder / "logdir") == {"rng0": b"0\n", "rng1": b"1\n"}
+        assert (folder / "code/built-here").read_text() == f"{host.home}\n"
+
+
+def test_a_kept_logdir_follows_to_a_host_that_never_had_it(desk):
+    desk.inventory(job(COUNT, workers=1, logdir="~/kept"))
+    for number, host in enumerate(["gpu2", "gpu1", "gpu2"], 1):
+        status = run(desk, "--hosts", host)
+        assert [process["host"] for process in status["processes"]] == [host]
+        assert (desk.hosts[host].home / "kept/steps").read_text() == "step\n" * number
+
+
+@pytest.mark.slow
+def test_patterns_narrow_what_follows_and_false_turns_it_off(desk):
+    desk.inventory(ranks(desk, carry=["rng*", "out/", "tasks.py"]))
+    status = run(desk)
+    code = folder_of(desk.hosts["gpu2"], status) / "code"
+    assert [path.name for path in code.glob("skip.*")] == ["skip.tmp1"]
+    for sign in "01":
+        (desk.folder / sign).unlink()
+    desk.inventory(ranks(desk, carry=False))
+    desk.orch("deploy", check=None)
+    status = desk.json("wait", check=1)
+    assert list(tree(folder_of(desk.hosts["gpu2"], status) / "logdir")) == ["rng1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flag", ["--matrix", "--each"])
+def test_each_experiment_takes_its_own_logdir_along(desk, flag):
+    desk.inventory(job("echo {n} >> {logdir}/steps", roles={"worker": {}}, logdir="~/kept"))
+    run(desk, flag, "n=1,2", "--hosts", "gpu2")
+    run(desk, flag, "n=1,2", "--hosts", "gpu1")
+    assert sorted(tree(desk.hosts["gpu1"].home / "kept").values()) == [b"1\n1\n", b"2\n2\n"]
+
+
+@pytest.mark.slow
+def test_a_failed_trial_leaves_its_busy_host_with_its_working_copy(desk):
+    desk.write("data.txt", "from the project\n")
+    for host in desk.hosts.values():
+        host.gpus.install(1)
+    command = "echo {n} >> last.pt; cat data.txt && [ $(wc -l < last.pt) = 2 ]"
+    desk.inventory(job(command, workers=1, matrix={"n": [1]}))
+    desk.orch("deploy", check=None)
+    (first,) = desk.json("wait", check=1)["trials"][0]["hosts"]
+    desk.hosts[first].gpus.busy(0)
+    desk.orch("resume", "--failed")
+    status = desk.json("wait")
+    (second,) = status["trials"][0]["hosts"]
+    assert second != first
+    assert tree(folder_of(desk.hosts[second], status) / "copies/t0/code") == {"last.pt": b"1\n1\n"}
+
+
+@pytest.mark.slow
+def test_a_start_waits_and_says_why_while_the_files_do_not_fit_or_their_host_is_away(lab):
+    desk = lab(3, home_mb=40)
+    gpu1, gpu2, gpu3 = desk.hosts.values()
+    save = "test -e {logdir}/weights || head -c 15M /dev/urandom > {logdir}/weights"
+    desk.inventory(job(f"[ {{index}} = $(({{count}} - 1)) ] || exit 0; {save}", logdir="~/kept"))
+    run(desk, "--hosts", "gpu3", "--workers", "1")
+    gpu1.run("head -c 20M /dev/zero > ballast")
+
+    def notes():
+        return " ".join(desk.status(check=None)["notes"])
+
+    status = desk.json("deploy", "--hosts", "gpu1,gpu2")
+    assert {process["state"] for process in status["processes"]} == {"pending"}
+    until(lambda: "cannot reach gpu1 yet: they need 16 MB" in notes())
+    desk.orch("kill")
+    await_end(desk)
+    desk.orch("resume")
+    gpu3.cut()
+    gpu1.run("rm ballast")
+    until(lambda: "gpu3 does not answer" in notes(), 90)
+    assert not (gpu2.home / "kept/weights").exists()
+    gpu3.mend()
+    desk.orch("wait", timeout=120)
+    assert tree(gpu2.home / "kept") == tree(gpu1.home / "kept") == tree(gpu3.home / "kept")
