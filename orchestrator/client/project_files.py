@@ -38,6 +38,10 @@ def list_files(project: Path, sync: Sync) -> Iterator[str]:
             yield path
 
 
+def excludes_repository(sync: Sync) -> bool:
+    return bool(_matcher(sync.exclude)(".git/"))
+
+
 def names_key(sync: Sync, path: str) -> bool:
     """Tell whether `sync.include` asks for this private key. A folder, `*` or `*.json` does not."""
     name = os.path.basename(path)

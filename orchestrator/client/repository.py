@@ -10,6 +10,8 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from orchestrator.agent.rpc.deploy.repository import CHANGES
@@ -69,9 +71,11 @@ def _history(project: Path, head: str) -> tuple[list[str], list[str], dict[str, 
     """Return the commits to send, those of them whose parents stay behind, and their tags."""
     form = "--format=%(refname) %(objectname) %(*objectname)"
     tags = [line.split() for line in _lines(project, "for-each-ref", form, "refs/tags")]
-    nearest = set()
-    for options in _DESCRIBE if tags else ():
-        nearest.update(_lines(project, "describe", "--abbrev=0", *options))
+    nearest: set[str] = set()
+    if tags:
+        with ThreadPoolExecutor() as pool:
+            for names in pool.map(partial(_describe, project), _DESCRIBE):
+                nearest.update(names)
     counts_all = not nearest and _takes_version_from_git(project)
     order = ["--topo-order"] if nearest or counts_all else ["-1"]
     rows = (line.split() for line in _lines(project, "rev-list", "--parents", *order, head))
@@ -88,14 +92,18 @@ def _history(project: Path, head: str) -> tuple[list[str], list[str], dict[str, 
     return sorted(kept), sorted(cut), {tag[0]: tag[1] for tag in tags if tag[-1] in kept}
 
 
+def _describe(project: Path, options: list[str]) -> list[str]:
+    return _lines(project, "describe", "--abbrev=0", *options)
+
+
 def _closed(needed: set[str], parents: dict[str, list[str]]) -> set[str]:
     """Add commits until each distance to a tag is as it is in the whole history."""
     order = list(parents)  # Every commit comes before its parents.
     last = max(position for position, commit in enumerate(order) if commit in needed)
     kept = set(order[: last + 1])
     # Git can hide all of a commit's parents, but not some of them.
-    while partial := [c for c in kept if 0 < len(kept.intersection(parents[c])) < len(parents[c])]:
-        kept.update(parent for commit in partial for parent in parents[commit])
+    while split := [c for c in kept if 0 < len(kept.intersection(parents[c])) < len(parents[c])]:
+        kept.update(parent for commit in split for parent in parents[commit])
     return kept
 
 

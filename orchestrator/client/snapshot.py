@@ -54,9 +54,10 @@ class Snapshot:
         except OSError as error:
             message = f"cannot read {error.filename}: {error.strerror}"
             raise BadInput(message, "Add it to sync.exclude or .gitignore.") from error
-        for path, content in repository.files(project, self.paths - {*self.keys_sent}).items():
-            entry = [path, project_copy.FILE, self._add(content)]
-            listings[zlib.crc32(os.fsencode(path)) % _PARTS].append(entry)
+        if not project_files.excludes_repository(sync):
+            for path, content in repository.files(project, self.paths - {*self.keys_sent}).items():
+                entry = [path, project_copy.FILE, self._add(content)]
+                listings[zlib.crc32(os.fsencode(path)) % _PARTS].append(entry)
         self.parts = [self._add(json.dumps(sorted(each)).encode()) for each in listings if each]
 
     def listing(self, part: str) -> list[list[str]]:

@@ -16,6 +16,7 @@ from orchestrator.core.errors import BadInput, Unreachable
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import TENSORBOARD
 from orchestrator.lookup.find import Target
+from orchestrator.ops.wait import warn_of_questions
 from orchestrator.transport.failures import LoginRejected
 
 LINES_EACH = 20
@@ -53,6 +54,7 @@ def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogC
     poll_at = time.monotonic() + _POLL_SECONDS
     was_stalled = False
     watcher = None
+    questions: list[str] = []
     try:
         while not all(thread.done() for thread in threads) or not follower.pieces.empty():
             try:
@@ -68,6 +70,7 @@ def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogC
                     ended = all(process.state.has_ended for process in target.processes(status))
                     follower.is_ending |= ended or (status.stalled and was_stalled)
                     was_stalled = status.stalled
+                    questions = warn_of_questions(target.run, target.processes(status), questions)
                 poll_at = time.monotonic() + _POLL_SECONDS
                 watcher = None
     finally:

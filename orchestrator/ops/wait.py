@@ -5,10 +5,19 @@ from collections.abc import Callable
 
 from orchestrator.backends.base import Run
 from orchestrator.backends.status import input_notes
-from orchestrator.core.model.status import RunStatus
+from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.wire.messages import StopOptions
 
 _INTERVAL = 3.0
+
+
+def warn_of_questions(run: Run, processes: list[ProcessStatus], known: list[str]) -> list[str]:
+    """Return the notes on processes that wait for input, and warn of those not yet `known`."""
+    notes = input_notes(run.entry.run, processes)
+    for note in notes:
+        if note not in known:
+            run.desk.reporter.warning(note)
+    return notes
 
 
 def wait(
@@ -41,11 +50,7 @@ def wait(
         run.desk.fleet.raise_if_rejected(status.unreachable)
         for host in status.unreachable.keys() - unreachable:
             run.desk.reporter.warning(f"{status.unreachable[host]}; still waiting")
-        earlier = questions
-        questions = input_notes(status.run, status.processes)
-        for note in questions:
-            if note not in earlier:
-                run.desk.reporter.warning(note)
+        questions = warn_of_questions(run, status.processes, questions)
         was_stalled = status.stalled
         unreachable = set(status.unreachable)
         # A long sweep's status takes a while, so it is read less often.

@@ -103,7 +103,7 @@ def test_git_answers_as_at_the_desk_and_holds_nothing_that_was_left_out(project,
     copy = host.deploy(project, **sync)
     more = [["diff", "HEAD", "--name-status"], ["diff", "a.py"], ["ls-files", "-o", "*.py"]]
     assert answers(copy, *more) == answers(project, *more)
-    assert "were not sent" in git(copy, "diff", "was_key")
+    assert "are not kept" in git(copy, "diff", "was_key")
     assert "SECRET" not in git(
         copy, "--no-replace-objects", "cat-file", "--batch-all-objects", "--batch"
     )
@@ -140,6 +140,7 @@ def test_folder_of_a_larger_repository_and_a_shallow_clone(project, host, tmp_pa
     git(tmp_path, "clone", "--depth=1", project.as_uri(), "clone")
     assert answers(host.deploy(tmp_path / "clone"), count) == answers(tmp_path / "clone", count)
 
+    assert not (host.deploy(project, exclude=[".git"]) / ".git").exists()
     (project / "new").mkdir()
     (project / "new/a.py").touch()
     assert not (host.deploy(project / "new") / ".git").exists()
@@ -150,8 +151,9 @@ def test_one_changed_file_costs_little_whether_it_is_committed_or_not(project, h
     host.deploy(project)
     first = host.received
     (project / "0/0.py").write_text("edited")
-    host.deploy(project)
+    copy = host.deploy(project)
     assert host.received < first / 15
+    assert answers(copy, ["status", "-s"], ["diff"]) == answers(project, ["status", "-s"], ["diff"])
     commit(project, {})
     host.deploy(project)
     assert host.received < first / 8

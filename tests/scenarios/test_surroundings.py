@@ -95,3 +95,4 @@ def test_question_is_shown_or_ends_where_nobody_could_answer(desk, backend, awai
     note = 'w-0 waits for input at "Pick 1, 2 or 3:": `orch attach w-0'
     assert note in desk.orch("status").stdout
     assert note in desk.orch("wait", "--timeout", "4", check=1).stderr
+    desk.on_terminal("logs", "-f").expect(note)

@@ -5,13 +5,15 @@ import os
 import re
 import subprocess
 from contextlib import suppress
-from typing import Callable, Dict, Iterable, List
+from typing import Callable, Dict, Iterable, List, Set
 
 from orchestrator.agent.system import programs, store
 
 CHANGES = "changes.json"  # The desk lists in this file of .git what differs from the commit.
-_LARGEST = 16 << 20  # Git is not made to read or keep a larger file.
-_NOT_SENT = b"The committed contents of this file were not sent to this host.\n"
+# Git reads and keeps only this much, so that a large project's deploy stays quick.
+_MOST_FILES = 1000
+_MOST_BYTES = 16 << 20
+_NOT_SENT = b"The committed contents of this file are not kept in this copy.\n"
 # With these, all contents go into one pack, uncompressed.
 _SETTINGS = ["-c", "core.bigFileThreshold=1", "-c", "pack.compression=0", "-c", "core.fsync=none"]
 
@@ -65,7 +67,7 @@ def _fill(git: _Git, code: str, changed: Dict[str, str]) -> None:
         mode, name, _ = header.split()
         if mode != "160000":  # That is a submodule.
             blobs[path] = name
-    unread = [path for path in blobs if path not in changed and not _is_small(f"{code}/{path}")]
+    unread = _beyond_budget(code, [path for path in blobs if path not in changed])
     git.update_index("--skip-worktree", unread)
     git.run("add", "--update")
     git.run("read-tree", "--reset", "HEAD")
@@ -73,23 +75,39 @@ def _fill(git: _Git, code: str, changed: Dict[str, str]) -> None:
     differing = git.records("diff-files", "--name-only", "-z")
     git.update_index("--skip-worktree", [path for path in differing if path not in changed])
     git.update_index("--add", [path for path, letter in changed.items() if letter == "A"])
-    _stand_in(git, code, [blobs[path] for path in {*unread, *differing} if path in blobs])
+    # Two files may have the same contents, and git is slow to tell that it lacks an object.
+    maybe_kept = {blobs[path] for path in blobs.keys() - unread}
+    missing = {blobs[path] for path in unread} - maybe_kept
+    missing.update(_lacking(git, [blobs[path] for path in differing if path in blobs]))
+    _stand_in(git, code, missing)
 
 
-def _is_small(path: str) -> bool:
-    try:
-        return os.lstat(path).st_size <= _LARGEST
-    except OSError:
-        return False
+def _beyond_budget(code: str, paths: List[str]) -> List[str]:
+    """Return the paths that git is to take as unchanged: all but the smallest files."""
+    sizes = {}
+    for path in paths:
+        with suppress(OSError):  # It was left out.
+            sizes[path] = os.lstat(f"{code}/{path}").st_size
+    kept = set()
+    total = 0
+    for path in sorted(sizes, key=sizes.__getitem__)[:_MOST_FILES]:
+        total += sizes[path]
+        if total <= _MOST_BYTES:
+            kept.add(path)
+    return [path for path in paths if path not in kept]
 
 
-def _stand_in(git: _Git, code: str, names: List[str]) -> None:
-    """Put a note in the place of each missing content, or `git diff` and `archive` would fail."""
+def _lacking(git: _Git, names: List[str]) -> List[str]:
     if not names:
-        return
+        return []
     answers = git.run("cat-file", "--batch-check", input="\n".join(names).encode() + b"\n")
-    missing = set(re.findall(rb"(?m)^(\w+) missing$", answers))
+    return re.findall(r"(?m)^(\w+) missing$", answers.decode())
+
+
+def _stand_in(git: _Git, code: str, missing: Set[str]) -> None:
+    """Put a note in the place of each missing content, or `git diff` and `archive` would fail."""
     if missing:
-        note = git.run("hash-object", "-w", "--stdin", input=_NOT_SENT).strip()
+        note = git.run("hash-object", "-w", "--stdin", input=_NOT_SENT).decode().strip()
+        lines = "".join(f"{note} refs/replace/{name}\n" for name in sorted(missing))
         with open(f"{code}/.git/packed-refs", "ab") as refs:
-            refs.writelines(b"%s refs/replace/%s\n" % (note, name) for name in sorted(missing))
+            refs.write(lines.encode())
