@@ -9,6 +9,8 @@ from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import GoalStatus, ProcessStatus, TrialStatus
 
+_PATIENCE = 120  # A process may run for this many seconds before its first report is missed.
+
 
 def measure(goal: Goal | None, summary: Summary | None) -> tuple[float | None, int]:
     """Return the `metric` and `reports` of a status. JSON has no NaN, so None stands for it."""
@@ -47,6 +49,24 @@ def describe(
     return GoalStatus(
         goal.metric, goal.maximize, goal.best, leader.name, leader.metric, leader.values
     )
+
+
+def missing_notes(plan: Plan, processes: list[ProcessStatus]) -> list[str]:
+    """Return a warning if nothing has reported the goal, although something should have by now."""
+    goal = plan.job.goal
+    if goal is None or any(p.reports or p.state is State.UNREACHABLE for p in processes):
+        return []
+    has_finished = any(process.state is State.SUCCEEDED for process in processes)
+    if not has_finished and all((process.uptime or 0) < _PATIENCE for process in processes):
+        return []
+    subject = "trial" if plan.job.is_sweep else "process"
+    yet = "" if all(process.state.has_ended for process in processes) else " yet"
+    effect = "ranked or stopped early" if plan.job.early_stop else "ranked"
+    return [
+        f"Warning: no {subject} has reported {goal.metric}{yet}, so none is {effect}. "
+        f"`orch results {plan.run}` names the metrics that were found; `metrics` takes a pattern "
+        "for any other."
+    ]
 
 
 def _best(goal: Goal, rivals: Sequence[TrialStatus | ProcessStatus]) -> TrialStatus | ProcessStatus:

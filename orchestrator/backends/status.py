@@ -133,6 +133,7 @@ def build(plan: Plan, run: RunObservation) -> RunStatus:
         goal=goal_status.describe(plan, trials, processes),
         unreachable=run.unreachable,
         notes=run.notes
+        + goal_status.missing_notes(plan, processes)
         + _disk_notes(processes)
         + input_notes(plan.run, processes)
         + _stray_notes(processes),
@@ -182,7 +183,7 @@ def observe_unplaced(plan: Plan, number: int | None, state: State) -> TrialObser
 
 def trial_state(trial: TrialObservation) -> State:
     states = {process.state for process in trial.processes} or {trial.state_if_empty}
-    return State.PLANNED if State.PLANNED in states else policy.combined_state(states)
+    return State.PLANNED if State.PLANNED in states else policy.trial_state(states)
 
 
 def abbreviate(names: Sequence[str]) -> str:
@@ -301,8 +302,9 @@ def _explain(failure: Failure, explanation: Explanation | None) -> Failure:
 
 
 def _estimate_seconds_left(trials: list[TrialStatus]) -> float | None:
-    """Assume that trials take the mean time of those that succeeded, as many at once as now."""
-    times = [t.seconds for t in trials if t.state is State.SUCCEEDED and t.seconds is not None]
+    """Assume that trials take the mean time of those that ended well, as many at once as now."""
+    endings = (State.SUCCEEDED, State.PRUNED)
+    times = [t.seconds for t in trials if t.state in endings and t.seconds is not None]
     spent = [trial.seconds or 0 for trial in trials if trial.state is State.RUNNING]
     if not times or not spent:
         return None

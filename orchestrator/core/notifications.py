@@ -130,7 +130,7 @@ def outcome(states: Iterable[State]) -> State:
     seen = set(states)
     if any(state.is_failure for state in seen):
         return State.FAILED
-    return State.SUCCEEDED if State.SUCCEEDED in seen else State.KILLED
+    return State.SUCCEEDED if seen & {State.SUCCEEDED, State.PRUNED} else State.KILLED
 
 
 def ended(plan: Plan, processes: List[EndedProcess], seconds: float) -> Optional[Notification]:
@@ -202,7 +202,7 @@ def _count_trials(plan: Plan, processes: List[EndedProcess]) -> Dict[str, int]:
     states: Dict[Optional[int], List[State]] = {}
     for each in processes:
         states.setdefault(trial_of(each.report.process), []).append(each.report.state)
-    counts = Counter(map(policy.outcome, states.values()))
+    counts = Counter(map(policy.trial_state, states.values()))
     counts[State.KILLED] += plan.job.trial_count - len(states)  # These never had a place.
     return {state.value: counts[state] for state in State if counts[state]}
 

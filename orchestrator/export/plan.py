@@ -71,6 +71,8 @@ def left_out(job: Job) -> list[str]:
         "sync.links": job.sync.links,
         "windows": job.windows,
         "done": any(role.done_log or role.done_file for role in job.roles),
+        "fail": any(role.fail_log for role in job.roles),
+        "early_stop": bool(job.early_stop),
         "restarts": any(role.restarts for role in job.roles),
         "stall": any(role.stall for role in job.roles),
         "timeout": bool(job.timeout),

@@ -70,10 +70,10 @@ def _finish(shared_files: SharedFiles, element: Element, monitor: JobMonitor) ->
     """Tidy up after the job's tasks, and return the exit code that Slurm shows for the job."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     monitor.leave()
-    outcome = policy.outcome(_final_states(shared_files, element))
+    outcome = policy.trial_state(_final_states(shared_files, element))
     if element.trial is not None:
         _record(shared_files, decisions.trial_finished(element.trial, outcome))
-    return 0 if outcome is State.SUCCEEDED else 1
+    return 0 if outcome in (State.SUCCEEDED, State.PRUNED) else 1
 
 
 def _final_states(shared_files: SharedFiles, element: Element) -> List[State]:

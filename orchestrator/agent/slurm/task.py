@@ -17,6 +17,7 @@ from orchestrator.agent.slurm.dependencies import Dependencies
 from orchestrator.agent.slurm.hangs import HangWatch
 from orchestrator.agent.slurm.job_monitor import JobMonitor
 from orchestrator.agent.slurm.orders import Orders
+from orchestrator.agent.slurm.pruning import PruneWatch
 from orchestrator.agent.slurm.shared_files import SharedFiles
 from orchestrator.agent.slurm.time_limit import TimeLimit
 from orchestrator.agent.slurm.usage_samples import UsageSampler
@@ -153,7 +154,8 @@ class Task:
         folders = self._shared_files.folders
         sampler = UsageSampler(self._loop, folders, self._info.slot, lambda: attempt.report)
         hangs = HangWatch(self._loop, self._shared_files, self._role, attempt, self._record)
-        with closing(sampler), closing(hangs):
+        pruning = PruneWatch(self._loop, self._shared_files, attempt)
+        with closing(sampler), closing(hangs), closing(pruning):
             self._wait_until(lambda: attempt.has_ended)
         self._poll(0)
         self._attempt = None

@@ -74,6 +74,8 @@ class Head:
         self._orders: List[Outgoing] = []
         self._has_news = True
         self._advanced_at = 0.0
+        if plan.job.early_stop:
+            self._scheduler.record_goals(self.all_trials())
 
     def on_request(self, agent: Peer, request: messages.Message) -> None:
         now = time.monotonic()

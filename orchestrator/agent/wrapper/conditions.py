@@ -140,11 +140,25 @@ def timeout_trigger(timeout: float, seconds_left: Optional[float]) -> Optional[T
     return Trigger(Deadline(seconds_left), TriggerAction.FAIL, policy.timeout_reason(timeout))
 
 
+def printed_failure(triggers: List[Trigger], report: Report) -> str:
+    """Return why the output marks a command as failed, even if it has already exited."""
+    for trigger in triggers:
+        is_fail_sign = trigger.action is TriggerAction.FAIL and isinstance(
+            trigger.condition, LogCondition
+        )
+        if is_fail_sign and trigger.condition.is_met(report):
+            return trigger.reason
+    return ""
+
+
 def triggers_for(role: Optional[Role], port: int, done_file: Optional[str]) -> List[Trigger]:
     """Return what a role asks us to watch for. Of two that are met at once, the first wins."""
     if role is None:
         return []
     triggers = []
+    if role.fail_log:
+        reason = f"its output matched `fail`: {printable(role.fail_log)}"
+        triggers.append(Trigger(LogCondition(role.fail_log), TriggerAction.FAIL, reason))
     if role.done_log:
         triggers.append(Trigger(LogCondition(role.done_log), TriggerAction.SUCCEED))
     elif done_file:

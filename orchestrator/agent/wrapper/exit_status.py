@@ -23,6 +23,7 @@ class ExitEvidence(NamedTuple):
     host_is_shutting_down: bool = False
     after_ctrl_c: bool = False
     after_oom_kill: bool = False  # The kernel has lately killed some process for memory.
+    printed_failure: str = ""  # This is the reason, if its output has matched the role's `fail`.
 
 
 def final_report(report: Report, wait_status: int, evidence: ExitEvidence) -> Report:
@@ -61,7 +62,9 @@ def _with_state(report: Report, evidence: ExitEvidence) -> Report:
         return stopped_report(report, evidence.stop, evidence.host_is_shutting_down)
     if evidence.after_ctrl_c:
         return replace(report, state=State.KILLED)
-    if report.exit_code == 0 and report.started:
+    if evidence.printed_failure:
+        report = replace(report, reason=evidence.printed_failure)
+    elif report.exit_code == 0 and report.started:
         return replace(report, state=State.SUCCEEDED)
     assert report.ended_at is not None
     failed_at = report.ended_at

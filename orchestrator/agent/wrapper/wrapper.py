@@ -20,7 +20,12 @@ from orchestrator.agent.system.termination import NO_SIGNAL, Termination
 from orchestrator.agent.wrapper import exit_status, startup
 from orchestrator.agent.wrapper.attempt_line import attempt_line
 from orchestrator.agent.wrapper.clients import Clients
-from orchestrator.agent.wrapper.conditions import Trigger, TriggerAction, triggers_for
+from orchestrator.agent.wrapper.conditions import (
+    Trigger,
+    TriggerAction,
+    printed_failure,
+    triggers_for,
+)
 from orchestrator.agent.wrapper.hangs import SilenceSpec, SilenceWatch, StackRequests
 from orchestrator.agent.wrapper.log_writer import Log
 from orchestrator.agent.wrapper.spawn import spawn
@@ -281,7 +286,8 @@ class Wrapper:
             if self._phase is not WrapperPhase.RUNNING or self._stop_order:
                 return
             if trigger.condition.is_met(self.report):
-                self._triggers.remove(trigger)
+                if trigger.action is not TriggerAction.FAIL:  # The exit may come first.
+                    self._triggers.remove(trigger)
                 self._act_on(trigger)
 
     def _act_on(self, trigger: Trigger) -> None:
@@ -444,6 +450,7 @@ class Wrapper:
             stop=self._stop_order,
             had_raised=self._had_raised,
             host_is_shutting_down=self._host_is_shutting_down,
+            printed_failure=printed_failure(self._triggers, self.report),
             after_ctrl_c=time.monotonic() - self._ctrl_c_at < self._spec.grace + 1,
             after_oom_kill=processes.out_of_memory_kills() > self._oom_kills[0],
         )

@@ -31,6 +31,8 @@ from orchestrator.core.wire.messages import StopOptions
 if TYPE_CHECKING:
     from orchestrator.backends.run_code import RunCode
 
+_FINISHED = (State.SUCCEEDED, State.STOPPED, State.PRUNED)
+
 
 class SlurmRun(Run):
     def host(self, name: str) -> Host:
@@ -201,7 +203,7 @@ def _trials_to_resume(
     unsuccessful = [
         view.report
         for view in records.processes
-        if view.report.state not in (State.SUCCEEDED, State.STOPPED) or view.report.interrupted
+        if view.report.state not in _FINISHED or view.report.interrupted
     ]
     trials = {trial_of(r.process) or 0 for r in unsuccessful if r.interrupted or failed_too}
     if not trials:

@@ -18,6 +18,7 @@ _COLOURS = {
     State.FAILED: "red",
     State.LOST: "red",
     State.UNREACHABLE: "yellow",
+    State.PRUNED: "dim",
     State.KILLED: "magenta",
 }
 _MOST_TRIALS = 200
@@ -191,7 +192,7 @@ def _choose_trials(trials: list[TrialStatus]) -> list[TrialStatus]:
 
     def priority(index: int) -> tuple[int, int]:
         state = trials[index].state
-        if state in (State.SUCCEEDED, State.PENDING, State.PLANNED):
+        if state in (State.SUCCEEDED, State.PRUNED, State.PENDING, State.PLANNED):
             rank = 2
         elif state.has_ended:
             rank = 1

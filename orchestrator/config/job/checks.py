@@ -3,6 +3,7 @@
 import re
 from graphlib import CycleError, TopologicalSorter
 
+from orchestrator.config.job.sweep import check_sweep
 from orchestrator.config.problems import Place, Problems, quote, suggest
 from orchestrator.config.schema.shapes import Section
 from orchestrator.config.values import LAST_PORT
@@ -18,9 +19,7 @@ def check_job(job: Job, section: Section, hosts: list[Host], problems: Problems)
     _check_order(job, roles, problems)
     _check_can_end(job, roles, problems)
     _check_secrets(job, section, problems)
-    if job.parallel and "matrix" not in section:
-        message = "`parallel` limits the trials of a sweep, and this job has no `matrix`"
-        problems.add(section.at("parallel"), message, "Add one, or remove `parallel`.")
+    check_sweep(job, section, problems)
     _check_goal(job, section, problems)
     if job.workdir and job.sync.links:
         message = "`links` are made in the run's copy, and with `workdir` there is none"

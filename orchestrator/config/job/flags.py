@@ -139,6 +139,15 @@ class JobArguments(TypedDict, total=False):
         Mapping[str, Iterable[Value]] | None,
         JobFlag("K=A,B", "A sweep: a trial for each combination", Form.AXES),
     ]
+    sample: Annotated[
+        Mapping[str, str | Iterable[Value]] | None,
+        JobFlag("K=SPEC", "Draw from log:A..B, uniform:A..B, int:A..B or A,B", Form.AXES),
+    ]
+    trials: Annotated[int | None, JobFlag("N", "How many draws of --sample to make")]
+    sample_seed: Annotated[int | None, JobFlag("N", "The seed of the draws; default: 0")]
+    early_stop: Annotated[
+        int | None, JobFlag("N", "Prune poor trials at the goal's Nth, 3Nth, 9Nth... report")
+    ]
     parallel: Annotated[int | None, JobFlag("N", "The most trials at once")]
     stall: Annotated[
         float | str | None, JobFlag("TIME", "Fail after this long with no output or scalar")

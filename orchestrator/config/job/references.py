@@ -5,6 +5,7 @@ from functools import cache
 
 from orchestrator.config.job.overlay import SET
 from orchestrator.config.job.roles import HostSelection
+from orchestrator.config.job.sweep import swept_keys
 from orchestrator.config.problems import Place, Problems, nearest, quote
 from orchestrator.config.schema.shapes import Section
 from orchestrator.core.command.placeholders import BUILT_IN, ROLE_FACTS, Reference, references
@@ -40,8 +41,8 @@ def check_references(
 
 def check_used(section: Section, used: set[str], problems: Problems) -> None:
     settings = {key: place for key, place in section.section("vars").places.items() if place == SET}
-    matrix = section.section("matrix")
-    for key, place in ({key: matrix.at(key) for key in matrix.values} | settings).items():
+    swept = swept_keys(section)
+    for key, place in ({key: swept.at(key) for key in swept.values} | settings).items():
         if key not in used:
             close = nearest(key, used - set(BUILT_IN))
             hint = f"Did you mean {quote(close)}?" if close else _WHERE_USED
@@ -78,7 +79,7 @@ def _env_templates(env: Section) -> Iterator[Template]:
 
 
 def _check_logdir(job: Job, section: Section, problems: Problems) -> set[str]:
-    known = [*_RUN_WIDE, *section.section("vars").places, *section.section("matrix").places]
+    known = [*_RUN_WIDE, *section.section("vars").places, *swept_keys(section).places]
     found = dict.fromkeys(references(job.logdir or ""))
     for name, key in found:
         if name not in known or key:
@@ -88,7 +89,7 @@ def _check_logdir(job: Job, section: Section, problems: Problems) -> set[str]:
                 f"logdir is shared by all processes, and has no {_format(Reference(name, key))}",
                 f"Did you mean {{{close}}}?"
                 if close
-                else "It may use {run}, {trial}, and the job's vars and matrix.",
+                else "It may use {run}, {trial}, and the job's vars, matrix and sample.",
             )
     return {reference.name for reference in found}
 
@@ -104,7 +105,12 @@ class _Scope:
     def __init__(self, job: Job, role: Role, section: Section, own: Section) -> None:
         self._job = job
         self._role = role
-        self._axes = [section.section("matrix"), own.section("each"), own.section("matrix")]
+        self._axes = [
+            section.section("sample"),
+            section.section("matrix"),
+            own.section("each"),
+            own.section("matrix"),
+        ]
         self._vars = section.section("vars") | own.section("vars")
         self._role_placeholders = {
             f"{other.name}_{fact}": (other, fact) for other in job.roles for fact in ROLE_FACTS
@@ -115,7 +121,7 @@ class _Scope:
         self._is_incomplete = any(
             key in owner and key not in owner.values
             for owner in (section, own)
-            for key in ("vars", "each", "matrix")
+            for key in ("vars", "each", "matrix", "sample")
         )
 
     def check_names(self, problems: Problems) -> None:
@@ -194,4 +200,5 @@ class _Scope:
             )
         if key in role.vars:
             return [role.vars[key]]
-        return self._job.matrix.get(key) or [row[key] for row in role.values if key in row]
+        swept = self._job.matrix.get(key) or self._job.sample.get(key)
+        return swept or [row[key] for row in role.values if key in row]

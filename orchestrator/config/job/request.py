@@ -5,15 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.config import limits
 from orchestrator.config.document import Node, Pairs, Scalar, is_null, read_document
 from orchestrator.config.inventory import Inventory, read_inventory
 from orchestrator.config.job.checks import check_job
-from orchestrator.config.job.counts import count_combinations
 from orchestrator.config.job.flags import JOB_FLAGS, FlagTarget, JobFlags
 from orchestrator.config.job.overlay import overlay
 from orchestrator.config.job.references import check_references, check_used
 from orchestrator.config.job.roles import HostSelection, build_roles, omit_keys
+from orchestrator.config.job.sweep import draw_sample, expand_matrix, swept_keys
 from orchestrator.config.problems import Place, Problems
 from orchestrator.config.project import project_folder
 from orchestrator.config.schema import scalars
@@ -110,7 +109,7 @@ def _build_job(
     return Job(
         name=job.get("name", project.name or "job"),
         roles=roles,
-        vars=omit_keys(job.section("vars").values, job.section("matrix")),
+        vars=omit_keys(job.section("vars").values, swept_keys(job)),
         args=scalars.WORDS.read(args, "it", problems) or [],
         secrets=list(dict.fromkeys(job.get("secrets", []))),
         framework=framework,
@@ -119,18 +118,7 @@ def _build_job(
         tensorboard=tensorboard,
         carry=bool(carry),
         carry_only=carry if isinstance(carry, list) else [],
-        matrix=_expand_matrix(job, problems),
+        matrix=expand_matrix(job, problems),
+        sample=draw_sample(job, problems),
         **fields,
     )
-
-
-def _expand_matrix(job: Section, problems: Problems) -> dict[str, list[str]]:
-    matrix = job.section("matrix")
-    if count_combinations(matrix) > limits.TRIALS:
-        problems.add(
-            job.at("matrix"),
-            f"the matrix has more trials than the limit of {limits.TRIALS:,}",
-            "Check the ranges' ends, or split the sweep.",
-        )
-        return {}
-    return {key: list(series) for key, series in matrix.values.items()}

@@ -6,6 +6,7 @@ from orchestrator.config import limits
 from orchestrator.config.host_ranges import fold
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.job.counts import expand_rows, read_count
+from orchestrator.config.job.sweep import swept_keys
 from orchestrator.config.problems import Problems, quote, suggest
 from orchestrator.config.schema.keys import ROLE
 from orchestrator.config.schema.shapes import Section
@@ -67,7 +68,7 @@ def build_roles(
         )
         if count is not None:
             role = replace(role, count=count)
-        elif name == "worker" and not job.section("matrix").places:
+        elif name == "worker" and not swept_keys(job).places:
             role = replace(
                 role,
                 count=PER_HOST if selection.was_named or selection.is_slurm else 1,
@@ -111,7 +112,7 @@ def _find_rank_roles(framework: Framework, active: set[str], services: set[str])
 
 def _build_role(name: str, section: Section, job: Section) -> Role:
     variables = job.section("vars").values | section.section("vars").values
-    axes = (job.section("matrix"), section.section("each"), section.section("matrix"))
+    axes = (swept_keys(job), section.section("each"), section.section("matrix"))
     return Role(
         name,
         command=section.get("command", job.get("command", "")),
@@ -124,6 +125,7 @@ def _build_role(name: str, section: Section, job: Section) -> Role:
         ready_log=section.section("ready").get("log"),
         done_log=section.section("done").get("log"),
         done_file=section.section("done").get("file"),
+        fail_log=section.section("fail").get("log"),
         stall=section.get("stall", job.get("stall")),
         **ROLE.plain_values(section),
     )

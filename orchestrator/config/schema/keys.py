@@ -89,6 +89,11 @@ _ROLE_KEYS = {
         "The sign that a process has finished, though it does not exit.",
         plain=False,
     ),
+    "fail": Key(
+        Record({"log": _LOG}, may_be_empty=False, expected="{log: REGEX}"),
+        "The sign that a process has failed, whatever its exit code.",
+        plain=False,
+    ),
     "service": Key(s.SWITCH, "Runs until all other roles have ended.", plain=False),
     "on_failure": Key(
         s.choice("on_failure", ["stop", "continue"]), "What a failure does.", plain=False
@@ -145,6 +150,16 @@ _JOB_KEYS = {
     "timeout": Key(s.DURATION, "How long the run, or each trial, may take; 0 for no limit."),
     "notify": Key(s.TEXT, "Bash that tells you of the run's end, restarts and stalls."),
     "matrix": Key(_AXES, "Makes a sweep: each combination is a trial.", plain=False),
+    "sample": Key(
+        MapOf(s.VALUE_NAME, s.DistributionShape(), most=limits.AXES),
+        "Makes a random search: log:A..B, uniform:A..B, int:A..B or a list for each name.",
+        plain=False,
+    ),
+    "trials": Key(s.whole(1, limits.TRIALS), "How many draws of sample to make.", plain=False),
+    "sample_seed": Key(s.whole(0, 10**15), "Another seed gives other draws; 0.", plain=False),
+    "early_stop": Key(
+        s.whole(1, 10**9), "Prune poor trials at this report of the goal, and at 3, 9... times it."
+    ),
     "parallel": Key(s.whole(1, limits.TRIALS), "How many trials may run at once."),
     "metrics": Key(
         MapOf(_METRIC, s.REGEX), "Regular expressions for metrics that are not found by themselves."

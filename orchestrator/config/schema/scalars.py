@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from orchestrator.config import limits, values
+from orchestrator.config.distributions import Distribution, parse_distribution
 from orchestrator.config.document import NO_BREAK_HINT, Node, Scalar, is_null, list_items
 from orchestrator.config.problems import Problems, quote, suggest
 from orchestrator.config.schema.shapes import ListOf, Schema, Shape, Value
@@ -266,3 +267,20 @@ class SeriesShape(Shape):
 
     def schema(self) -> Schema:
         return self._texts.schema()
+
+
+class DistributionShape(Shape):
+    """This shape is what a key of `sample` is drawn from."""
+
+    expected = "a distribution such as log:1e-5..1e-2, or a list"
+    _series = SeriesShape()
+
+    def takes(self, node: Node) -> bool:
+        return self._series.takes(node)
+
+    def convert(self, node: Node, key: str, problems: Problems) -> Distribution | None:
+        series = self._series.convert(node, key, problems)
+        return None if series is None else parse_distribution(series)
+
+    def schema(self) -> Schema:
+        return self._series.schema()

@@ -79,6 +79,7 @@ class Role:
     ready_timeout: float = 300
     done_log: Optional[str] = None
     done_file: Optional[str] = None
+    fail_log: Optional[str] = None
     service: bool = False
     collective: bool = False  # Its processes are the ranks of one group.
     stops_on_failure: bool = False
@@ -138,6 +139,8 @@ class Job:
     windows: List[str] = field(default_factory=list)
     grace: float = 30
     matrix: Dict[str, List[str]] = field(default_factory=dict)
+    # Each key of a random search has its draws here. All these lists are equally long.
+    sample: Dict[str, List[str]] = field(default_factory=dict)
     parallel: Optional[int] = None
     link: bool = True
     carry: bool = False  # Outputs follow a process to the host where it starts again.
@@ -163,11 +166,11 @@ class Job:
 
     @property
     def is_sweep(self) -> bool:
-        return bool(self.matrix)
+        return bool(self.matrix or self.sample)
 
     @property
     def trial_count(self) -> int:
-        count = 1
+        count = max(map(len, self.sample.values()), default=1)
         for values in self.matrix.values():
             count *= len(values)
         return count
@@ -177,9 +180,10 @@ class Job:
         return range(self.trial_count) if self.is_sweep else [None]
 
     def trial_values(self, number: int) -> Dict[str, str]:
-        """Return one combination of the matrix. The last key changes fastest."""
+        """Return one draw, with one combination of the matrix. The last key changes fastest."""
         found = {}
         for key, values in reversed(list(self.matrix.items())):
             number, position = divmod(number, len(values))
             found[key] = values[position]
-        return {key: found[key] for key in self.matrix}
+        drawn = {key: values[number] for key, values in self.sample.items()}
+        return {**drawn, **{key: found[key] for key in self.matrix}}

@@ -14,6 +14,7 @@ class State(str, Enum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     STOPPED = "stopped"
+    PRUNED = "pruned"
     KILLED = "killed"
     LOST = "lost"
     UNREACHABLE = "unreachable"

@@ -4,12 +4,13 @@ Times are seconds on the head's monotonic clock.
 """
 
 from dataclasses import replace
-from typing import Iterable, List, NamedTuple
+from typing import Iterable, List, NamedTuple, Optional
 
 from orchestrator.core.model.event import Event
+from orchestrator.core.model.goal import Summary, first_reported
 from orchestrator.core.model.job import Job, Role
 from orchestrator.core.model.report import Report, State
-from orchestrator.core.scheduling import decisions, policy
+from orchestrator.core.scheduling import decisions, early_stopping, policy
 from orchestrator.core.scheduling.policy import Reaction
 from orchestrator.core.scheduling.trial import Member, Phase, StopGoal, Trial
 from orchestrator.core.wire.messages import Message, Start, Stop, StopOptions
@@ -38,6 +39,8 @@ class Lifecycle:
         member = self._members.get(report.process)
         if member is None or not member.is_live or report.attempt != member.attempt:
             return
+        if self._trial.why_pruned:
+            report = early_stopping.in_pruned_trial(report)
         member.report = report
         member.failed_at = failed_at
         if not report.state.has_ended:
@@ -89,6 +92,24 @@ class Lifecycle:
         if is_whole_trial or any(policy.ends_trial(role, State.KILLED) for role in roles):
             self._stop_all(StopGoal.END, 0)
         return self._stop(names, State.KILLED, stop_options)
+
+    def goal(self) -> Optional[Summary]:
+        """Return the reports of the first process that has any. Services come last."""
+        members = sorted(self._members.values(), key=lambda member: self._role(member).service)
+        return first_reported(member.report.goal for member in members if member.report)
+
+    def can_be_pruned(self) -> bool:
+        """Say whether some of the trial's work runs, and nothing else ends or restarts it."""
+        members = self._members.values()
+        if self._trial.is_stopping or any(member.has_next_attempt for member in members):
+            return False
+        reports = (m.report for m in members if m.report and not self._role(m).service)
+        return any(report.as_shown().state is State.RUNNING for report in reports)
+
+    def prune(self, cause: str, now: float) -> List[Outgoing]:
+        self._trial.why_pruned = cause
+        self._stop_all(StopGoal.END, now)
+        return self._stop(self._members, State.PRUNED)
 
     def restart(self, names: Iterable[str], stop_options: StopOptions) -> List[Outgoing]:
         """Restart these processes at the user's request. A rank takes all ranks with it."""
@@ -285,6 +306,8 @@ class Lifecycle:
             return decisions.INTERRUPTED
         if member.was_killed:
             return decisions.KILLED_BY_USER
+        if self._trial.why_pruned:
+            return self._trial.why_pruned
         if member.has_next_attempt:
             return decisions.RESTARTED_BY_USER
         if self._trial.is_stopping:

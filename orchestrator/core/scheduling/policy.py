@@ -128,12 +128,19 @@ def blame(report: Report, failed_at: float, is_on_other_clock: bool = False) -> 
 
 
 def outcome(states: Iterable[State]) -> State:
-    """Return the state of a trial or run whose processes have all ended, in these states."""
+    """Return the state of a run whose processes have all ended. Pruning does not fail it."""
     seen = set(states)
     return next((state for state in _ENDINGS_BY_PRIORITY if state in seen), State.SUCCEEDED)
 
 
 def combined_state(states: Iterable[State]) -> State:
-    """Return the state of a trial or run whose processes are in these states, ended or not."""
+    """Return the state of a run whose processes are in these states, ended or not."""
     seen = set(states)
     return next((state for state in _UNFINISHED_BY_PRIORITY if state in seen), outcome(seen))
+
+
+def trial_state(states: Iterable[State]) -> State:
+    """Return the state of a trial, which unlike a run can be pruned."""
+    seen = set(states)
+    state = combined_state(seen)
+    return State.PRUNED if state is State.SUCCEEDED and State.PRUNED in seen else state

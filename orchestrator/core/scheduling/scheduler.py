@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import replace
-from typing import Dict, List, Optional, Set
+from typing import Dict, Iterable, List, Optional, Set
 
 from orchestrator.core.errors import OrchestratorError, Unavailable
 from orchestrator.core.model.event import Event
@@ -11,6 +11,7 @@ from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import carry, decisions, placer
+from orchestrator.core.scheduling.early_stopping import Standings
 from orchestrator.core.scheduling.lifecycle import Lifecycle, Outgoing
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.progress import Progress, QueuedTrial
@@ -38,6 +39,7 @@ class Scheduler:
         self._carrier = carry.Carrier(plan, self.linked.__contains__)
         self._may_fit = True  # Something has changed since a trial last failed to fit.
         self._next_query_at = 0.0
+        self._standings = Standings.for_job(plan.job)
         self._is_in_line = plan.job.queue and not plan.slots and not progress.trials
         for trial in progress.trials:  # Clocks and reservations do not outlast a supervisor.
             trial.held = []
@@ -47,6 +49,14 @@ class Scheduler:
             trial.serial = next(self._serials)
             for member in trial.members.values():
                 member.not_before = 0
+
+    def record_goals(self, trials: Iterable[Trial]) -> None:
+        """Let early stopping compare with these trials, such as those from before a resume."""
+        if self._standings is None:
+            return
+        for trial in trials:
+            if summary := self._lifecycle(trial).goal():
+                self._standings.record(trial.number or 0, summary)
 
     def link(self, host: str) -> List[Outgoing]:
         """Tell a host that has connected, or connected again, all that it must do."""
@@ -100,6 +110,7 @@ class Scheduler:
             if trial.awaits_files:
                 outgoing += self._carrier.advance(trial)
                 outgoing += self._lifecycle(trial).advance(now)  # There may be nothing to fetch.
+            outgoing += self._prune_if_behind(trial, now)
             trial.began_at = trial.began_at or wall
             if trial.is_over:
                 outgoing += self._finish(trial, wall)
@@ -146,6 +157,17 @@ class Scheduler:
         age = max(0, message.now - (report.failed_at or message.now))
         if trial := self._trial_by_number(trial_of(report.process)):
             self._lifecycle(trial).observe(report, now - age, now)
+            self.record_goals([trial])
+
+    def _prune_if_behind(self, trial: Trial, now: float) -> List[Outgoing]:
+        if self._standings is None:
+            return []
+        lifecycle = self._lifecycle(trial)
+        summary = lifecycle.goal()
+        if summary is None or not lifecycle.can_be_pruned():
+            return []
+        cause = self._standings.why_prune(summary)
+        return lifecycle.prune(cause, now) if cause else []
 
     def _on_reserved(self, host: str, message: messages.Held) -> None:
         self._carrier.neighbours[host] = message.neighbours

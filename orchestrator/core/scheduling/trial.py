@@ -142,6 +142,7 @@ class Trial:
     transfers: List[Transfer] = field(default_factory=list)
     streak: int = 0  # This counts the failures that caused regroups.
     deadline: Optional[float] = None  # The job's `timeout` counts from the first start.
+    why_pruned: str = ""
 
     @classmethod
     def from_placements(
@@ -186,11 +187,13 @@ class Trial:
 
     @property
     def outcome(self) -> State:
-        return policy.outcome(member.state for member in self.members.values())
+        states = [member.state for member in self.members.values()]
+        return policy.trial_state(state for state in states if state.has_ended)
 
     @property
     def has_succeeded(self) -> bool:
-        return self.outcome is State.SUCCEEDED
+        """Say whether it has ended as it should. A pruned trial has, and never runs again."""
+        return self.outcome in (State.SUCCEEDED, State.PRUNED)
 
     @property
     def is_idle(self) -> bool:

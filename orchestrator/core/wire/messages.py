@@ -40,9 +40,12 @@ class StopOptions:
     grace: Optional[float] = None
     signal: str = "SIGTERM"
     by_user: bool = True  # If False, the run is over, and what is left counts as `stopped`.
+    prunes: bool = False  # Early stopping has given up the trial.
 
     @property
     def state(self) -> State:
+        if self.prunes:
+            return State.PRUNED
         return State.KILLED if self.by_user else State.STOPPED
 
 

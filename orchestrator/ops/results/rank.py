@@ -120,7 +120,7 @@ def _mean_row(members: list[Row], values: dict[str, str], goal: Goal | None) -> 
 def _state_of(members: list[Row]) -> State:
     unfinished = {row.state for row in members} - {State.SUCCEEDED}
     if len(unfinished) > 1:
-        return policy.combined_state(unfinished)
+        return policy.trial_state(unfinished)
     return unfinished.pop() if unfinished else State.SUCCEEDED
 
 

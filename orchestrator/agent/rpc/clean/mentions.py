@@ -89,6 +89,7 @@ def _values(plan: Plan, planned_host: PlannedHost, role: Role) -> Dict[str, List
     """Return every value that each placeholder can take."""
     values = {name: [value] for name, value in {**plan.job.vars, **role.vars}.items()}
     values.update(plan.job.matrix)
+    values.update({name: sorted(set(draws)) for name, draws in plan.job.sample.items()})
     for name in {name for row in role.values for name in row}:
         values[name] = [row[name] for row in role.values if name in row]
     indices = range(role.count if isinstance(role.count, int) else _MOST_PER_HOST * len(plan.sites))

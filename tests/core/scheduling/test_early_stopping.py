@@ -1,0 +1,37 @@
+from math import nan
+
+import pytest
+
+from orchestrator.core.model.goal import Goal, Summary
+from orchestrator.core.scheduling.early_stopping import Standings
+
+
+def after(count, *rungs, last=1.0):
+    return Summary(last=last, count=count, rungs=list(rungs))
+
+
+def kept(summaries, maximize=False):
+    standings = Standings(Goal("loss", maximize), 3)
+    for _ in range(2):  # A report that comes again must not count twice.
+        for trial, summary in enumerate(summaries):
+            standings.record(trial, summary)
+    return [trial for trial, each in enumerate(summaries) if not standings.why_prune(each)]
+
+
+@pytest.mark.parametrize(("maximize", "best"), [(False, [0, 1, 2]), (True, [6, 7, 8])])
+def test_the_best_third_goes_on(maximize, best):
+    assert kept([after(3, value) for value in range(9)], maximize) == best
+
+
+def test_a_lone_trial_a_tie_and_one_before_its_first_rung_go_on():
+    assert kept([after(5, 9)]) == [0]
+    assert kept([after(3, 1), after(3, 1), after(3, 1), after(2), Summary()]) == [0, 1, 2, 3, 4]
+
+
+def test_nan_is_pruned_at_once_and_never_beats_a_number():
+    assert kept([after(1, last=nan), after(4, nan), after(3, 5)]) == [2]
+
+
+def test_a_rung_that_may_be_the_last_report_prunes_nobody():
+    assert kept([after(9, 1, 1), after(9, 1, 2)]) == [0, 1]
+    assert kept([after(10, 1, 1), after(9, 1, 2)]) == [0]
