@@ -10,6 +10,7 @@ from benchmarks import (
     restart,
     results,
     scale,
+    stack,
     start_up,
     sweep,
     transfer,
@@ -31,6 +32,7 @@ BENCHMARKS = {
         sweep,
         results,
         scale,
+        stack,
     )
 }
 
