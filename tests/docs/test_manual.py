@@ -60,6 +60,7 @@ def test_the_json_examples_have_the_real_fields(local_desk):
         "hosts",
         "runs",
         "pull",
+        "results",
         "doctor",
         "exec -- true",
         "kill",

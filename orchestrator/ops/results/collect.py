@@ -42,6 +42,7 @@ def collect(runs: list[Run]) -> tuple[list[Experiment], dict[str, str]]:
     experiments: list[Experiment] = []
     unreachable: dict[str, str] = {}
     for run in runs:
+        run.desk.fleet.reach(run.entry.hosts)  # They log in while the head gives the status.
         own = list(_experiments(run, run.reconcile()))
         unreachable |= _read_metrics(run, own)
         experiments += own
