@@ -22,6 +22,7 @@ ROUNDS = 5
 
 def measure() -> Iterator[Row]:
     ours = []
+    without_carry = []
     theirs = []
     with lab(2, rtt_ms=0) as desk:
         desk.write("rank.sh", RANK)
@@ -29,22 +30,28 @@ def measure() -> Iterator[Row]:
             host.use_venv(VENV_ALL)
             host.write("rank.sh", RANK)
         roles = {"worker": {"count": 4, "restarts": 1}}
-        desk.inventory(
-            {"command": "bash rank.sh", "framework": "torch", "tensorboard": False, "roles": roles}
-        )
+        job = {
+            "command": "bash rank.sh",
+            "framework": "torch",
+            "tensorboard": False,
+            "roles": roles,
+        }
         torchrun = (
             f"{VENV_ALL}/bin/torchrun --nnodes 1 --nproc-per-node 4 --max-restarts 1 "
             "--master-addr 127.0.0.1 --no-python bash rank.sh"
         )
         for _ in range(ROUNDS):
             await_calm()
-            desk.orch("deploy", "--follow")
-            ours.append(_take_gap(desk))
-            await_calm()
+            for carry, gaps in ((True, ours), (False, without_carry)):
+                desk.inventory({**job, "carry": carry})
+                desk.orch("deploy", "--follow")
+                gaps.append(_take_gap(desk))
             desk.hosts["gpu1"].run(torchrun, timeout=120)
             theirs.append(_take_gap(desk))
     what = "From a rank's death to its group's new processes"
     yield Row(what, f"4 ranks on 2 hosts; at worst {max(ours):.2f} s", median(ours), " s", 0.3)
+    worst = f"at worst {max(without_carry):.2f} s"
+    yield Row("The same, with `carry: false`", worst, median(without_carry), " s", 0.3)
     measured = f"{median(ours):.2f} s; torchrun on one host {median(theirs):.2f} s"
     yield Row(what, measured, median(ours) / median(theirs), "x")
 
