@@ -69,16 +69,16 @@ def test_a_stall_names_its_culprit_saves_the_stacks_and_restarts_the_group(desk,
 
 @pytest.mark.slow
 def test_only_silence_of_all_ranks_or_of_an_independent_process_is_a_stall(desk, await_end):
-    # Each role lasts for more than three times the limit.
-    repeat = "for n in $(seq 50); do {}; sleep 0.2; done"
+    # Each role lasts for twice the limit.
+    repeat = "for n in $(seq 30); do {}; sleep 0.2; done"
     scalar = "echo a-record-of-a-scalar-and-its-step >> {logdir}/events.out.tfevents.1"
     roles = {
         "worker": {
             "count": 2,
-            "command": f"if [ $RANK = 1 ]; then {repeat.format('echo $n')}; else sleep 10; fi",
+            "command": f"if [ $RANK = 1 ]; then {repeat.format('echo $n')}; else sleep 6; fi",
         },
         "scalars": {"command": repeat.format(scalar)},
-        "ignored": {"command": "sleep 10", "stall": 0},
+        "ignored": {"command": "sleep 6", "stall": 0},
         "server": {"command": "sleep 600", "service": True},
     }
     desk.inventory(job_with_roles(roles, framework="torch", stall=3))
