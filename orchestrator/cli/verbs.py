@@ -136,6 +136,13 @@ _VERBS = (
         "WHAT",
     ),
     Verb(
+        "forward",
+        "Tunnel to a process's port, and print its URL on this machine",
+        ("forward w-0", "forward notebook --port 8888"),
+        (RUN, Flag("port", "PORT", "The port on this machine; default: the same, or a free one")),
+        "WHAT",
+    ),
+    Verb(
         "wait",
         "Wait for a run to end; exit 0 only if it succeeded",
         ("wait --timeout 3600",),
@@ -240,6 +247,7 @@ _VERBS = (
         ("exec -- nvidia-smi -L", "exec --hosts @a100 -- 'df -h ~ | tail -1'"),
         (
             HOSTS,
+            Flag("run", "RUN", "On this run's hosts, in its folder and with its environment"),
             Flag("with-setup", "", "Apply the host's and the job's `env` and `setup` first"),
             Flag("follow", "", "Print each line as it comes, after its host's name", "f"),
             Flag("timeout", "SECONDS", "End the command after this long"),

@@ -1,6 +1,7 @@
 """Run a command on many hosts at once."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from orchestrator.client import bundle
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import Answers
+from orchestrator.core.command.process import in_run
 from orchestrator.core.model.job import Command, Host, Job
+from orchestrator.core.model.plan import Plan
 
 MOST_KEPT = 4_000_000  # This many bytes are kept of each stream of each host.
 
@@ -20,6 +23,7 @@ class ExecRequest:
     command: Command
     job: Job | None = None  # If there is a job, its `setup` runs before the command.
     timeout: float | None = None
+    plan: Plan | None = None  # If there is a plan, the command runs as a process of that run would.
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,19 @@ def exec_context(job: Job, host: Host) -> exec_rpc.ExecContext:
     return exec_rpc.ExecContext(job, host, bundle.python_bin(host))
 
 
+def _start(connection: Connection, request: ExecRequest) -> None:
+    plan = request.plan
+    if plan is None:
+        context = exec_context(request.job or Job("", []), connection.host)
+        connection.call(exec_rpc.begin, context, request.command, request.job is not None)
+        return
+    planned_host = plan.planned_host(connection.host.name)
+    # A secret that is not set here is left out, since most commands do not need it.
+    secrets = {name: os.environ[name] for name in plan.job.secrets if name in os.environ}
+    process = in_run(plan, planned_host, request.command)
+    connection.call(exec_rpc.start, process, planned_host.bin, secrets)
+
+
 def execute(
     desk: Desk,
     hosts: list[Host],
@@ -43,8 +60,7 @@ def execute(
     """Yield results as hosts finish. Output given to `on_output`, on any thread, is not kept."""
 
     def run_on(connection: Connection) -> ExecResult:
-        context = exec_context(request.job or Job("", []), connection.host)
-        connection.call(exec_rpc.begin, context, request.command, request.job is not None)
+        _start(connection, request)
         timeout = math.inf if request.timeout is None else request.timeout
         deadline = time.monotonic() + timeout
         out = bytearray()

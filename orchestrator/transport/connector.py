@@ -123,13 +123,17 @@ class Connector:
         return code if code >= 0 else 128 - code
 
     @contextmanager
-    def tunnel(self, host: Host, local_port: int, remote_port: int) -> Iterator[None]:
+    def tunnel(
+        self, host: Host, local_port: int, remote_port: int, address: str = tunnel.LOOPBACK
+    ) -> Iterator[None]:
         """Forward a local port. The next client restores a lost connection, unless rejected."""
-        if host.local and local_port == remote_port:
+        if host.local and (tunnel.LOOPBACK, local_port) == (address, remote_port):
             yield
             return
         if host.local:
-            with tunnel.listening(local_port, lambda c: tunnel.carry_locally(c, remote_port)):
+            with tunnel.listening(
+                local_port, lambda c: tunnel.carry_locally(c, remote_port, address)
+            ):
                 yield
             return
         shared = _SharedGateway()
@@ -142,7 +146,7 @@ class Connector:
 
         try:
             with tunnel.listening(
-                local_port, lambda c: tunnel.carry_over(gateway(), c, remote_port)
+                local_port, lambda c: tunnel.carry_over(gateway(), c, remote_port, address)
             ):
                 with _prefix_errors(host.name):
                     gateway()

@@ -1,4 +1,4 @@
-"""Forward a local port to a host's loopback. We hold the listener, so it ends when we do."""
+"""Forward a local port to a port on a host. We hold the listener, so it ends when we do."""
 
 import socket
 import threading
@@ -11,6 +11,15 @@ from orchestrator.transport.process import hang_up
 from orchestrator.transport.threads import spawn
 
 LOOPBACK = "127.0.0.1"
+
+
+def free_port(preferred: int = 0) -> int:
+    try:
+        probe = socket.create_server((LOOPBACK, preferred))
+    except OSError:
+        probe = socket.create_server((LOOPBACK, 0))
+    with probe:
+        return int(probe.getsockname()[1])
 
 
 @contextmanager
@@ -52,14 +61,14 @@ def listening(port: int, carry: Callable[[socket.socket], None]) -> Iterator[Non
                 hang_up(client)
 
 
-def carry_over(gateway: Gateway, client: socket.socket, port: int) -> None:
-    forwarder = gateway.forward(client, LOOPBACK, port)
+def carry_over(gateway: Gateway, client: socket.socket, port: int, address: str) -> None:
+    forwarder = gateway.forward(client, address, port)
     forwarder.wait()
     forwarder.close()
 
 
-def carry_locally(client: socket.socket, port: int) -> None:
-    with socket.create_connection((LOOPBACK, port)) as server:
+def carry_locally(client: socket.socket, port: int, address: str = LOOPBACK) -> None:
+    with socket.create_connection((address, port)) as server:
         upstream = spawn(_copy, client, server)
         _copy(server, client)
         upstream.join()

@@ -20,6 +20,7 @@ DRY_COMMANDS = {
     "doctor": ([], 0),
     "exec": (["--", "touch", "ran"], 0),
     "export": ([], 0),
+    "forward": ([], 2),
     "free-ports": (["12222"], 0),
     "hosts": ([], 0),
     "init": ([], 0),

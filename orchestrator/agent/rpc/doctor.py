@@ -92,7 +92,7 @@ def try_setup(
     lines += [f"command -v -- {word} &>/dev/null; echo $?" for word in words]
     process = context.process(session, "\n".join(lines))
     layers = [process.layers[0], Layer(process.layers[1].env, setup)]
-    command = session.add(RunningCommand(session, replace(process, layers=layers), context.bin))
+    command = session.add(RunningCommand(session, replace(process, layers=layers), context.bin, {}))
     stdout = b""
     both = b""
     code = None

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from dataclasses import dataclass, replace
-from typing import Optional
+from typing import Dict, Optional
 
 from orchestrator.agent.session import Session, SessionState
 from orchestrator.agent.system import linux, processes, termination
@@ -49,7 +49,9 @@ class Output:
 
 
 class RunningCommand(SessionState):
-    def __init__(self, session: Session, process: Process, bin: str) -> None:
+    def __init__(
+        self, session: Session, process: Process, bin: str, secrets: Dict[str, str]
+    ) -> None:
         super().__init__(session)
         self._has_finished = False
         login = session.state(LoginShell).login()
@@ -64,7 +66,7 @@ class RunningCommand(SessionState):
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={**login.env, "PATH": path, "PYTHONUNBUFFERED": "1"},
+                env={**login.env, "PATH": path, "PYTHONUNBUFFERED": "1", **secrets},
                 pass_fds=[file.fileno()],
                 start_new_session=True,
             )
@@ -99,8 +101,12 @@ def begin(session: Session, context: ExecContext, command: Command, with_setup: 
     process = context.process(session, command)
     if not with_setup:
         process = replace(process, layers=[], workdir=os.path.expanduser("~"))
+    start(session, process, context.bin, {})
+
+
+def start(session: Session, process: Process, bin: str, secrets: Dict[str, str]) -> None:
     session.remove(RunningCommand)  # Ending an earlier command later would end this one too.
-    session.add(RunningCommand(session, process, context.bin))
+    session.add(RunningCommand(session, process, bin, secrets))
 
 
 def read(session: Session) -> Output:

@@ -3,8 +3,9 @@
 import errno
 import os
 import socket
+import struct
 from itertools import islice
-from typing import Container, Dict, Iterable, Iterator, List
+from typing import Container, Dict, Iterable, Iterator, List, Optional, Tuple
 
 from orchestrator.core.errors import Unavailable
 
@@ -59,11 +60,27 @@ def _listen(address: str, port: int) -> socket.socket:
 
 def listening() -> Dict[int, int]:
     """Return each port that has a listener, with that listener's uid."""
-    found = {}
+    return {port: uid for _, port, uid in _listeners()}
+
+
+def address_of_listener(port: int) -> Optional[str]:
+    """Return an address of this host at which the port has a listener, preferably of IPv4."""
+    for words, own_port, _ in _listeners():
+        if own_port == port:
+            # The kernel prints an address as 32-bit numbers in this machine's byte order.
+            numbers = [int(words[at : at + 8], 16) for at in range(0, len(words), 8)]
+            family = socket.AF_INET if len(numbers) == 1 else socket.AF_INET6
+            address = socket.inet_ntop(family, struct.pack(f"={len(numbers)}I", *numbers))
+            return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return None
+
+
+def _listeners() -> Iterator[Tuple[str, int, int]]:
+    """Yield each listener's address as the kernel prints it, its port and its uid."""
     for path in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(path) as table:
             for line in islice(table, 1, None):
                 fields = line.split()
                 if fields[3] == "0A":
-                    found[int(fields[1].rpartition(":")[2], 16)] = int(fields[7])
-    return found
+                    address, _, port = fields[1].partition(":")
+                    yield address, int(port, 16), int(fields[7])

@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 
 from orchestrator.agent.rpc.exec import Output
 from orchestrator.cli.parse import Options
@@ -13,10 +14,13 @@ from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import Answers, combine_errors
 from orchestrator.config.host_ranges import fold
+from orchestrator.config.inventory import Inventory
 from orchestrator.config.job.flags import JobFlags
 from orchestrator.config.job.request import load_request
 from orchestrator.core.errors import BadInput
+from orchestrator.core.model.plan import Plan
 from orchestrator.core.text import LineBuffer, last_state, screen_lines, size
+from orchestrator.lookup.find import find
 from orchestrator.ops.exec import MOST_KEPT, ExecRequest, ExecResult, execute
 
 _LONGEST_LINE = 1 << 16
@@ -27,15 +31,16 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     selector = options.text("hosts")
     if not any(words):
         raise BadInput("exec needs a command", "Put it after --: `orch exec -- nvidia-smi -L`.")
-    hosts = desk.inventory.select(selector)
+    inventory, plan = _inventory_and_plan(desk, options.text("run"))
+    hosts = inventory.select(selector)
     names = [host.name for host in hosts]
     job = None
-    if options.on("with-setup"):
+    if options.on("with-setup") and plan is None:
         job = load_request(
             desk.inventory_path, selector, JobFlags(), desk.start, lambda: "true"
         ).job
     command = words[0] if len(words) == 1 else words  # A single word is a line for the shell.
-    request = ExecRequest(command, job, options.seconds("timeout"))
+    request = ExecRequest(command, job, options.seconds("timeout"), plan)
     if desk.dry:
         _show_plan(console, names, command if isinstance(command, str) else shlex.join(command))
         return 0
@@ -58,6 +63,15 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     if answers.errors:
         raise combine_errors(answers.errors)
     return int(any(result.code != 0 for result in answers.results.values()))
+
+
+def _inventory_and_plan(desk: Desk, word: str | None) -> tuple[Inventory, Plan | None]:
+    """Return the hosts to choose among: those of the named run, or else the inventory's."""
+    if word is None:
+        return desk.inventory, None
+    run = find(desk, None, word).run
+    hosts = [run.host(planned_host.host.name) for planned_host in run.plan.sites]
+    return Inventory(Path(run.entry.run), hosts), run.plan
 
 
 def _show_plan(console: Console, names: list[str], line: str) -> None:

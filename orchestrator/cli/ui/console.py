@@ -27,6 +27,7 @@ class Console:
         self.is_json = json
         self._lock = threading.RLock()
         self._progress_line: Line = ()
+        self._open_lines: list[Line] = []
         self._held_back: list[Callable[[], None]] | None = None
 
     def out(self, *cells: Cell) -> None:
@@ -88,6 +89,14 @@ class Console:
             line = canvas.render(canvas.line(cells, columns - 1))
             print(LINE_START, line, ERASE_REST_OF_LINE, sep="", end="", file=sys.stderr, flush=True)
 
+    def set_open_lines(self, lines: list[Line]) -> None:
+        """Show unfinished lines of logs below the rest of stdout. The next ones replace them."""
+
+        def write() -> None:
+            self._open_lines = lines
+
+        self.show(write, ends_line=True)
+
     def clear_line(self) -> None:
         """Remove the progress line, if there is one."""
         with self._lock:
@@ -118,9 +127,24 @@ class Console:
                 return
             progress_line = self._progress_line
             self.clear_line()
+            self._erase_open_lines()
             write()
+            self._draw_open_lines()
             if progress_line and ends_line:
                 self.set_line(*progress_line)
+
+    def _erase_open_lines(self) -> None:
+        if self._open_lines:
+            from orchestrator.cli.ui.drawing import ERASE_LINE_ABOVE
+
+            print(ERASE_LINE_ABOVE * len(self._open_lines), end="", flush=True)
+
+    def _draw_open_lines(self) -> None:
+        if self._open_lines:
+            canvas = _canvas(sys.stdout)
+            columns, _ = terminal.size(sys.stdout)
+            lines = (canvas.render(canvas.line(cells, columns - 1)) for cells in self._open_lines)
+            print("\n".join(lines), flush=True)
 
     def _print(self, stream: TextIO, text: str) -> None:
         text = text.encode(stream.encoding, "replace").decode(stream.encoding)

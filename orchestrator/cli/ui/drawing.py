@@ -19,6 +19,7 @@ from orchestrator.core.text import printable
 
 LINE_START = str(Control(ControlType.CARRIAGE_RETURN))
 ERASE_REST_OF_LINE = str(Control((ControlType.ERASE_IN_LINE, 0)))
+ERASE_LINE_ABOVE = str(Control.move(y=-1)) + LINE_START + ERASE_REST_OF_LINE
 
 _UNLIMITED = 10**9
 _COLUMN_GAP = 2

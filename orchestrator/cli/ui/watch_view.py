@@ -6,7 +6,7 @@ from statistics import fmean
 
 from rich.text import Text
 
-from orchestrator.cli.ui import status_view
+from orchestrator.cli.ui import log_bars, status_view
 from orchestrator.cli.ui.cells import Cell, Line, Styled
 from orchestrator.cli.ui.drawing import Canvas
 from orchestrator.config.host_ranges import fold
@@ -73,8 +73,12 @@ class WatchView:
     def _process_table(
         self, status: RunStatus, processes: list[ProcessStatus], width: int
     ) -> list[Text]:
-        rows = [self._process_row(process) for process in processes]
         header = (*_PROCESS_HEADER, status_view.goal_title(status), "LAST LINE")
+        rows = [[*self._process_row(process), "?"] for process in processes]
+        titles = self._canvas.table(header, rows, None)[:1]
+        columns_left = width - sum(title.cell_len - len(header[-1]) for title in titles)
+        for row, process in zip(rows, processes, strict=True):
+            row[-1] = _last_line(process, columns_left)
         return self._canvas.table(header, rows, width)
 
     def _process_row(self, process: ProcessStatus) -> Line:
@@ -85,7 +89,6 @@ class WatchView:
             status_view.time_cell(process.uptime),
             *self._usage_cells([process]),
             status_view.metric_cell(process),
-            _last_line(process),
         ]
 
     def _role_rows(self, processes: list[ProcessStatus]) -> list[Line]:
@@ -155,7 +158,8 @@ def _looks_unwell(process: ProcessStatus) -> bool:
     return is_idle or is_silent or process.restarts > 0 or not process.ready
 
 
-def _last_line(process: ProcessStatus) -> Cell:
+def _last_line(process: ProcessStatus, width: int) -> Cell:
     if process.quiet and process.quiet > status_view.LONG_SILENCE:
-        return Styled(f"({duration(process.quiet)} ago) {process.last_line}", "yellow")
-    return process.last_line
+        age = f"({duration(process.quiet)} ago) "
+        return Styled(age + log_bars.fit(process.last_line, width - len(age)), "yellow")
+    return log_bars.fit(process.last_line, width)

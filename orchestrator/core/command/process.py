@@ -1,7 +1,7 @@
 """Work out a process's command, folders and variables, with its placeholders filled in."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Collection, Dict, Iterable, List, Optional
 
@@ -237,6 +237,22 @@ def sidecar(plan: Plan, planned_host: PlannedHost, name: str, command: Command) 
         else planned_host.home
     )
     return Process(name, command, folder, layers)
+
+
+def in_run(plan: Plan, planned_host: PlannedHost, command: Command) -> Process:
+    """Return a process for `exec --run`: it has the run's folder, imports and variables."""
+    roles = [role for role in plan.job.roles if role.count]
+    if len(roles) == 1:
+        job = replace(plan.job, setup=roles[0].setup, env=roles[0].env, vars=roles[0].vars)
+        plan = replace(plan, job=job)
+    plan = replace(plan, job=replace(plan.job, profile=False))
+    process = sidecar(plan, planned_host, "", command)
+    fixed = {"ORCH_RUN": plan.run}
+    if own_workdir(plan.job, planned_host) is None:
+        fixed["ORCH_COPY"] = process.workdir
+    if not (plan.job.is_sweep and plan.job.logdir):  # Such a logdir may depend on the trial.
+        fixed["ORCH_LOGDIR"] = logdir(plan, planned_host, None)
+    return replace(process, fixed=fixed, imports=_imports(plan, planned_host, process.workdir))
 
 
 def own_workdir(job: Job, planned_host: PlannedHost) -> Optional[str]:

@@ -41,17 +41,17 @@ def serve(runs: list[Run], port: int | None) -> Generator[Server, None, None]:
     else:
         reason = _why_head_cannot_serve(first, statuses[0])
     secret = os.urandom(16).hex() if reason else first.plan.tensorboard_path
-    port = port or _free_port(_USUAL_PORT)
+    port = port or tunnel.free_port(_USUAL_PORT)
     url = f"http://{tunnel.LOOPBACK}:{port}/{secret}/"
     relay = _Relay()
     with tunnel.listening(port, relay.carry):
         if not reason and (tensorboard := statuses[0].tensorboard):
-            with relay.forward_to(_free_port()) as upstream:
+            with relay.forward_to(tunnel.free_port()) as upstream:
                 reason = yield from _serve_from_head(
                     first, tensorboard, upstream, secret, Server(url, tensorboard.host)
                 )
         first.desk.reporter.step(f"Serving from this machine, since {reason}")
-        with relay.forward_to(_free_port()) as upstream:
+        with relay.forward_to(tunnel.free_port()) as upstream:
             yield from _serve_from_desk(runs, upstream, secret, reason, Server(url, None))
 
 
@@ -150,12 +150,3 @@ def _why_head_cannot_serve(run: Run, status: RunStatus) -> str:
     if MIRROR_IS_CUT in status.notes:
         return f"the disk on {status.head} was too full for the event files"
     return ""
-
-
-def _free_port(preferred: int = 0) -> int:
-    try:
-        probe = socket.create_server((tunnel.LOOPBACK, preferred))
-    except OSError:
-        probe = socket.create_server((tunnel.LOOPBACK, 0))
-    with probe:
-        return int(probe.getsockname()[1])
