@@ -1,8 +1,13 @@
 """Whatever starts again has the outputs of its earlier attempt, on whichever hosts that ran."""
 
+import contextlib
+
 import pytest
 
 from tests.support.jobs import await_end, folder_of, job, tree
+from tests.support.sshd import free_port
+from tests.support.tensorboard import curves
+from tests.support.verbs import next_line
 from tests.support.wait import until
 
 # Each rank saves its own files, and the first attempt fails once both have.
@@ -105,9 +110,58 @@ def test_a_start_waits_and_says_why_while_the_files_do_not_fit_or_their_host_is_
     await_end(desk)
     desk.orch("resume")
     gpu3.cut()
+    gpu3.fill_disk()  # A full disk must not keep its files from leaving.
+    (gpu3.home / "kept/weights").touch()
     gpu1.run("rm ballast")
     until(lambda: "gpu3 does not answer" in notes(), 90)
     assert not (gpu2.home / "kept/weights").exists()
     gpu3.mend()
     desk.orch("wait", timeout=120)
     assert tree(gpu2.home / "kept") == tree(gpu1.home / "kept") == tree(gpu3.home / "kept")
+
+
+WRITES_A_CURVE = """\
+import os, pathlib, sys, time
+from tensorboard.summary import Writer
+
+logdir, rank, attempt = pathlib.Path(sys.argv[1]), sys.argv[2], int(os.environ["ORCH_RESTARTS"])
+if rank == "1":
+    writer = Writer(str(logdir / "train"))
+    writer.add_scalar("loss", attempt, step=attempt)
+    writer.close()
+    (logdir / f"model{attempt}").write_text("weights")
+    sys.exit(attempt == 0)
+"""
+
+
+@pytest.mark.slow
+def test_pull_results_and_tensorboard_show_a_carried_file_once(desk):
+    desk.add_ssh_host("gpu3")
+    desk.write("train.py", WRITES_A_CURVE)
+    roles = {"worker": {"count": 2, "restarts": 1}}
+    command = "python train.py {logdir} {index}"
+    desk.inventory(job(command, roles=roles, framework="torch", tensorboard=True))
+    run(desk, "--hosts", "gpu1,gpu2")
+    desk.orch("resume", "--hosts", "gpu1,gpu3")
+    status = desk.json("wait")
+    assert (folder_of(desk.hosts["gpu3"], status) / "logdir/model0").exists()
+
+    def pulled_models():
+        hosts = desk.json("pull", "-n")["hosts"]
+        files = [f"{name}/{path}" for name, host in hosts.items() for path in host["files"]]
+        return sorted(path for path in files if "model" in path)
+
+    assert pulled_models() == ["gpu2/logdir/model0", "gpu2/logdir/model1", "gpu3/logdir/model2"]
+    (row,) = desk.json("results")["rows"]
+    assert [(metric["last"], metric["count"]) for metric in row["metrics"].values()] == [(2, 1)]
+    url = next_line(desk.spawn("tensorboard", "--port", free_port()))
+
+    def has_whole_curve():
+        with contextlib.suppress(OSError):
+            return curves(url) == {("train", "loss"): [0, 1, 2]}
+
+    until(has_whole_curve, 60)
+    (mirror,) = folder_of(desk.hosts["gpu1"], status).glob("hosts/gpu1/mirror")
+    assert len(list(mirror.glob("train/*"))) == 3
+    (folder_of(desk.hosts["gpu2"], status) / "logdir/model0").unlink()
+    assert pulled_models() == ["gpu1/logdir/model0", "gpu2/logdir/model1", "gpu3/logdir/model2"]

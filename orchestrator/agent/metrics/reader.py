@@ -13,6 +13,7 @@ from typing import Dict, List, Optional
 
 from orchestrator.agent.state import attempts
 from orchestrator.agent.state.log_file import LogFile
+from orchestrator.agent.state.outputs import Originals
 from orchestrator.agent.system import store
 from orchestrator.agent.tensorboard.event_files import EventFile, Finder, read_at
 from orchestrator.core.metrics import event_records, printed
@@ -52,6 +53,7 @@ class MetricReader:
     ) -> None:
         self.collector = Collector(bookmark.series, sources.goal, sources.first_rung)
         self._folders = folders
+        self._originals = Originals(folders.root, is_live=True)
         self._process = process
         self._sources = sources
         self._bookmark = bookmark
@@ -147,8 +149,12 @@ class MetricReader:
         starts = [report.began_at or 0 for report in self._attempts]
         begun = event_records.first_time(read_at(path, 0, 32))
         try:
-            modified = os.stat(path).st_mtime + _CLOCK_TICK
+            status = os.stat(path)
         except OSError:
+            return False
+        modified = status.st_mtime + _CLOCK_TICK
+        original = self._originals.of(path, status) if self._sources.skips_carried else None
+        if original and original.writer != self._folders.host:
             return False
         if root in self._sources.reused_folders:
             if not starts or modified < starts[0]:

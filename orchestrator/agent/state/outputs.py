@@ -9,10 +9,11 @@ from typing import Callable, Dict, List, Optional, Tuple
 from orchestrator.agent.state import kept_files, project_baseline, working_copies
 from orchestrator.agent.system import store
 from orchestrator.agent.transfer.ledger import Entry, Ledger, Tree, ledger_path
-from orchestrator.core.command import experiments, placeholders
+from orchestrator.core.command import experiments
 from orchestrator.core.command.process import has_own_copies, logdir, own_workdir
 from orchestrator.core.model.folders import CopyFolders
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import carry
 
 _IsOutput = Callable[[str, os.stat_result], bool]
 
@@ -46,8 +47,7 @@ def trees(plan: Plan, host: str, trial: Optional[int], process: str) -> Dict[str
         found["workdir"] = make_tree(copy.code, _changed_in_copy(copy))
     elif given is None:
         found["workdir"] = make_tree(folders.code, project_baseline.read(folders).is_output)
-    elif patterns and not any(placeholders.references(given)):
-        # Only the patterns can tell the run's outputs from the rest of the user's own folder.
+    elif carry.is_searched(plan.job, given):
         root = planned_host.expand(given, planned_host.home)
         found["workdir"] = make_tree(root, lambda path, status: True)
     return found

@@ -9,7 +9,7 @@ import stat
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Callable, Dict, Iterator, Optional
+from typing import Callable, Dict, Iterator, Optional, Tuple
 
 from orchestrator.agent.system import store
 from orchestrator.agent.system.file_lock import FileLock
@@ -98,14 +98,30 @@ def up_to_date(tree: Tree) -> Iterator[Ledger]:
     os.makedirs(tree.records, mode=0o700, exist_ok=True)
     with FileLock(f"{tree.records}/lock") as lock:
         lock.take()
-        found = {entry.path: entry for entry in _scan(tree)}
-        ledger = store.load(Ledger, ledger_path(tree.records))
-        if ledger is None or (tree.may_be_cleared and _is_empty(found) and ledger.entries):
-            store.remove(ledger_path(tree.records))
-            ledger = Ledger(os.urandom(6).hex())
-        if _enter_changes(tree, ledger, found):
+        ledger, has_changed = _read_with_changes(tree)
+        if has_changed:
             save(tree, ledger)
         yield ledger
+
+
+def current_entries(tree: Tree) -> Dict[str, Entry]:
+    """Return the tree's entries, even from a full disk, which is a good reason to move a job."""
+    try:
+        with up_to_date(tree) as ledger:
+            return ledger.entries
+    except OSError as error:
+        if error.errno not in store.DISK_FULL:
+            raise
+    return _read_with_changes(tree)[0].entries
+
+
+def _read_with_changes(tree: Tree) -> Tuple[Ledger, bool]:
+    """Return the ledger as the disk now is, and whether the stored one differs."""
+    found = {entry.path: entry for entry in _scan(tree)}
+    stored = store.load(Ledger, ledger_path(tree.records))
+    was_cleared = bool(stored and stored.entries and tree.may_be_cleared and _is_empty(found))
+    ledger = Ledger(os.urandom(6).hex()) if stored is None or was_cleared else stored
+    return ledger, _enter_changes(tree, ledger, found) or was_cleared
 
 
 def _is_empty(found: Dict[str, Entry]) -> bool:

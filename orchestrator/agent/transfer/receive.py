@@ -62,7 +62,10 @@ def receive_tree(
 def _greet(channel: Channel, tree: Tree) -> Greeting:
     """Have the peer look for a new file of ours, which it sees only if the folder is shared."""
     folder = f"{tree.root}/{PARTIAL}"
-    name = f"probe-{os.urandom(8).hex()}"
+    for old in store.listing(folder):  # A transfer that was killed may have left its probe.
+        if old.rpartition(".")[0] == f"probe-{tree.host}":
+            store.remove_tree(f"{folder}/{old}")
+    name = f"probe-{tree.host}.{os.urandom(8).hex()}"
     os.makedirs(f"{folder}/{name}")
     try:
         channel.send(name)

@@ -33,8 +33,7 @@ def send_tree(channel: Channel, tree: Tree) -> None:
     channel.flush()
     if is_same_folder:
         return
-    with ledger.up_to_date(tree) as own:
-        entries = own.entries
+    entries = ledger.current_entries(tree)
     channel.send_all(entries.values())
     for wanted in list(channel.receive_all(Wanted)):
         entry = entries[wanted.path]  # Nothing is sent that was not listed.

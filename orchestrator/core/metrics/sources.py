@@ -31,6 +31,8 @@ class MetricSources:
     # Other experiments write here too, so only the event files that bear the process's id count.
     needs_pid: bool = False
     hparams: Optional[HParams] = None
+    # A file from another host may be an old copy of a peer's, and would hide the peer's new values.
+    skips_carried: bool = False
 
 
 def row_role(plan: Plan) -> Optional[Role]:
@@ -88,4 +90,9 @@ def sources_of(plan: Plan, host: str, name: str) -> MetricSources:
             reused.append(folders.copy(experiment.name).code)
     goal = job.goal.metric if job.goal else ""
     needs_pid = role is not None and not plan.own_logdirs
-    return MetricSources(job.metrics, goal, job.early_stop or 0, own, reused, needs_pid)
+    counts = [each.count for each in job.roles if each.count != 0]
+    is_alone = role is not None or (
+        counts == [1] and not any(r.fills_gpus and r.gpus for r in job.roles)
+    )
+    sources = MetricSources(job.metrics, goal, job.early_stop or 0, own, reused, needs_pid)
+    return replace(sources, skips_carried=job.carry and not is_alone)

@@ -7,7 +7,7 @@ transfers for each host, where each asking all would need their number squared.
 from contextlib import suppress
 from typing import Callable, Collection, Dict, Iterable, List, Optional, Set
 
-from orchestrator.core.command import experiments
+from orchestrator.core.command import experiments, placeholders
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.job import Host, Job
 from orchestrator.core.model.names import trial_name
@@ -25,13 +25,18 @@ def is_on(plan: Plan) -> bool:
 
 
 def lets_work_move(job: Job, hosts: Iterable[Host], has_run: bool) -> bool:
-    """Say whether a trial's outputs would all follow it to other hosts.
+    """Say whether a trial's outputs would all follow it to other hosts."""
+    workdirs = [folder for host in hosts if (folder := job.workdir or host.workdir)]
+    leaves_some = any(not is_searched(job, folder) for folder in workdirs)
+    return job.carry and job.link and not (has_run and leaves_some)
 
-    Only patterns tell its outputs from the other files in a `workdir` of the user's.
+
+def is_searched(job: Job, workdir: str) -> bool:
+    """Say whether outputs are looked for in a `workdir` of the user's.
+
+    Only patterns can tell them from the rest of it, and a placeholder may make it many folders.
     """
-    has_own_workdir = bool(job.workdir) or any(host.workdir for host in hosts)
-    leaves_some = has_run and has_own_workdir and not job.carry_only
-    return job.carry and job.link and not leaves_some
+    return bool(job.carry_only) and not any(placeholders.references(workdir))
 
 
 def place_near_files(

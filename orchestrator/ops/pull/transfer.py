@@ -236,10 +236,10 @@ class _Transfer:
 
     def copy(self, connection: Connection) -> None:
         result = self.result
-        total = self.bytes_left
+        total = result.bytes + self.bytes_left  # A host's carried files come in a second round.
         label = f"pull from {self.host.name}"
         if self.desk.dry:
-            result.files = [download.file.path for download in self.downloads]
+            result.files += [download.file.path for download in self.downloads]
             result.bytes = total
             return
         while self.downloads:
