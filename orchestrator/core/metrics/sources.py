@@ -91,8 +91,7 @@ def sources_of(plan: Plan, host: str, name: str) -> MetricSources:
     goal = job.goal.metric if job.goal else ""
     needs_pid = role is not None and not plan.own_logdirs
     counts = [each.count for each in job.roles if each.count != 0]
-    is_alone = role is not None or (
-        counts == [1] and not any(r.fills_gpus and r.gpus for r in job.roles)
-    )
+    may_grow = any(each.fills_gpus and each.gpus for each in job.roles)
+    is_alone = role is not None or (counts == [1] and not may_grow)
     sources = MetricSources(job.metrics, goal, job.early_stop or 0, own, reused, needs_pid)
     return replace(sources, skips_carried=job.carry and not is_alone)
