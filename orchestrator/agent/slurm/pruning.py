@@ -79,7 +79,7 @@ class PruneWatch:
             if has_news or (summary.rungs and time.monotonic() > self._read_at + interval):
                 self._read(standings)
             standings.record(self._trial, summary)
-            if cause := standings.why_prune(summary):
+            if cause := standings.why_prune(self._trial, summary):
                 order = TaskOrder(whole_trial(self._trial), _PRUNE, cause=cause)
                 self._shared_files.post(order)
                 self._has_ordered = True

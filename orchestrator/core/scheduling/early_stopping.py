@@ -1,14 +1,14 @@
 """The rule by which a sweep's poor trials are pruned, on every backend.
 
-It is asynchronous successive halving: no trial ever waits for another. A decision follows from the
-reports alone, so whoever has them all comes to the same one, also after a resume.
+It is asynchronous successive halving: no trial ever waits for another. It needs only the
+reports, which the head has in its journal and Slurm's tasks in the run's folder.
 """
 
 import bisect
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import DefaultDict, Dict, List, Optional, Tuple
+from typing import DefaultDict, Dict, List, Optional, Set, Tuple
 
 from orchestrator.core.diagnosis import followed_a_peer
 from orchestrator.core.model.goal import RUNG_FACTOR, Goal, Summary
@@ -25,6 +25,7 @@ class Standings:
         self._first_rung = first_rung
         self._costs: Dict[Tuple[int, int], float] = {}  # The keys are a trial and a rung.
         self._sorted_costs: DefaultDict[int, List[float]] = defaultdict(list)
+        self._passed: Set[Tuple[int, int]] = set()  # These were in the best third when they came.
         self._most_reports = 0
 
     @classmethod
@@ -50,12 +51,14 @@ class Standings:
             self._sorted_costs[rung].remove(earlier)
         self._costs[trial, rung] = cost
         bisect.insort(self._sorted_costs[rung], cost)
+        if self._is_in_best(RUNG_FACTOR, rung, cost):
+            self._passed.add((trial, rung))
 
     def note_reports(self, count: int) -> None:
         """Take note that some trial has reported at least this often."""
         self._most_reports = max(self._most_reports, count)
 
-    def why_prune(self, summary: Summary) -> str:
+    def why_prune(self, trial: int, summary: Summary) -> str:
         """Return why a running trial must stop, or nothing. Its summary must be recorded."""
         metric = self._goal.metric
         if summary.count and math.isnan(summary.last):
@@ -67,14 +70,23 @@ class Standings:
             # Until a trial goes further, this may be the last report, with the model being saved.
             rung -= 1
         value = summary.rungs[rung]
-        costs = self._sorted_costs[rung]
-        place = bisect.bisect_left(costs, self._goal.cost(value)) + 1  # Ties share a place.
-        if place <= math.ceil(len(costs) / RUNG_FACTOR):
+        cost = self._goal.cost(value)
+        # The first to come pass for lack of rivals, so later ones may still push them out.
+        parts = 2 if (trial, rung) in self._passed else RUNG_FACTOR
+        if self._is_in_best(parts, rung, cost):
             return ""
         return (
             f"its {metric} of {number(value)} at report {self.report_number(rung)} "
-            f"was in place {place} of {len(costs)}, outside the best third"
+            f"was in place {self._place(rung, cost)} of {len(self._sorted_costs[rung])}"
         )
+
+    def _is_in_best(self, parts: int, rung: int, cost: float) -> bool:
+        """Say whether a cost is in the best of this many equal parts of a rung's."""
+        return self._place(rung, cost) <= math.ceil(len(self._sorted_costs[rung]) / parts)
+
+    def _place(self, rung: int, cost: float) -> int:
+        """Equal values share a place."""
+        return bisect.bisect_left(self._sorted_costs[rung], cost) + 1
 
 
 def in_pruned_trial(report: Report) -> Report:

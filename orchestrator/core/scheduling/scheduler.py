@@ -166,7 +166,7 @@ class Scheduler:
         summary = lifecycle.goal()
         if summary is None or not lifecycle.can_be_pruned():
             return []
-        cause = self._standings.why_prune(summary)
+        cause = self._standings.why_prune(trial.number or 0, summary)
         return lifecycle.prune(cause, now) if cause else []
 
     def _on_reserved(self, host: str, message: messages.Held) -> None:

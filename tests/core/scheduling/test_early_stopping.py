@@ -15,12 +15,16 @@ def kept(summaries, maximize=False):
     for _ in range(2):  # A report that comes again must not count twice.
         for trial, summary in enumerate(summaries):
             standings.record(trial, summary)
-    return [trial for trial, each in enumerate(summaries) if not standings.why_prune(each)]
+    return [trial for trial, each in enumerate(summaries) if not standings.why_prune(trial, each)]
 
 
-@pytest.mark.parametrize(("maximize", "best"), [(False, [0, 1, 2]), (True, [6, 7, 8])])
-def test_the_best_third_goes_on(maximize, best):
-    assert kept([after(3, value) for value in range(9)], maximize) == best
+@pytest.mark.parametrize(("maximize", "sign"), [(False, 1), (True, -1)])
+def test_the_best_third_goes_on(maximize, sign):
+    assert kept([after(3, sign * value) for value in range(9)], maximize) == [0, 1, 2]
+
+
+def test_a_trial_that_passed_is_pruned_once_it_falls_out_of_the_better_half():
+    assert kept([after(3, -value) for value in range(8)]) == [4, 5, 6, 7]
 
 
 def test_a_lone_trial_a_tie_and_one_before_its_first_rung_go_on():
