@@ -5,6 +5,7 @@ import sys
 from benchmarks import (
     all_reduce,
     carry,
+    early_stopping,
     footprint,
     logs,
     restart,
@@ -31,6 +32,7 @@ BENCHMARKS = {
         footprint,
         sweep,
         results,
+        early_stopping,
         scale,
         stack,
     )

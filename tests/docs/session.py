@@ -8,21 +8,16 @@ from pathlib import Path
 from tests.docs.pages import blocks
 from tests.support.desk import Desk
 from tests.support.pythons import CHECKOUT
-from tests.support.wait import until
 
 PICTURE = CHECKOUT / "docs/session.svg"
 COLUMNS = 80
-_TRAIN = """\
-import argparse, itertools, time
+_TRAIN = CHECKOUT / "examples/tuning/train.py"
+# The trials wait for this file, so that all four are running when `deploy` shows them.
+_AWAIT_GO = """\
+import os, time
 
-parser = argparse.ArgumentParser()
-parser.add_argument("--lr", type=float)
-parser.add_argument("--out")
-rate, weight = parser.parse_args().lr, 0.0
-for epoch in itertools.count(1):
-    weight -= rate * (weight - 3)
-    print(f"epoch {epoch}  loss {(weight - 3) ** 2:.4f}")
-    time.sleep(0.5)
+while not os.path.exists(os.path.expanduser("~/go")):
+    time.sleep(0.1)
 """
 _STYLES = {
     "1": 'font-weight="bold" fill="#ffffff"',
@@ -35,12 +30,13 @@ _STYLES = {
 def play(desk):
     """Return the lines that stay on the terminal, with their colour codes."""
     desk.write("hosts.yaml", blocks("README.md", "yaml")[0])
-    desk.write("train.py", _TRAIN)
+    desk.write("train.py", _AWAIT_GO + _TRAIN.read_text())
     for host in desk.hosts.values():
         host.gpus.install(2)
     lines = _run_command(desk, "deploy")
-    until(lambda: "epoch 2 " in desk.orch("logs", "w-3").stdout)
-    return [*lines, "", *_run_command(desk, "logs w-3 -n 2"), "", *_run_command(desk, "kill")]
+    for host in desk.hosts.values():
+        host.write("go", "")
+    return [*lines, "", *_run_command(desk, "wait"), "", *_run_command(desk, "results")]
 
 
 def plain(line):
