@@ -3,7 +3,8 @@ from math import nan
 import pytest
 
 from orchestrator.core.model.goal import Goal, Summary
-from orchestrator.core.scheduling.early_stopping import Standings
+from orchestrator.core.model.report import Report, State
+from orchestrator.core.scheduling.early_stopping import Standings, in_pruned_trial
 
 
 def after(count, *rungs, last=1.0):
@@ -39,3 +40,11 @@ def test_nan_is_pruned_at_once_and_never_beats_a_number():
 def test_a_rung_that_may_be_the_last_report_prunes_nobody():
     assert kept([after(9, 1, 1), after(9, 1, 2)]) == [0, 1]
     assert kept([after(10, 1, 1), after(9, 1, 2)]) == [0]
+
+
+def test_a_rank_that_only_lost_its_pruned_peer_does_not_fail_the_run():
+    def counted(excerpt):
+        return in_pruned_trial(Report("t1/w-1", 0, State.FAILED, excerpt=excerpt)).state
+
+    assert counted("RuntimeError: Connection closed by peer") is State.PRUNED
+    assert counted("KeyError: 'lr'") is State.FAILED
