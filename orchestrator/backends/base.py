@@ -157,6 +157,8 @@ class Run(ABC):
         return self.known_plan
 
     def host(self, name: str) -> Host:
+        if name in self.entry.given_up:
+            return self.plan.planned_host(name).host
         return next(host for host in self.entry.hosts if host.name == name)
 
     def note(self, **changes: Any) -> None:

@@ -22,6 +22,8 @@ def leave_out(desk: Desk, expression: str | None) -> None:
     problems = Problems()
     inventory = Inventory(Path("this desk"), list(known.values()))
     chosen = inventory.choose(expression, Place("--without"), problems)
+    if problems and known and all(host.slurm is not None for host in known.values()):
+        raise _not_for_slurm()  # The name may be a node's.
     problems.raise_any()
     desk.without = {host.name for host in chosen}
 
@@ -30,13 +32,17 @@ def require_own_hosts(run: Run) -> None:
     """Raise if --without names a host that this run has never had."""
     entry = run.entry
     if entry.is_slurm and run.desk.without:
-        raise BadInput(
-            f"--without is for SSH hosts, and Slurm chooses the nodes of {entry.run}",
-            "Leave it out: Slurm uses no node that is down. A new deploy can `exclude` one.",
-        )
+        raise _not_for_slurm()
     names = [host.name for host in entry.hosts]
     if unknown := run.desk.without.difference(names, entry.given_up):
         raise BadInput(
             f"--without: {entry.run} has no host {fold(sorted(unknown))}",
             f"Its hosts are {fold(names)}.",
         )
+
+
+def _not_for_slurm() -> BadInput:
+    return BadInput(
+        "--without is for SSH hosts, and on a cluster Slurm chooses the nodes",
+        "Leave it out: Slurm uses no node that is down. A new deploy can `exclude` one.",
+    )

@@ -302,7 +302,8 @@ class Cleaner:
         answering = [
             connection for connection in connections if connection.host.name not in self._errors
         ]
-        asked = [connection.host.name for connection in answering]
+        # The user vouches for the hosts that we go without.
+        asked = [connection.host.name for connection in answering] + sorted(self._desk.without)
         if not runs:
             return {}
         seen = self._ask(

@@ -47,7 +47,7 @@ def test_sync_takes_the_new_code_and_keeps_each_trials_files(desk, backend):
     assert not (pulled / "git.diff").exists()
     assert not list(pulled.glob("**/w.sh"))
     if backend == "slurm":
-        assert "Slurm chooses" in desk.orch("resume", "--without", "login", check=2).stderr
+        assert "Slurm chooses" in desk.orch("resume", "--without", "node1", check=2).stderr
         assert "Slurm gives" in desk.orch("resume", "--share-gpus", check=2).stderr
 
 

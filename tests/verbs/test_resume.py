@@ -95,6 +95,8 @@ def test_a_sweep_goes_on_without_its_head_which_is_ended_when_it_comes_back(lab)
     assert noted(desk, "began") == Counter("0123456" + lost)
     assert noted(desk, "ended") == Counter("0123456")
     assert desk.status(run, **second_desk(desk))["state"] == "succeeded"
+    assert "gpu1" not in desk.json("pull")["hosts"]
+    assert "logs/t0/w-0.log" in desk.json("pull", "--hosts", "gpu1")["hosts"]["gpu1"]["files"]
     desk.orch("clean", "--yes")
     assert not any(folder(host, run).exists() for host in desk.hosts.values())
 
@@ -130,3 +132,25 @@ def test_a_live_run_is_placed_anew_without_a_host_and_killed_without_another(lab
     head.mend()
     desk.orch("hosts")
     assert is_empty(head)
+
+
+@pytest.mark.slow
+def test_a_run_with_a_dead_host_blocks_no_other(desk):
+    dead = desk.hosts["gpu2"]
+    desk.inventory({"name": "j", "tensorboard": False, "grace": 1, "command": HOLD})
+    old = desk.json("deploy", "--workers", "2")["run"]
+    only_there = desk.json("deploy", "--hosts", "gpu2", "--name", "other")["run"]
+    for process in dead.processes():  # Its head must not be able to end it over the link.
+        if process.name == "orch:supervisor":
+            process.kill()
+    dead.sshd.stop()
+
+    assert f"{old} --without gpu2" in desk.orch("deploy", "--hosts", "gpu1", "--replace").stderr
+    new = desk.status()["run"]
+    assert [each["run"] for each in desk.json("kill")["runs"]] == [new]
+
+    assert "was only on gpu2" in desk.orch("resume", "other", "--without", "gpu2", check=1).stderr
+    assert "forgotten" in desk.orch("kill", only_there, "--without", "gpu2").stderr
+    dead.start_sshd()
+    desk.orch("hosts")
+    assert is_empty(dead)

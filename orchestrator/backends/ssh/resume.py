@@ -65,7 +65,7 @@ class Resumption:
         self._plan = replace(self._plan, origin=self._code.origin)
         self.warnings = describe_losses(run, records) + self._code.warnings
         self.warnings += describe_dropped_args(records.plan, plan)
-        may_move = self._moves_whole or self._plan.source_hosts != plan.source_hosts
+        may_move = self._moves_whole or set(self._plan.source_hosts) - set(plan.source_hosts)
         if may_move and not carry.lets_work_move(plan.job, self._hosts, has_run=True):
             self.warnings.append(
                 "a process that goes to another host may not find its files there: they follow it "
@@ -215,6 +215,8 @@ def _source_hosts(records: RunRecords, options: ResumeOptions) -> list[str]:
     """Return the hosts that get no more work. On a live sweep, --hosts only adds."""
     plan = records.plan
     names = [planned.host.name for planned in plan.current_hosts]
+    if options.hosts is None and set(names).issubset(plan.source_hosts):
+        return []  # All the others were given up.
     if options.hosts is None or (plan.job.is_sweep and is_live(records)):
         names = [name for name in plan.source_hosts if name in names]
     chosen = {host.name for host in options.hosts or []}

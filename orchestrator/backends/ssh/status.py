@@ -118,10 +118,13 @@ class _Observer:
         )
 
     def _latest_report(self, name: str, member: Member) -> Report | None:
-        own = self.own_reports.get(name)
+        # Of a process on a host that was given up, another host knows only an earlier attempt.
+        own = None if member.slot.host in self.plan.given_up else self.own_reports.get(name)
         if own and own.attempt == member.attempt and not member.state.has_ended:
             return own
         if member.is_live and self._has_lost_record(member):
+            if self.is_killed and member.slot.host in self.plan.given_up:
+                return Report(name, member.attempt, State.KILLED, reason="its host was given up")
             return Report(name, member.attempt, State.LOST)
         return member.report
 
@@ -234,7 +237,7 @@ class _Observer:
         records = self.records
         notes = []
         if given_up := records.stored_plan.given_up:
-            notes.append(f"The run has given up {fold(given_up)}, and has no files from there.")
+            notes.append(f"The run has given up {fold(given_up)}.")
         ended_heads = {name for name, progress in records.progress.items() if progress.ended}
         gone = [name for name in self.unsupervised if self.plan.head_of(name) not in ended_heads]
         if gone and not self.is_killed and state in (State.RUNNING, State.PENDING, State.LOST):

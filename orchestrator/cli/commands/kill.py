@@ -36,7 +36,8 @@ def run(desk: Desk, console: Console, options: Options) -> int:
             if desk.dry:
                 _show_plan(console, result, stop_options.signal)
             elif stop_options.signal in kill.ENDING_SIGNALS:
-                report(console, result, None if target.is_whole else target.selection.word)
+                part = None if target.is_whole else target.selection.word
+                report(console, result, part, " on the other hosts" if desk.without else "")
             else:
                 console.out(f"Sent {stop_options.signal} to {_recipients(result)}.")
                 _report_trouble(console, result)
@@ -55,10 +56,10 @@ def _recipients(killed: Killed) -> str:
     return f"{names} of {killed.run}"
 
 
-def report(console: Console, killed: Killed, part: str | None = None) -> None:
+def report(console: Console, killed: Killed, part: str | None = None, where: str = "") -> None:
     """Say what a kill ended. `part` is the process, role or trial named, if not the whole run."""
     done = _what_ended(killed)
-    console.out(f"{done}; nothing is left." if killed.is_complete else f"{done}, but:")
+    console.out(f"{done}; nothing is left{where}." if killed.is_complete else f"{done}, but:")
     _report_trouble(console, killed)
     if killed.unreachable:
         what = f"{part} --run {killed.run}" if part else killed.run

@@ -16,7 +16,11 @@ from orchestrator.ops.pull.transfer import Pulled, pull
 def run(desk: Desk, console: Console, options: Options) -> int:
     source = find(desk, None, options.text("run")).run
     to = options.text("to")
-    hosts = Inventory(Path(source.entry.run), source.entry.hosts).select(options.text("hosts"))
+    named = options.text("hosts")
+    hosts = None
+    if named is not None:  # A host that was given up is asked only if it is named.
+        given_up = [source.host(name) for name in source.plan.given_up]
+        hosts = Inventory(Path(source.entry.run), source.entry.hosts + given_up).select(named)
     part = select_part(source, options.text("trial"))
     pulled = pull(source, options.word, Path(to) if to else None, hosts, part)
     if console.is_json:

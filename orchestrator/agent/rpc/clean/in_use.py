@@ -74,12 +74,18 @@ def _find_unended(session: Session, root: str, asked: List[str]) -> Dict[Folders
 
 
 def _is_recorded_as_ended(folders: Folders) -> bool:
-    if os.path.exists(folders.killed):
+    if os.path.exists(folders.killed) or _is_given_up(folders):
         return True
     progress = store.load(Progress, folders.progress)
     if progress is None and (plan := store.load(Plan, folders.plan)):
         progress = store.load(Progress, Folders(folders.root, folders.run, plan.head).progress)
     return bool(progress and progress.ended)
+
+
+def _is_given_up(folders: Folders) -> bool:
+    sharers = store.listing(f"{folders.shared}/hosts")
+    plans = (store.load(Plan, Folders(folders.root, folders.run, host).plan) for host in sharers)
+    return any(plan and folders.host in plan.given_up for plan in plans)
 
 
 def _open_paths() -> Iterator[Tuple[int, str]]:
