@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Dict, List, Optional, Union
 
 from orchestrator.agent.state import environment, leftovers, working_copies
@@ -257,6 +258,7 @@ class Supervisor:
             self._client.send(self._finish)
         elif not self.phase.is_ending:
             self.phase = SupervisorPhase.RUNNING
+            self._prepare_for_transfers()
             if all(placement.host != self._spec.host for placement in self._plan.slots):
                 self._start_sidecars()
 
@@ -269,6 +271,13 @@ class Supervisor:
             self._follow_event_files()
         elif isinstance(order, messages.Start):
             self._start_sidecars()  # They wait until now, so that the job's own windows come first.
+
+    def _prepare_for_transfers(self) -> None:
+        """Import their code once the start is over, so that a restart need not wait for it."""
+        job = self._plan.job
+        if job.carry and len(self._plan.sites) > 1 and any(role.restarts for role in job.roles):
+            module = "orchestrator.agent.supervisor.transfers"
+            self._loop.call_later(_TICK, partial(import_module, module))
 
     def _transfer(self, order: messages.Message) -> None:
         from orchestrator.agent.supervisor.transfers import Transfers
