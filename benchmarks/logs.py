@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterator
+from statistics import median
 
 from benchmarks.common import Clock, Row, lab, peak_memory
 
 _LINE = b"step 123456 loss 0.123456 accuracy 0.987654 learning rate 0.000100 seconds 12.3\n"
 _LINES = 3_000_000
-_TALKER = f"""
+_TALKER = """
 import os, sys, time
 while not os.path.exists(os.path.expanduser("~/go")):
     time.sleep(0.01)
-for number in range({_LINES}):
-    sys.stdout.write(f"step {{number}} loss=0.123456 accuracy=0.987654\\n")
+for number in range(int(sys.argv[1])):
+    sys.stdout.write(f"step {number} loss=0.123456 accuracy=0.987654\\n")
 """
 
 
@@ -34,34 +35,39 @@ def measure() -> Iterator[Row]:
         log.unlink()
     yield clock.ratio("`logs -n 100`, 5 GB log", "5 GB", "4 kB", at_most=1.1)
     yield Row("its memory at the desk", f"{huge:.0f} MB; {small:.0f} MB", huge / small, "x", 1.1)
-    plain = _following()
-    yield plain
-    yield _following_with_goal(plain)
+    yield _following(_LINES)
+    yield _following_with_goal()
 
 
-def _following_with_goal(plain: Row) -> Row:
-    """Every line then has metrics, which the wrapper reads as it goes."""
-    rate = _following(minimize="loss").figure
-    return Row(
-        "the same, with a goal", f"{rate:,.0f} lines/s", rate / plain.figure, "x", at_least=0.9
-    )
+def _following_with_goal() -> Row:
+    """Every line has metrics, which the wrapper then reads as it goes."""
+    plain = []
+    with_goal = []
+    for _ in range(5):
+        plain.append(_following(_LINES // 10).figure)
+        with_goal.append(_following(_LINES // 10, minimize="loss").figure)
+    measured = f"{median(with_goal):,.0f} lines/s; without {median(plain):,.0f}"
+    ratio = median(with_goal) / median(plain)
+    return Row("the same, with a goal", measured, ratio, "x", at_least=0.9)
 
 
-def _following(**keys: str) -> Row:
+def _following(count: int, **keys: str) -> Row:
     # With no delay: the delay line is a Python process, and would be what is measured.
     with lab(1, rtt_ms=0) as desk:
         desk.write("talker.py", _TALKER)
-        desk.inventory({"command": "echo first; python talker.py", "tensorboard": False, **keys})
+        desk.inventory(
+            {"command": f"echo first; python talker.py {count}", "tensorboard": False, **keys}
+        )
         desk.inv("deploy")
         lines = desk.spawn("logs", "w-0", "-f").stdout
         lines.readline()
         desk.hosts["gpu1"].write("go", "")
         began = time.perf_counter()
-        for number, line in zip(range(_LINES), lines, strict=False):
+        for number, line in zip(range(count), lines, strict=False):
             assert line.startswith(f"step {number} ")
         seconds = time.perf_counter() - began
-        assert number == _LINES - 1
-    measured = f"{_LINES:,} lines, a write each, in {seconds:.1f} s"
+        assert number == count - 1
+    measured = f"{count:,} lines, a write each, in {seconds:.1f} s"
     return Row(
-        "`logs -f`, from print to the desk", measured, _LINES / seconds, " lines/s", at_least=1e5
+        "`logs -f`, from print to the desk", measured, count / seconds, " lines/s", at_least=1e5
     )
