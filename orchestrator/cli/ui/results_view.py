@@ -2,10 +2,12 @@
 
 import csv
 import io
+import json
 import math
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from orchestrator.agent.rpc.results import Curve
 from orchestrator.cli.ui import terminal
@@ -61,15 +63,20 @@ def show_table(console: Console, results: Results) -> None:
 
 
 def show_json(console: Console, results: Results) -> None:
+    """Encode one row at a time, since a large sweep would otherwise be in memory three times."""
+    rows = b", ".join(json.dumps(_json_row(row)).encode() for row in results.rows)
+    goal = json.dumps(results.goal, default=vars).encode()
+    unreachable = json.dumps(results.unreachable).encode()
+    console.raw(b'{"rows": [%b], "goal": %b, "unreachable": %b}\n' % (rows, goal, unreachable))
+
+
+def _json_row(row: Row) -> dict[str, object]:
     """JSON has no NaN or infinity, so null stands for both."""
-    rows = []
-    for row in results.rows:
-        metrics = {
-            name: {key: _finite(value) for key, value in vars(metric).items()}
-            for name, metric in row.metrics.items()
-        }
-        rows.append({**vars(row), "metrics": metrics})
-    console.json({"rows": rows, "goal": results.goal, "unreachable": results.unreachable})
+    metrics = {
+        name: {key: _finite(value) for key, value in asdict(metric).items()}
+        for name, metric in row.metrics.items()
+    }
+    return {**vars(row), "metrics": metrics}
 
 
 def show_csv(console: Console, results: Results) -> None:
