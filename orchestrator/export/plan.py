@@ -13,7 +13,7 @@ from orchestrator.core.errors import BadInput, Unavailable
 from orchestrator.core.model.host_info import FIRST_PORT, Card, FreeResources
 from orchestrator.core.model.job import PER_GPU, Host, Job, Role
 from orchestrator.core.model.plan import Plan, PlannedHost
-from orchestrator.core.scheduling import placer
+from orchestrator.core.scheduling import placer, stages
 from orchestrator.core.scheduling.addresses import LOOPBACK
 from orchestrator.core.standalone import start_order
 from orchestrator.export.paths import HOME, ROOT, Export
@@ -29,6 +29,11 @@ def plan_export(desk: Desk, request: Request, folder: Path) -> Export:
         raise BadInput(
             "a sweep cannot be exported: scripts have no queue",
             "Export one trial, with its values as `vars`; or start all at once with --each.",
+        )
+    if later := [r.name for r in job.roles if r.count != 0 and stages.earlier_roles(job.roles, r)]:
+        raise BadInput(
+            f"{later[0]} waits for another role to succeed, which exported scripts cannot do",
+            f"Export one role at a time, leaving the others out as with --count {later[0]}=0.",
         )
     if slurm := [host.name for host in hosts if host.slurm is not None]:
         raise BadInput(

@@ -7,6 +7,7 @@ from orchestrator.agent.slurm.shared_files import SharedFiles
 from orchestrator.agent.state import attempts
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.placement import Placement
+from orchestrator.core.model.report import State
 from orchestrator.core.scheduling import policy
 from orchestrator.core.slurm.batches import Element
 from orchestrator.core.slurm.group import TaskInfo, UnplacedGroup
@@ -31,9 +32,10 @@ class Dependencies:
         self._trial = element.trial
         self._requeues = requeues
         group = UnplacedGroup(shared_files.plan, element.trial)
-        after = shared_files.plan.job.role(own.role).after
+        role = shared_files.plan.job.role(own.role)
         self._same_job = set(element.processes)
-        self._earlier = {placement.name for placement in group.slots if placement.role in after}
+        self._earlier = {each.name for each in group.slots if each.role in role.after}
+        self._to_succeed = {each.name for each in group.slots if each.role in role.after_success}
         needed = self._same_job | self._earlier | group.dialled_by(own)
         self._needed = [placement.name for placement in group.slots if placement.name in needed]
         self._others = [placement.name for placement in group.slots if placement.name not in needed]
@@ -87,7 +89,11 @@ class Dependencies:
         runs_old_attempt = not (info.is_over or its_restarts.issubset(info.restarts_seen))
         if runs_old_attempt and (must_be_ready or name in self._same_job):
             return Obstacle(f"{name} to stop")
-        if must_be_ready:
+        if name in self._to_succeed:
+            report = attempts.read(self._shared_files.folders, process, info.attempt)
+            if not (info.is_over and report and report.state is State.SUCCEEDED):
+                return Obstacle(f"{name} to succeed", is_permanent=info.is_over)
+        elif must_be_ready:
             report = attempts.read(self._shared_files.folders, process, info.attempt)
             if not policy.is_ready(report):
                 return Obstacle(f"{name} to be ready", is_permanent=info.is_over)

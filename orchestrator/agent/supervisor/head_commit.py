@@ -7,7 +7,7 @@ from orchestrator.agent.system.loop import Peer
 from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import Report
-from orchestrator.core.scheduling import carry
+from orchestrator.core.scheduling import carry, stages
 from orchestrator.core.scheduling.progress import Progress
 from orchestrator.core.scheduling.trial import Member
 from orchestrator.core.wire import messages
@@ -73,7 +73,10 @@ class FirstTrials:
 
     def _members(self) -> List[Member]:
         trials = [trial for trial in self._progress.trials if trial.number in self._numbers]
-        return [member for trial in trials for member in trial.members.values()]
+        job = self._plan.job
+        later = {role.name for role in job.roles if stages.earlier_roles(job.roles, role)}
+        members = [member for trial in trials for member in trial.members.values()]
+        return [member for member in members if member.ordered or member.slot.role not in later]
 
 
 def _cannot_become_ready(member: Member) -> bool:

@@ -255,6 +255,8 @@ class _Observer:
                 notes.append(f"{path} on {name} cannot be read; it is kept.")
         if self.progress and self.plan.head in self.heard and not self.is_killed:
             notes += [note for trial in self.progress.trials for note in carry.describe(trial)]
+        if self.progress:
+            notes += self.progress.host_record.describe(self.plan.run, state.has_ended)
         if any(host.mirror_is_cut for host in records.hosts.values()) and not state.has_ended:
             notes.append(MIRROR_IS_CUT)
         return notes

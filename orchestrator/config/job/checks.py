@@ -27,6 +27,9 @@ def check_job(job: Job, section: Section, hosts: list[Host], problems: Problems)
     if not job.link and job.is_sweep and len(hosts) > 1:
         message = "a sweep over several hosts needs the link between them"
         problems.add(section.at("link"), message, "Remove `link: false`, or use one host.")
+    if not job.link and len(hosts) > 1 and any(role.after_success for role in job.roles):
+        message = "waiting for a role's success needs the link between the hosts"
+        problems.add(section.at("link"), message, "Remove `link: false`, or use one host.")
     if not job.link and job.queue:
         message = "waiting for GPUs needs the link between the hosts"
         problems.add(Place("--queue"), message, f"Remove `link: false` at {section.at('link')}.")
@@ -102,6 +105,13 @@ def _check_order(job: Job, roles: Section, problems: Problems) -> None:
             if name not in roles:
                 place = roles.section(role.name).at("after")
                 problems.add(place, f"unknown role {quote(name)}", suggest(name, roles.places))
+        for awaited in job.roles:
+            if awaited.name in role.after_success and awaited.service:
+                problems.add(
+                    roles.section(role.name).at("after"),
+                    f"{role.name} waits for {awaited.name} to succeed, but that is a service",
+                    f"Wait until it is `ready`, or give {awaited.name} `service: false`.",
+                )
     try:
         TopologicalSorter({role.name: role.after for role in job.roles}).prepare()
     except CycleError as error:

@@ -46,7 +46,12 @@ def build_roles(
         for name in counts
         if sections.section(name).get("service", _is_service_by_default(name, framework, active))
     }
-    ranks = _find_rank_roles(framework, active, services)
+    # A role that evaluates what another has trained does not hold the ranks, unless it is `worker`.
+    later = {
+        name for name in active if active.intersection(_successes_awaited(sections.section(name)))
+    }
+    several = {name for name in later if counts[name] not in (None, 1)}
+    ranks = _find_rank_roles(framework, active, services | (later - several))
     if framework in (Framework.TORCH, Framework.JAX) and not ranks and active - services:
         problems.add(
             job.at("framework"),
@@ -120,7 +125,8 @@ def _build_role(name: str, section: Section, job: Section) -> Role:
         env=job.section("env").values | section.section("env").values,
         vars=omit_keys(variables, *axes),
         gpus=section.get("gpus", 0 if name == "ps" and "cards" not in section else None),
-        after=list(dict.fromkeys(section.get("after", []))),
+        after=list(_read_after(section)),
+        after_success=_successes_awaited(section),
         ready_port=section.get("ready") == "port",
         ready_log=section.section("ready").get("log"),
         done_log=section.section("done").get("log"),
@@ -129,6 +135,16 @@ def _build_role(name: str, section: Section, job: Section) -> Role:
         stall=section.get("stall", job.get("stall")),
         **ROLE.plain_values(section),
     )
+
+
+def _read_after(section: Section) -> dict[str, str]:
+    """Return what each of the earlier roles must be: ready or succeeded."""
+    after = section.get("after", [])
+    return after.values if isinstance(after, Section) else dict.fromkeys(after, "ready")
+
+
+def _successes_awaited(section: Section) -> list[str]:
+    return [name for name, state in _read_after(section).items() if state == "succeeded"]
 
 
 def _choose_hosts(

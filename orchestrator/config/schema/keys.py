@@ -70,7 +70,14 @@ _ROLE_KEYS = {
         plain=False,
     ),
     "port": Key(s.PORT, "The first process's port; the others count up from it."),
-    "after": Key(ListOf(s.TEXT, lone=True), "Roles that must be ready first.", plain=False),
+    "after": Key(
+        Either(
+            "a role, a list of roles or {ROLE: succeeded}",
+            (ListOf(s.TEXT, lone=True), MapOf(s.TEXT, s.choice("after", ["ready", "succeeded"]))),
+        ),
+        "Roles that must be ready first, or have succeeded.",
+        plain=False,
+    ),
     "ready": Key(
         Either(
             "started, port or {log: REGEX}",

@@ -74,6 +74,8 @@ class Role:
     hosts: List[str] = field(default_factory=list)
     port: Optional[int] = None
     after: List[str] = field(default_factory=list)
+    # These roles of `after` must have succeeded, and not only be ready.
+    after_success: List[str] = field(default_factory=list)
     ready_port: bool = False
     ready_log: Optional[str] = None
     ready_timeout: float = 300

@@ -13,6 +13,7 @@ from orchestrator.core.model.job import Host, Job
 from orchestrator.core.model.names import trial_name
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import stages
 from orchestrator.core.scheduling.lifecycle import Outgoing
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.trial import Member, Phase, Transfer, Trial
@@ -130,20 +131,24 @@ class Carrier:
             return True
         if self._needs_every_host(trial, members):
             order = trial.transfers[0].order
-            return not order.process and order.generation != _generation(trial)
+            return not order.process and order.generation != self._generation(trial)
         hosts = {host for each in trial.transfers for host in [each.host, *each.order.sources]}
         return not all(map(self._is_linked, hosts))
 
     def _needs_every_host(self, trial: Trial, members: Iterable[Member]) -> bool:
         """A process that starts again alone and in place has its own files, so it need not wait."""
         roles = [self._plan.job.role(member.slot.role) for member in members]
-        return bool(trial.earlier_hosts) or any(r.collective or r.stops_on_failure for r in roles)
+        needs_others = any(r.collective or r.stops_on_failure or r.after_success for r in roles)
+        return bool(trial.earlier_hosts) or needs_others
 
     def _due(self, trial: Trial) -> Dict[str, Member]:
+        unsucceeded = trial.unsucceeded_roles
         due = {
             name: member
             for name, member in trial.members.items()
-            if member.needs_files and member.phase is Phase.WAITING
+            if member.needs_files
+            and member.phase is Phase.WAITING
+            and unsucceeded.isdisjoint(self._plan.job.role(member.slot.role).after_success)
         }
         # A process that is being stopped may yet save a checkpoint.
         if due and any(member.phase is Phase.RESTARTING for member in trial.members.values()):
@@ -187,7 +192,7 @@ class Carrier:
             own_sources.setdefault(member.slot.host, []).append(earlier)
         # Every transfer passes through the head, so gathering there saves a hop.
         hub = self._plan.head if self._plan.head in own_sources else next(iter(own_sources))
-        generation = _generation(trial)
+        generation = self._generation(trial)
         transfers = []
         for host, own in own_sources.items():
             # Of two files with one name, the first to come stays, and a process's own comes first.
@@ -228,7 +233,10 @@ class Carrier:
         if processes and not self._is_independent:  # Each of their hosts has all the files now.
             trial.earlier_hosts = {}
 
-
-def _generation(trial: Trial) -> int:
-    """Return a number that grows whenever a process of the trial goes on to its next attempt."""
-    return sum(member.attempt for member in trial.members.values())
+    def _generation(self, trial: Trial) -> int:
+        """Return a number that grows with each new attempt, and each success that is awaited."""
+        awaited = stages.awaited_roles(self._plan.job.roles)
+        return sum(
+            2 * each.attempt + each.has_succeeded if each.slot.role in awaited else each.attempt
+            for each in trial.members.values()
+        )

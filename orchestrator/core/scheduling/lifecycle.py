@@ -10,7 +10,7 @@ from orchestrator.core.model.event import Event
 from orchestrator.core.model.goal import Summary, first_reported
 from orchestrator.core.model.job import Job, Role
 from orchestrator.core.model.report import Report, State
-from orchestrator.core.scheduling import decisions, early_stopping, policy
+from orchestrator.core.scheduling import decisions, early_stopping, policy, stages
 from orchestrator.core.scheduling.policy import Reaction
 from orchestrator.core.scheduling.trial import Member, Phase, StopGoal, Trial
 from orchestrator.core.wire.messages import Message, Start, Stop, StopOptions
@@ -49,6 +49,9 @@ class Lifecycle:
         ended = decisions.process_ended(report, member.slot.host, cause)
         self._events.append(ended)
         member.last_ending = decisions.last_ending(ended, member.last_ending)
+        for other in self._members.values():
+            if member.slot.role in self._role(other).after_success and not other.ordered:
+                other.needs_files = True
         if policy.has_timed_out(report):  # Its wrapper may have counted from before a resume.
             self._trial.deadline = now
         if not (report.interrupted or member.has_next_attempt):
@@ -205,8 +208,10 @@ class Lifecycle:
         self._trial.stop_at = stop_at
 
     def _finish_regroup(self, now: float) -> None:
+        # A failed evaluation does not repeat the training.
+        done = stages.awaited_roles(self._job.roles) - self._trial.unsucceeded_roles
         for member in self._members.values():
-            if not member.was_killed:
+            if not (member.was_killed or member.slot.role in done):
                 member.begin_next_attempt(now + self._trial.pause)
         self._trial.verdict = None
         self._trial.pause = 0
@@ -242,6 +247,7 @@ class Lifecycle:
             return []
         members = self._members.values()
         unready = {member.slot.role for member in members if not member.is_ready}
+        unsucceeded = self._trial.unsucceeded_roles
         never_ready = {
             member.slot.role
             for member in members
@@ -260,6 +266,7 @@ class Lifecycle:
             awaited = unready.intersection(role.after)
             if member.has_run:  # A later attempt does not wait for a role that has come and gone.
                 awaited -= never_ready
+            awaited |= unsucceeded.intersection(role.after_success)
             if awaited & never_ready:
                 waiting_in_vain.append(name)
             elif not (awaited or member.needs_files) and now >= member.not_before:

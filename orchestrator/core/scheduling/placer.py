@@ -8,7 +8,7 @@ from orchestrator.core.errors import BadInput, Unavailable
 from orchestrator.core.model.host_info import Card, FreeResources
 from orchestrator.core.model.job import PER_GPU, PER_HOST, Host, Job, Role
 from orchestrator.core.model.placement import Placement
-from orchestrator.core.scheduling import card_pool
+from orchestrator.core.scheduling import card_pool, stages
 
 ResourcesByHost = Dict[str, FreeResources]
 FileHosts = Dict[str, List[str]]  # This maps each process to the hosts that have its files.
@@ -37,6 +37,7 @@ def place(
     by_role = {}
     for role in sorted(job.roles, key=placer.priority):
         kept = [placement.host for placement in pinned if placement.role == role.name]
+        placer.begin_role(role)
         by_role[role.name] = placer.place_role(role, hosts if among is None else among, kept)
     placements = [placement for role in job.roles for placement in by_role[role.name]]
     for placement in placements:
@@ -138,13 +139,23 @@ class _Placer:
         self.hosts = hosts
         self.resources = resources_by_host
         self.file_hosts = file_hosts
-        self.processes: Dict[str, int] = Counter()
-        self.pool = card_pool.CardPool(job)
         self.named: Set[str] = set()  # The key `cards` has given these out, and may do so again.
         self.ports: Set[Tuple[str, int]] = set()
-        for placement in running:
-            self._occupy(placement, is_of_this_trial=False)
+        self.running = list(running)
+        self.placed: List[Placement] = []
+        self.partners: List[Placement] = []  # These never run beside the role that is being placed.
+        self.lent: Set[Tuple[str, str]] = set()  # Each is a partner, with a role that it serves.
+        self._count_use([])
+        for placement in self.running:
             self.ports.add((resources_by_host[placement.host].machine, placement.port))
+
+    def begin_role(self, role: Role) -> None:
+        """Make the slots and cards of the roles that take turns with this one free for it."""
+        roles = self.job.roles
+        names = {other.name for other in roles if stages.take_turns(roles, role, other)}
+        if names or self.partners:
+            self.partners = [each for each in self.placed if each.role in names]
+            self._count_use([each for each in self.placed if each.role not in names])
 
     def need(self, role: Role) -> float:
         return gpu_need(role, self.hosts, self.resources)
@@ -161,6 +172,8 @@ class _Placer:
         return (not role.cards, is_counted, is_free, *choices, -self.need(role))
 
     def place_role(self, role: Role, among: Sequence[Host], kept: List[str]) -> List[Placement]:
+        freed = {partner.host for partner in self.partners}
+        among = sorted(among, key=lambda host: host.name not in freed)
         hosts = {host.name: host for host in among if not role.hosts or host.name in role.hosts}
         need = self.need(role)
         names = kept or self._hosts_near_files(role, list(hosts.values()), need)
@@ -195,6 +208,8 @@ class _Placer:
                 )
             )
             self._occupy(placements[-1], is_of_this_trial=True)
+        placements = [replace(each, takes_turns=self._borrow(each)) for each in placements]
+        self.placed += placements
         return placements
 
     def claim_fixed_port(self, placement: Placement) -> None:
@@ -302,7 +317,7 @@ class _Placer:
         return min(self._capacity(role, host, need, 0), _processes_on(idle, need))
 
     def _free_slots(self, host: Host) -> int:
-        return (host.slots or 10**9) - self.processes[host.name]
+        return max(0, (host.slots or 10**9) - self.processes[host.name])
 
     def _listed(self, host: Host) -> List[Card]:
         return card_pool.listed(host, self.resources[host.name].cards)
@@ -315,7 +330,9 @@ class _Placer:
         return [name for name in host.gpus or [] if name not in known]
 
     def _pick(self, role: Role, host: Host, need: float) -> List[Card]:
-        return self.pool.pick(self._usable(role, host), role, need) if need else []
+        freed = {uuid for partner in self.partners for uuid in partner.uuids}
+        cards = sorted(self._usable(role, host), key=lambda card: card.uuid not in freed)
+        return self.pool.pick(cards, role, need) if need else []
 
     def _named_card(self, role: Role, host: Host, name: str) -> Card:
         card = next((c for c in self._usable(role, host) if name in (str(c.index), c.uuid)), None)
@@ -336,6 +353,30 @@ class _Placer:
             raise Unavailable(message, hint)
         self.named.add(card.uuid)
         return card
+
+    def _borrow(self, placement: Placement) -> bool:
+        """Say whether a partner holds all that the process needs, and is free when it runs."""
+        roles = self.job.roles
+        role = self.job.role(placement.role)
+        for partner in self.partners:
+            served = [self.job.role(name) for owner, name in self.lent if owner == partner.name]
+            is_free = all(stages.take_turns(roles, role, other) for other in served)
+            if is_free and not partner.takes_turns and _covers(partner, placement):
+                self.lent.add((partner.name, role.name))
+                return True
+        return False
+
+    def _count_use(self, of_this_trial: List[Placement]) -> None:
+        self.processes: Dict[str, int] = Counter()
+        self.pool = card_pool.CardPool(self.job)
+        for placement in self.running:
+            if not placement.takes_turns:
+                self._occupy(placement, is_of_this_trial=False)
+        names = {placement.name for placement in of_this_trial}
+        counted = {role for owner, role in self.lent if owner in names}
+        for placement in of_this_trial:
+            if not (placement.takes_turns and placement.role in counted):
+                self._occupy(placement, is_of_this_trial=True)
 
     def _occupy(self, placement: Placement, is_of_this_trial: bool) -> None:
         self.processes[placement.host] += 1
@@ -397,6 +438,11 @@ class _Placer:
         if host.slots:
             lines.append(f"{host.name}  {self._free_slots(host)} of {host.slots} slots left")
         return "\n".join(f"  {line}" for line in lines)
+
+
+def _covers(one: Placement, other: Placement) -> bool:
+    has_cards = set(one.uuids).issuperset(other.uuids) and one.share >= other.share
+    return one.host == other.host and (has_cards or not other.uuids)
 
 
 def _processes_on(cards: int, need: float) -> int:

@@ -8,6 +8,7 @@ from orchestrator.core.model.job import Job
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import carry
+from orchestrator.core.scheduling.bad_hosts import HostRecord
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.trial import Trial
 from orchestrator.core.wire import codec
@@ -46,6 +47,7 @@ class Progress:
     waiting_for_files: str = ""
     awaited: List[str] = field(default_factory=list)  # These are the hosts that they wait for.
     place_in_line: Optional[int] = None  # A queued run has one until it has its cards.
+    host_record: HostRecord = field(default_factory=HostRecord)
 
     def queue(self, job: Job) -> Iterator[QueuedTrial]:
         """Yield every trial that has no place yet, in order. The caller may dequeue meanwhile."""
@@ -106,6 +108,7 @@ class Progress:
         self.cancelled = []
         self.cancelled_turns = []
         self.barred = []
+        self.host_record = HostRecord()  # The user may have mended the hosts.
 
 
 def begin(plan: Plan, host: str, attempt: int = 0) -> Progress:

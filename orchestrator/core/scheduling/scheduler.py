@@ -2,15 +2,17 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 from typing import Dict, Iterable, List, Optional, Set
 
 from orchestrator.core.errors import OrchestratorError, Unavailable
 from orchestrator.core.model.event import Event
 from orchestrator.core.model.host_info import FreeResources
+from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
-from orchestrator.core.scheduling import carry, decisions, placer
+from orchestrator.core.scheduling import bad_hosts, carry, decisions, placer
 from orchestrator.core.scheduling.early_stopping import Standings
 from orchestrator.core.scheduling.lifecycle import Lifecycle, Outgoing
 from orchestrator.core.scheduling.placer import FileHosts
@@ -244,7 +246,51 @@ class Scheduler:
             return []
         self.finished.append(trial)
         self.events.append(decisions.trial_finished(trial.number, trial.outcome))
-        return self._release(trial)
+        outgoing = self._release(trial)
+        self.progress.host_record.note_end(trial, self._files_for_second_try(trial))
+        self._avoid_bad_hosts()
+        return outgoing
+
+    def _files_for_second_try(self, trial: Trial) -> Optional[Dict[str, str]]:
+        """Return None if moving the trial would leave the files of an earlier deploy behind."""
+        hosts = [planned.host for planned in self.plan.sites]
+        if carry.lets_work_move(self.job, hosts, has_run=True):
+            return trial.file_hosts
+        is_new = bad_hosts.has_only_run_here(trial) and trial.number not in self._kept_file_hosts
+        return {} if is_new else None
+
+    def _avoid_bad_hosts(self) -> None:
+        record = self.progress.host_record
+        suspects = record.suspects
+        record.avoided = sorted(suspects) if suspects and self._can_do_without(suspects) else []
+        if not record.good_hosts:
+            return
+        for host in record.avoided:
+            for failure in record.take_second_tries(host):
+                cause = f"trials keep failing on {host}, and work on other hosts"
+                self.events.append(decisions.trial_withdrawn(failure.trial, cause))
+                queued = QueuedTrial(failure.trial, failure.next_attempt, failure.file_hosts or {})
+                self.progress.turns.append(queued)
+
+    def _can_do_without(self, avoided: Set[str], file_hosts: Optional[FileHosts] = None) -> bool:
+        """Say whether a trial of the same size would fit on the other hosts, once they are idle."""
+        if any(isinstance(role.count, str) or role.fills_gpus for role in self.job.roles):
+            return False
+        hosts = [host for host in self._usable_hosts(avoided) if host.name in self.linked]
+        try:
+            placer.place_trial(self.job, hosts, placer.as_if_idle(self.resources), [], file_hosts)
+        except Unavailable:
+            return False
+        return True
+
+    def _hosts_to_avoid(self, queued: QueuedTrial, needed: FileHosts) -> Set[str]:
+        """A second try goes where trials have worked, so that its failure is the trial's own."""
+        record = self.progress.host_record
+        choices = [set(record.avoided)]
+        if queued.number in record.moved:
+            choices.insert(0, set(self.resources) - record.good_hosts)
+        usable = (hosts for hosts in choices if hosts and self._can_do_without(hosts, needed))
+        return next(usable, set())
 
     def _withdraw(self, trial: Trial, cause: str) -> List[Outgoing]:
         """Take a trial's place away, and put it back in the queue."""
@@ -288,11 +334,14 @@ class Scheduler:
             file_hosts = self._file_hosts(queued)
             may_move = self._may_move(queued, file_hosts)
             if file_hosts not in refused:
+                avoided = self._hosts_to_avoid(queued, {} if may_move else file_hosts)
+                place = partial(self._place, avoided)
                 try:
                     if may_move:
-                        placements = carry.place_near_files(self._place, file_hosts, self.linked)
+                        usable = self.linked - avoided
+                        placements = carry.place_near_files(place, file_hosts, usable)
                     else:
-                        placements = self._place(file_hosts)
+                        placements = place(file_hosts)
                     outgoing += self._begin(queued, placements, file_hosts)
                     continue
                 except Unavailable as error:
@@ -337,9 +386,12 @@ class Scheduler:
                 found[name] = sorted(left, key=lambda host: host not in self.linked)
         return found
 
-    def _place(self, file_hosts: FileHosts) -> List[Placement]:
-        hosts = [planned.host for planned in self.plan.sites if planned.host.name in self.resources]
-        hosts = [host for host in hosts if host.name not in self.plan.source_hosts]
+    def _usable_hosts(self, avoided: Set[str]) -> List[Host]:
+        names = set(self.resources).difference(self.plan.source_hosts, avoided)
+        return [planned.host for planned in self.plan.sites if planned.host.name in names]
+
+    def _place(self, avoided: Set[str], file_hosts: FileHosts) -> List[Placement]:
+        hosts = self._usable_hosts(avoided)
         # A host that is away still counts for the trial's size, but without ports it takes nothing.
         resources = {
             name: free if name in self.linked else replace(free, free_ports=[])

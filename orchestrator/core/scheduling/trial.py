@@ -6,7 +6,7 @@ clock, unless a field says otherwise.
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Set
 
 from orchestrator.core.model.goal import Summary, first_reported
 from orchestrator.core.model.names import qualified
@@ -78,6 +78,10 @@ class Member:
     @property
     def is_ready(self) -> bool:
         return policy.is_ready(self.report) and not self.has_next_attempt
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.is_over and self.state is State.SUCCEEDED
 
     @property
     def was_interrupted(self) -> bool:
@@ -194,6 +198,10 @@ class Trial:
     def has_succeeded(self) -> bool:
         """Say whether it has ended as it should. A pruned trial has, and never runs again."""
         return self.outcome in (State.SUCCEEDED, State.PRUNED)
+
+    @property
+    def unsucceeded_roles(self) -> Set[str]:
+        return {member.slot.role for member in self.members.values() if not member.has_succeeded}
 
     @property
     def is_idle(self) -> bool:

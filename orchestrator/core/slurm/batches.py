@@ -8,6 +8,7 @@ from typing import Dict, List, NamedTuple, Optional, Set
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Role
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling import stages
 from orchestrator.core.slurm import options as slurm_options
 from orchestrator.core.slurm.group import UnplacedGroup
 from orchestrator.core.slurm.options import Options
@@ -74,7 +75,11 @@ def divide(plan: Plan, trials: List[int], largest_array: int) -> List[Batch]:
             label for name in sorted(_earlier_roles(unit, roles)) for label in labels.get(name, [])
         ]
         own = _divide_roles(plan, unit, largest_array, any(role.name in dialled for role in unit))
-        batches += [replace(batch, after=list(dict.fromkeys(after))) for batch in own]
+        # The task checks for success itself, since a job's exit status does not show a `done` sign.
+        awaited = sorted(stages.awaited_roles(unit))
+        behind = list(dict.fromkeys(label for name in awaited for label in labels.get(name, [])))
+        after = [label for label in dict.fromkeys(after) if label not in behind]
+        batches += [replace(batch, after=after, behind=behind) for batch in own]
         labels.update({role.name: [batch.label for batch in own] for role in unit})
     return batches
 

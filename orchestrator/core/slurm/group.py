@@ -1,5 +1,6 @@
 """A trial's processes under Slurm, where each one's place is known only once its job starts."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Dict, Iterable, List, Optional, Set
 
@@ -7,6 +8,7 @@ from orchestrator.core.command.process import Group, Layer, Process
 from orchestrator.core.model.job import Framework, Job
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
+from orchestrator.core.scheduling import stages
 
 # Libraries take these to mean that Slurm has launched the ranks. Lightning then starts none itself.
 _TASK_VARIABLES = (
@@ -84,17 +86,30 @@ def _tasks_are_ranks(group: Group, placement: Placement) -> bool:
 def deal_cards(job: Job, placements: List[Placement], visible: str) -> List[Placement]:
     """Deal the cards that Slurm gave a job on one node to its processes there."""
     names = list(filter(None, visible.replace("NoDevFiles", "").split(",")))
-    asked = [job.role(placement.role).gpus for placement in placements]
-    spare = len(names) - sum(int(each) for each in asked if each)
-    share = max(1, spare // max(1, asked.count(None)))
-    dealt = []
+    counts = Counter(placement.role for placement in placements)
+    # The roles of a chain take turns, so each of them starts from the chain's first card.
+    chains = stages.chains(job.roles)
+    fixed = sum(max(int(role.gpus or 0) * counts[role.name] for role in each) for each in chains)
+    flexible = sum(
+        max((counts[role.name] for role in each if role.gpus is None), default=0) for each in chains
+    )
+    share = max(1, (len(names) - fixed) // max(1, flexible))
+    cards: Dict[str, List[int]] = {}
     first = 0
-    for placement, each in zip(placements, asked):
-        count = min(len(names), share if each is None else int(each))
-        own = [(first + step) % len(names) for step in range(count)]
-        gpus = [int(names[at]) if names[at].isdecimal() else at for at in own]
-        dealt.append(replace(placement, gpus=gpus, uuids=[names[at] for at in own]))
-        first += count
+    for chain in chains:
+        start = first
+        for role in chain:
+            count = min(len(names), share if role.gpus is None else int(role.gpus))
+            own = [placement.name for placement in placements if placement.role == role.name]
+            for position, name in enumerate(own):
+                offset = start + position * count
+                cards[name] = [(offset + step) % len(names) for step in range(count)]
+            first = max(first, start + len(own) * count)
+    dealt = []
+    for placement in placements:
+        positions = cards.get(placement.name, [])
+        gpus = [int(names[at]) if names[at].isdecimal() else at for at in positions]
+        dealt.append(replace(placement, gpus=gpus, uuids=[names[at] for at in positions]))
     return dealt
 
 

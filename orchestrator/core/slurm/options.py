@@ -7,6 +7,7 @@ from typing import Dict, List, Optional, Tuple
 
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import PER_GPU, Role
+from orchestrator.core.scheduling import stages
 
 Options = Dict[str, str]  # The keys are long names. An option without a value has "".
 
@@ -103,6 +104,9 @@ def for_allocation(defaults: Options, roles: List[Role]) -> Options:
         each = [o.get("mem") for o, role in zip(own, roles) for _ in range(int(role.count))]
         sizes = [_megabytes(size or options["mem"]) for size in each]
         options["mem"] = f"{_most_on_a_node(sizes, per_node) if all(sizes) else 0}M"
+    if nodes == 1:
+        roles = _without_reused_gpus(roles)
+        needs = [int(role.gpus or 0) for role in roles for _ in range(int(role.count))]
     _check_enough_gpus(roles, own, options, per_node)
     if any(needs) and not asks_for_gpus(options):
         kind = _gpus_per_node(_normalise(defaults))[0]
@@ -112,6 +116,15 @@ def for_allocation(defaults: Options, roles: List[Role]) -> Options:
         else:
             options["gpus-per-task"] = f"{kind}{needs[0]}"
     return {"ntasks": str(tasks), **options}
+
+
+def _without_reused_gpus(roles: List[Role]) -> List[Role]:
+    """Of the roles that take turns, only the one that needs the most cards asks for any."""
+    reusing = []
+    for chain in stages.chains(roles):
+        chain.sort(key=lambda role: int(role.gpus or 0) * int(role.count))
+        reusing += chain[:-1]
+    return [replace(role, gpus=0) if role in reusing else role for role in roles]
 
 
 def _refuse_binding(options: Options) -> None:

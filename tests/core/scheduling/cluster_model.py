@@ -155,7 +155,10 @@ class Cluster:
         earlier = self.files.setdefault(process, host)
         if self.neighbours:
             return
-        assert earlier == host or self.job.carry, "its files were left behind"
+        has_moved = trial_of(process) in self.head.progress.host_record.moved
+        assert earlier == host or self.job.carry or has_moved, "its files were left behind"
+        if has_moved:
+            self.files[process] = host
         needed = {key for each in self.outputs.values() for key in each if key[0] == process}
         if self.job.carry and self.role_of(process).collective:
             ranks = [name for name in self.slots if self.role_of(name).collective]
@@ -165,6 +168,17 @@ class Cluster:
                 for name, number in each
                 if name in ranks and trial_of(name) == trial_of(process) and number < attempt
             }
+        if self.job.carry:
+            needed |= {
+                key
+                for key, report in self.attempts.items()
+                if report.state is State.SUCCEEDED
+                and any(key in each for each in self.outputs.values())
+                and trial_of(key[0]) == trial_of(process)
+                and self.role_of(key[0]).name in self.role_of(process).after_success
+            }
+        if has_moved and not self.job.carry:
+            needed = set()
         assert needed <= self.outputs[host], "it starts without an earlier attempt's files"
         self.outputs[host].add((process, attempt))
 
@@ -184,7 +198,9 @@ class Cluster:
         role, trial = self.role_of(process), trial_of(process)
         assert process not in [name for name, _ in self.live], "two attempts at once"
         assert process not in self.killed, "a killed process runs"
-        assert trial not in self.finished, "a finished trial runs again"
+        if trial in self.finished:
+            has_moved = trial in self.head.progress.host_record.moved
+            assert has_moved and not self.finished[trial].has_succeeded, "it has finished"
         siblings = [key for key in self.live if trial_of(key[0]) == trial]
         if role.collective:
             ranks = [key for key in siblings if self.role_of(key[0]).collective]
@@ -192,9 +208,13 @@ class Cluster:
             assert all(number >= attempt for _, number in ranks), "two generations at once"
         for needed in role.after:
             for index in range(self.job.role(needed).count):
-                name = process.replace(self.slots[process].name, f"{needed}-{index}")
+                name = process.replace(
+                    self.slots[process].name, self.job.role(needed).process_name(index)
+                )
                 reports = [r for (own, _), r in self.attempts.items() if own == name]
                 assert any(r.ready or r.state is State.SUCCEEDED for r in reports), "not ready"
+                if needed in role.after_success:
+                    assert any(r.state is State.SUCCEEDED for r in reports), "no success yet"
         trials = {trial_of(name) for name, _ in self.live} | {trial}
         assert len(trials) <= (self.job.parallel or 99)
         taken = [(self.where[key], self.slots[key[0]].port) for key in self.live]

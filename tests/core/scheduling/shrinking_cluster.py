@@ -46,6 +46,7 @@ class ShrinkingCluster(Cluster):
             if trial_of(key[0]) in numbers:
                 self.end(key, State.STOPPED, interrupted=True)
         self.files = {name: place for name, place in self.files.items() if place != host}
+        self.outputs[host].clear()
 
         history = self._history(stored)
         progress = recovery.rebuild_progress(history, self.plan.head, failed_too=False)

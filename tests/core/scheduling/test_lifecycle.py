@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.core.model.job import Job, Role
-from orchestrator.core.model.names import qualified
+from orchestrator.core.model.names import qualified, trial_of
 from orchestrator.core.model.report import State
 from orchestrator.core.wire import messages
 from tests.core.scheduling.cluster_model import HOSTS, Cluster, room
@@ -37,9 +37,12 @@ def jobs(draw):
     )
     matrix = {"k": list("abcde"[: draw(st.integers(1, 5))])} if draw(st.booleans()) else {}
     parallel = draw(st.sampled_from([None, 1, 2])) if matrix else None
+    roles = [ps, worker] if has_ps else [worker]
+    if draw(st.booleans()):
+        roles.append(Role("eval", "x", after=["worker"], after_success=["worker"]))
     return Job(
         "j",
-        [ps, worker] if has_ps else [worker],
+        roles,
         matrix=matrix,
         parallel=parallel,
         carry=draw(st.booleans()),
@@ -125,7 +128,10 @@ def test_failures_are_retried_no_more_than_allowed(job, seed):
     cluster = Cluster(job)
     shake(cluster, seed, ["fail", "fail", "cut", "crash"])
     cluster.run_to_the_end()
-    assert max(attempt for _, attempt in cluster.attempts) <= sum(r.restarts for r in job.roles)
+    tries = 1 + sum(role.restarts for role in job.roles)
+    moved = cluster.head.progress.host_record.moved
+    for process, attempt in cluster.attempts:
+        assert attempt < (2 * tries if trial_of(process) in moved else tries)
     assert cluster.live == []
 
 
