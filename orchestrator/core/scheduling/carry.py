@@ -193,6 +193,7 @@ class Carrier:
         # Every transfer passes through the head, so gathering there saves a hop.
         hub = self._plan.head if self._plan.head in own_sources else next(iter(own_sources))
         generation = self._generation(trial)
+        gathers = len({*holders, *own_sources}) > 2  # Two hosts can exchange their files at once.
         transfers = []
         for host, own in own_sources.items():
             # Of two files with one name, the first to come stays, and a process's own comes first.
@@ -201,7 +202,7 @@ class Carrier:
                 sources = []  # It has everything already.
             if sources:
                 order = messages.Fetch(trial.number, "", generation, sources, writers)
-                transfers.append(Transfer(host, order, list(due), is_first=host == hub))
+                transfers.append(Transfer(host, order, list(due), gathers and host == hub))
         return transfers
 
     def _elsewhere(self, host: str, sources: List[str]) -> List[str]:
