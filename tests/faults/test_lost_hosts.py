@@ -43,6 +43,12 @@ class LostHostCase(Case):
         self.victim = desk.hosts[victim]
         self.is_interrupted = seed % 2 == 1
 
+    def _lines(self, kind):
+        """What was saved on the lost host is lost with it. The other hosts' files must follow."""
+        for path in (self.victim.folder / "var-tmp").glob("saved-*"):
+            path.unlink()
+        return super()._lines(kind)
+
     def _ledger(self):
         ledger = super()._ledger()
         for attempts in ledger.values():
