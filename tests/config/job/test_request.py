@@ -9,7 +9,7 @@ def having(job, attribute):
 
 def test_the_smallest_job(project):
     request = project.load(hosts="box", command=["python", "x.py"])
-    assert request.job.roles == [Role("worker", ["python", "x.py"], count=PER_HOST)]
+    assert request.job.roles == [Role("worker", ["python", "x.py"], count=PER_HOST, stall=None)]
     assert (request.job.name, request.project) == ("proj", project.folder)
 
 
@@ -137,7 +137,7 @@ def test_a_flag_changes_one_of_two_roles_that_share_an_anchor(project):
 
 def test_words_after_the_dashes_replace_command_and_roles(project):
     job = project.job("command: x\nsetup: s\nroles: {ps: , worker: }", command=["y", "{index}"])
-    assert job.roles == [Role("worker", ["y", "{index}"], setup="s")]
+    assert job.roles == [Role("worker", ["y", "{index}"], setup="s", stall=None)]
 
 
 def test_a_command_is_asked_for_only_when_it_alone_is_missing(project):
