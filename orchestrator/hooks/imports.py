@@ -58,16 +58,18 @@ def _in_copy(path: str, copy: str) -> str:
     is_installed = "-packages" in path or f"/lib/python{sys.version_info[0]}" in path
     if is_installed or not os.path.isabs(path) or f"{path}/".startswith(f"{copy}/"):
         return path
-    project = path
-    while project != os.path.dirname(project) and _project_name(project) is None:
-        project = os.path.dirname(project)
     run_copy = _run_copy(path, copy)
+    project = path
+    while project not in (run_copy, os.path.dirname(project)) and _project_name(project) is None:
+        project = os.path.dirname(project)
     if run_copy and not os.path.isdir(run_copy):
         top = run_copy
     else:
         top = run_copy or project
         name = _project_name(project)
-        if name is None or name != _project_name(f"{copy}/{os.path.relpath(project, top)}"):
+        own_name = _project_name(f"{copy}/{os.path.relpath(project, top)}")
+        # `install` may name a folder of its copy in a .pth file, which needs no project file.
+        if name != own_name or (name is None and not run_copy):
             return path
     moved = os.path.normpath(f"{copy}/{os.path.relpath(path, top)}")
     return moved if os.path.exists(moved) or os.path.exists(f"{moved}.py") else path

@@ -70,6 +70,14 @@ def test_editable_install_of_another_project_is_left_alone(site, runs, origins, 
         assert origins(copy, "corpora") == ["other"]
 
 
+def test_without_a_project_file_only_a_runs_copy_counts_as_older(site, runs, origins, tmp_path):
+    write(runs / "new/code/lib/corpora.py", "WHERE = 'new'")
+    for folder, expected in (runs / "old/code", "new"), (tmp_path / "other", "elsewhere"):
+        write(folder / "lib/corpora.py", "WHERE = 'elsewhere'")
+        write(site / "editable.pth", f"{folder}/lib\n")
+        assert origins(runs / "new/code", "corpora") == [expected]
+
+
 def test_finder_that_setuptools_installs_leads_to_this_copy(site, runs, origins):
     copy = project(runs / "new/code", "new", inner=".")
     old = project(runs / "old/code", "old", inner=".")
