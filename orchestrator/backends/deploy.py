@@ -24,9 +24,13 @@ class BaseDeployment(Deployment):
         self.desk = desk
         self.request = request
         self.inputs = DeployInputs.gather(desk, request)
-        plan = planning.new_plan(desk, request.job, self.inputs.commit)
-        self.unplaced_plan = project_folder.with_own_folder(desk, plan, request.hosts)
+        self.unplaced_plan = planning.new_plan(desk, request.job, self.inputs.commit)
         self.connections = {each.host.name: each for each in desk.fleet.reach(request.hosts)}
+
+    def choose_project_folder(self) -> None:
+        """Call this once the hosts are known to answer, and before the plan is placed."""
+        hosts = self.request.hosts
+        self.unplaced_plan = project_folder.with_own_folder(self.desk, self.unplaced_plan, hosts)
 
     def undo_on_error(self) -> AbstractContextManager[None]:
         return all_or_nothing(list(self.connections.values()), self.unplaced_plan.run)

@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -44,6 +44,7 @@ class Connection:
         self._lock = threading.Lock()
         self._heard_at: float | None = None
         self.failure: BaseException | None = None
+        self.is_given_up = False
         threading.Thread(target=self._serve, daemon=True).start()
 
     def call(
@@ -72,9 +73,22 @@ class Connection:
                 self._outbox.put(frame)
         return lambda: cast(T, self._result(answer, function.__annotations__["return"]))
 
+    @property
+    def is_logged_in(self) -> bool:
+        return self._connecting.done() and not self._connecting.exception()
+
+    def give_up(self) -> None:
+        """Fail now, if the login has not failed yet, and for the rest of the command."""
+        self.is_given_up = True
+        self._fail(self._unreachable("it has not answered yet"))
+
     def await_login(self) -> None:
         """Wait until the login has either succeeded or failed."""
         await_done(self._connecting)
+
+    @property
+    def is_logging_in(self) -> bool:
+        return not self._connecting.done()
 
     def close(self) -> None:
         self._fail(self._unreachable("the connection was closed"))
@@ -158,6 +172,12 @@ class Connection:
     def _unreachable(self, how: str) -> Unreachable:
         hint = f"See whether `ssh {self.host.destination}` works, then try again."
         return Unreachable(f"{self.host.name}: {how}", hint)
+
+
+def await_any_login(connections: Sequence[Connection]) -> None:
+    """Wait until one of the logins has either succeeded or failed."""
+    while all(connection.is_logging_in for connection in connections):
+        time.sleep(0.005)
 
 
 def _hang_up(connecting: Future[Pipe]) -> None:

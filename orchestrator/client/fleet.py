@@ -57,7 +57,7 @@ class Fleet:
             new = [
                 host
                 for host, connection in zip(hosts, known, strict=True)
-                if not connection or (connection.failure and not _rejection(connection))
+                if not connection or _should_reopen(connection)
             ]
             pipes = self.connector.open_all(new, bundle.command) if new else {}
             for host in new:
@@ -176,6 +176,10 @@ def combine_errors(errors: Mapping[str, OrchestratorError]) -> OrchestratorError
     hints = dict.fromkeys(errors[names[0]].hint for names in hosts.values())
     lines = (f"{fold(names)}: {message}" for message, names in hosts.items())
     return kind("\n".join(lines), "\n".join(filter(None, hints)))
+
+
+def _should_reopen(connection: Connection) -> bool:
+    return bool(connection.failure) and not (connection.is_given_up or _rejection(connection))
 
 
 def _rejection(connection: Connection) -> LoginRejected | None:

@@ -16,7 +16,8 @@ def find_namesakes(desk: Desk, request: Request, host_info: dict[str, HostInfo])
     reported = {run for info in host_info.values() for run in info.live_namesakes}
     runs = []
     if reported:
-        hosts = [host for host in request.hosts if host_info[host.name].live_namesakes]
+        reporters = {name for name, info in host_info.items() if info.live_namesakes}
+        hosts = [host for host in request.hosts if host.name in reporters]
         for entry in discover(desk, hosts).entries:
             if entry.run in reported and is_own(desk, entry):
                 runs.append(open_run(desk, entry))

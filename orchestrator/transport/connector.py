@@ -75,6 +75,11 @@ class Connector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def last_asked(self) -> float:
+        """Return when the user was last being asked something, on the monotonic clock."""
+        return self._prompter.last_busy if self._prompter else 0
+
     def close(self) -> None:
         self._closed = True
         self._openssh.close()
@@ -203,8 +208,7 @@ class Connector:
             try:
                 result = attempt(via)
             except Dropped:
-                asked = self._prompter.last_busy if self._prompter else 0
-                busy = max(started, asked, self._last_login.get(server, 0))
+                busy = max(started, self.last_asked, self._last_login.get(server, 0))
                 if self._closed or time.monotonic() + pause > busy + route.timeout:
                     raise
                 time.sleep(random.uniform(pause / 2, pause))

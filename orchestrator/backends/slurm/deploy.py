@@ -37,6 +37,7 @@ class SlurmDeployment(BaseDeployment):
         for warning in checks.warnings(request.job, free_ports):
             desk.reporter.warning(warning)
         super().__init__(desk, request)
+        self.choose_project_folder()
         self._host = request.hosts[0]
         self._connection = self.connections[self._host.name]
         self._staged: tuple[Plan, list[Batch]] | None = None

@@ -10,18 +10,18 @@ from orchestrator.agent.rpc.deploy import launch, preflight, prepare, probe
 from orchestrator.backends import replacement
 from orchestrator.backends.base import ReservedRun, Run
 from orchestrator.backends.deploy import BaseDeployment
-from orchestrator.backends.ssh import kept_logdir, start
+from orchestrator.backends.ssh import absent_hosts, kept_logdir, start
 from orchestrator.backends.ssh.layout import Layout, lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
 from orchestrator.backends.ssh.run import SshRun
 from orchestrator.backends.staging import PendingHost, send_plan
 from orchestrator.backends.status import preview
-from orchestrator.client.connection import Connection
+from orchestrator.client.connection import Connection, await_any_login
 from orchestrator.client.desk import Desk
-from orchestrator.client.fleet import each, gather
+from orchestrator.client.fleet import combine_errors, each, gather
 from orchestrator.config.host_ranges import fold
 from orchestrator.config.job.request import Request
-from orchestrator.core.errors import Unavailable
+from orchestrator.core.errors import OrchestratorError, Unavailable, Unreachable
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan
@@ -53,7 +53,8 @@ class SshDeployment(BaseDeployment):
         probes = self._send_probes(will_start, quick_scan=will_start)
         if will_start:
             self._warm_up()
-        host_info = gather(probes).all()
+        host_info = self._gather_probes(probes)
+        self.choose_project_folder()
         kept = kept_logdir.find_file_hosts(self.desk, self.request, self.unplaced_plan)
         self.unplaced_plan = replace(self.unplaced_plan, file_hosts=kept.file_hosts)
         self._warn_of(host_info)
@@ -116,6 +117,46 @@ class SshDeployment(BaseDeployment):
             self.connections[unused].close()
         return run.status_after_start(await_start())
 
+    def _gather_probes(self, probes: dict[str, Callable[[], HostInfo]]) -> dict[str, HostInfo]:
+        """Wait for every host, except those of a pool that the job can do without."""
+        if self.request.names_hosts:
+            return gather(probes).all()
+        absent = {
+            c.host.name for c in absent_hosts.await_logins(self.desk, self.connections.values())
+        }
+        answers = gather({name: probe for name, probe in probes.items() if name not in absent})
+        if absent and not answers.errors and self._fits_on(answers.results):
+            for name in absent:
+                self.connections[name].give_up()
+        late = gather({name: probe for name, probe in probes.items() if name in absent})
+        errors = answers.errors | late.errors
+        results = answers.results | late.results
+        host_info = {name: results[name] for name in probes if name in results}
+        if errors:
+            self._pass_over(errors, host_info)
+        return host_info
+
+    def _fits_on(self, host_info: dict[str, HostInfo]) -> bool:
+        return absent_hosts.fits_on_the_rest(self.unplaced_plan, self.request.hosts, host_info)
+
+    def _pass_over(
+        self, errors: dict[str, OrchestratorError], host_info: dict[str, HostInfo]
+    ) -> None:
+        """Go on without these hosts, or raise their errors if the job needs them."""
+        error = combine_errors(errors)
+        are_absent = all(isinstance(each, Unreachable) for each in errors.values())
+        if not (are_absent and self._fits_on(host_info)):
+            raise error
+        self.desk.reporter.warning(f"{error.message}\nThe run does without {fold(errors)}.")
+        for name in errors:
+            self.connections.pop(name).give_up()
+        request = self.request
+        self.request = replace(
+            request,
+            hosts=[host for host in request.hosts if host.name not in errors],
+            left_out=[*request.left_out, *(host for host in request.hosts if host.name in errors)],
+        )
+
     def _add_sources(self, sources: list[Host]) -> dict[str, HostInfo]:
         """Take hosts into the run only so that it can fetch its kept logdir from them."""
         names = [host.name for host in sources]
@@ -146,7 +187,8 @@ class SshDeployment(BaseDeployment):
         for connection in connections:
             connection.send(launch.warm_up, connection is connections[0], self._is_linked)
         if self._is_linked:
-            connections[0].await_login()  # Any sooner, making the key would hold up the logins.
+            # Any sooner, making the key would hold up the logins.
+            await_any_login(connections)
             self._link_key = new_link_key()
 
     def _warn_of(self, host_info: dict[str, HostInfo]) -> None:

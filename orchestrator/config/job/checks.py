@@ -71,6 +71,9 @@ def _check_role(role: Role, section: Section, problems: Problems) -> None:
     if role.port and isinstance(role.count, int) and role.port + role.count - 1 > LAST_PORT:
         message = f"{role.count} ports from {role.port} pass the last one, {LAST_PORT}"
         problems.add(section.at("port"), message, "Start lower.")
+    if role.nodes and isinstance(role.count, int) and 0 < role.count < role.nodes:
+        message = f"the {role.count} processes of {role.name} cannot cover {role.nodes} hosts"
+        problems.add(section.at("nodes"), message, "Lower `nodes`, or raise the count.")
     if role.ready_timeout == 0:
         message = "no process can be ready within 0 seconds"
         problems.add(section.at("ready_timeout"), message, "Give a longer time, such as 1h.")

@@ -84,6 +84,10 @@ class JobArguments(TypedDict, total=False):
             replaces=("cards",),
         ),
     ]
+    nodes: Annotated[
+        int | None,
+        JobFlag("N", "How many hosts the workers are spread over", target=FlagTarget.WORKER),
+    ]
     gpu_model: Annotated[
         Sequence[str] | str | None,
         JobFlag(

@@ -30,6 +30,7 @@ class Request:
     project: Path
     left_out: list[Host] = field(default_factory=list)  # These are the inventory's other hosts.
     anywhere: bool = False
+    names_hosts: bool = True  # Without --hosts, the inventory is a pool to choose from.
 
 
 def load_request(
@@ -60,7 +61,9 @@ def load_request(
     problems.raise_any()
     names = {host.name for host in chosen}
     left_out = [host for host in inventory.hosts if host.name not in names]
-    return Request(job, chosen, project, left_out, bool(flags.given.get("anywhere")))
+    return Request(
+        job, chosen, project, left_out, bool(flags.given.get("anywhere")), selection.was_named
+    )
 
 
 def _choose_hosts(inventory: Inventory, expression: str | None, problems: Problems) -> list[Host]:
@@ -120,5 +123,6 @@ def _build_job(
         carry_only=carry if isinstance(carry, list) else [],
         matrix=expand_matrix(job, problems),
         sample=draw_sample(job, problems),
+        packs_ranks=not selection.was_named,
         **fields,
     )

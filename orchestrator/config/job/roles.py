@@ -79,6 +79,10 @@ def build_roles(
                 count=PER_HOST if selection.was_named or selection.is_slurm else 1,
                 fills_gpus=framework is Framework.TORCH and role.gpus in (None, 1),
             )
+        if role.nodes:
+            if count is None:
+                role = replace(role, count=PER_HOST)
+            role = replace(role, slurm={**role.slurm, "nodes": str(role.nodes)})
         _check_card_hosts(role, section, selection, problems)
         roles.append(role)
     return roles, framework

@@ -60,6 +60,7 @@ _ROLE_KEYS = {
         ListOf(s.GPU_MODEL, lone=True, may_be_empty=False),
         "Words of the card's name, such as A100; any model of a list will do.",
     ),
+    "nodes": Key(s.whole(1, limits.HOSTS), "How many hosts the processes are spread over."),
     "gpu_memory": Key(s.GPU_MEMORY, "Free memory to reserve on a card, instead of all of it."),
     "cards": Key(
         ListOf(s.HOST_CARD, lone=True, may_be_empty=False), "Each process's card.", plain=False

@@ -89,6 +89,7 @@ class Role:
     # Silence for this many seconds is a failure. None only reports a long one, and 0 ignores it.
     stall: Optional[float] = 0
     slurm: Dict[str, str] = field(default_factory=dict)
+    nodes: Optional[int] = None  # Its processes are spread over exactly this many hosts.
 
     @property
     def command_texts(self) -> List[str]:
@@ -157,6 +158,7 @@ class Job:
     maximize: Optional[str] = None
     best: bool = False
     early_stop: Optional[int] = None  # Trials are first compared at this report of the goal.
+    packs_ranks: bool = False  # The ranks of a collective go on as few hosts as hold them.
 
     @property
     def goal(self) -> Optional[Goal]:

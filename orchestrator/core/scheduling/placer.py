@@ -9,6 +9,7 @@ from orchestrator.core.model.host_info import Card, FreeResources
 from orchestrator.core.model.job import PER_GPU, PER_HOST, Host, Job, Role
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.scheduling import card_pool, stages
+from orchestrator.core.scheduling import shares as host_shares
 
 ResourcesByHost = Dict[str, FreeResources]
 FileHosts = Dict[str, List[str]]  # This maps each process to the hosts that have its files.
@@ -294,10 +295,44 @@ class _Placer:
                     capacities = on_idle_cards
             if sum(capacities) < int(count):
                 raise self._shortage(role, hosts, need, int(count))
-            shares = _spread(int(count), capacities)
+            shares = self._divide(role, hosts, need, int(count), capacities)
+        if role.nodes and isinstance(count, str):
+            shares = self._on_first_hosts(role, hosts, need, shares)
         if count and not hosts:
             raise self._shortage(role, hosts, need, 1)
         return [host.name for host, share in zip(hosts, shares) for _ in range(share)]
+
+    def _divide(
+        self, role: Role, hosts: List[Host], need: float, count: int, capacities: List[int]
+    ) -> List[int]:
+        shares: Optional[List[int]]
+        if count and role.nodes:
+            shares = host_shares.on_hosts(count, capacities, role.nodes)
+        elif count and role.collective and self.job.packs_ranks and not role.cards:
+            shares = host_shares.on_fewest_hosts(count, capacities)
+        else:
+            shares = host_shares.spread(count, capacities)
+        if shares is None:
+            raise self._too_few_hosts(role, hosts, need, count)
+        return shares
+
+    def _on_first_hosts(
+        self, role: Role, hosts: List[Host], need: float, wanted: List[int]
+    ) -> List[int]:
+        """Limit a count such as `per-gpu` to the first `nodes` hosts that have room for it."""
+        assert role.nodes
+        capacities = [self._capacity(role, host, need, share) for host, share in zip(hosts, wanted)]
+        shares = host_shares.on_first_hosts(wanted, capacities, role.nodes)
+        if shares is None:
+            raise self._too_few_hosts(role, hosts, need, sum(sorted(wanted)[: role.nodes]))
+        return shares
+
+    def _too_few_hosts(self, role: Role, hosts: List[Host], need: float, count: int) -> Unavailable:
+        shortage = self._shortage(role, hosts, need, count)
+        message = f"{role.name} must be on {role.nodes} of the hosts: {shortage.message}"
+        if len(hosts) < (role.nodes or 0):
+            return Unavailable(message, "Add hosts, or lower `nodes`.")
+        return Unavailable(message, shortage.hint)
 
     def _card_counts(self, role: Role, hosts: List[Host]) -> Iterator[int]:
         """Yield each host's number of cards, missing ones too. A shared card counts only once."""
@@ -448,13 +483,3 @@ def _covers(one: Placement, other: Placement) -> bool:
 def _processes_on(cards: int, need: float) -> int:
     """Return how many processes fit on this many idle cards."""
     return cards * int(1 / need + card_pool.ROUNDING) if need < 1 else cards // int(need)
-
-
-def _spread(count: int, capacities: List[int]) -> List[int]:
-    shares = [0] * len(capacities)
-    while count:
-        for position, capacity in enumerate(capacities):
-            if count and shares[position] < capacity:
-                shares[position] += 1
-                count -= 1
-    return shares

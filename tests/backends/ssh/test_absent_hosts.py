@@ -1,0 +1,38 @@
+"""Without --hosts, the inventory is a pool."""
+
+from tests.support.jobs import job
+from tests.support.verbs import mute_host
+
+
+def hosts_of(status):
+    return [process["host"] for process in status["processes"]]
+
+
+def test_a_dead_host_is_passed_over_unless_it_is_named_or_needed(desk):
+    desk.inventory(job(workers=2))
+    desk.hosts["gpu1"].sshd.stop()
+
+    assert "gpu1" in desk.orch("deploy", "--hosts", "gpu1,gpu2", check=1).stderr
+    assert "gpu1" in desk.orch("deploy", "--workers", "per-host", check=1).stderr
+    assert "The run does without gpu1." in desk.orch("deploy").stderr
+    assert hosts_of(desk.status()) == ["gpu2", "gpu2"]
+
+
+def test_a_silent_host_is_not_waited_for(desk):
+    listener, mute = mute_host()
+    with listener:
+        desk.inventory(job(workers=2), hosts={"mute": mute})
+        assert "mute: it has not answered yet" in desk.orch("deploy").stderr
+        assert hosts_of(desk.status()) == ["gpu1", "gpu2"]
+        desk.orch("kill")
+
+
+def test_ranks_take_few_hosts_unless_told_otherwise(local_desk):
+    local_desk.inventory(job(workers=2, framework="torch"))
+
+    def planned(*flags):
+        return hosts_of(local_desk.json("deploy", "--dry-run", *flags))
+
+    assert planned() == ["gpu1", "gpu1"]
+    assert planned("--nodes", "2") == planned("--hosts", "gpu1,gpu2") == ["gpu1", "gpu2"]
+    assert "cannot cover 3 hosts" in local_desk.orch("deploy", "--nodes", "3", check=2).stderr
