@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.common import PATIENCE, Clock, Row, lab, peak_memory
+from benchmarks.stored_sweep import LOSS, enlarge
 from orchestrator.core.scheduling.progress import Progress
 from orchestrator.core.wire import codec
 from tests.support.wait import until
 
 _ON_DEMAND = 'for n in $(seq 10); do until [ -e ~/go$n ]; do sleep 0.01; done; echo "loss=$n"; done'
-_CURVE = "seq -f 'step=%g loss=0.{n} acc=0.5' {points}"
+_CURVE = f"seq -f 'step=%g loss={LOSS} acc=0.5' {{points}}; : {{n}}"
 
 
 def measure() -> Iterator[Row]:
@@ -51,10 +52,15 @@ def _sweep(
     clock = Clock()
     words = ("results", "--minimize", "loss")
     with lab(2, files=2) as desk:
-        job = {"command": _CURVE, "vars": {"points": points}, "matrix": {"n": f"1..{trials}"}}
-        desk.inventory({**job, "parallel": 8, "tensorboard": False})
+        job = {"command": _CURVE, "vars": {"points": points}, "matrix": {"n": "1..2"}}
+        desk.inventory({**job, "tensorboard": False}, defaults={"slots": 1})
         desk.orch("deploy")
-        desk.orch("wait", timeout=PATIENCE * 3)
+        desk.orch("wait")
+        until(lambda: not any(host.processes() for host in desk.hosts.values()))
+        homes = [host.home for host in desk.hosts.values()]
+        enlarge(
+            [own for home in homes for own in home.glob(".orchestrator/runs/*/hosts/*")], trials
+        )
         for _ in range(3):
             clock.time("results", lambda: desk.orch(*words, timeout=PATIENCE))
             clock.time("status", lambda: desk.orch("status", timeout=PATIENCE))

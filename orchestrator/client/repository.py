@@ -19,6 +19,7 @@ from orchestrator.client import private_keys
 from orchestrator.client.project_files import git
 
 _LARGEST_OLD_FILE = 1 << 20
+_MOST_UNPACKED = 16  # For so few commits and tags, making a pack takes longer than it saves.
 # These are the ways in which people and version tools ask for the nearest tag.
 _DESCRIBE: tuple[list[str], ...] = (
     [],
@@ -59,9 +60,14 @@ def files(project: Path, sent: set[str]) -> dict[str, bytes]:
     if cut:
         texts["shallow"] = "".join(f"{commit}\n" for commit in cut)
     found = {name: os.fsencode(text) for name, text in texts.items()}
-    found.update(_pack(project, [*commits, *tags.values()]))
     # Each folder has a file of its own, so that a new commit costs only those that it touches.
-    for name, kind, content in [*_read_objects(project, [tree, *trees]), *old_contents]:
+    unpacked = [tree, *trees]
+    history = [*commits, *tags.values()]
+    if len(history) > _MOST_UNPACKED:
+        found.update(_pack(project, history))
+    else:
+        unpacked += history
+    for name, kind, content in [*_read_objects(project, unpacked), *old_contents]:
         loose = b"%s %d\0%s" % (kind, len(content), content)
         found[f"objects/{name[:2]}/{name[2:]}"] = zlib.compress(loose, 1)
     return {f".git/{name}": content for name, content in found.items()}
@@ -127,6 +133,8 @@ def _changes(
             changed[path] = letter
         if letter != "A" and path in sent:
             paths[old] = path
+    if not paths:
+        return changed, []
     sizes = (line.split() for line in _lines(project, "cat-file", "--batch-check", names=paths))
     small = [row[0] for row in sizes if row[1] == "blob" and int(row[2]) <= _LARGEST_OLD_FILE]
     return changed, [

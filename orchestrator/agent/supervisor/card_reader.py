@@ -33,6 +33,11 @@ class CardReader:
         """Return the last cards read, for a caller that cannot wait and decides nothing."""
         return self._last.cards if time.monotonic() - self._last_at < _SHOWN_FOR else []
 
+    @property
+    def last_seconds(self) -> float:
+        """Return how long the last reading took, or zero before the first."""
+        return self._last.seconds
+
     def read(self, on_reading: OnReading) -> None:
         """Call back, now or later, with a reading that began after the cache last expired."""
         reading = self._cache.get()

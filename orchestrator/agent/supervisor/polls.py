@@ -38,16 +38,17 @@ class PollResponder:
         self._tell = tell
 
     def add(self, poll: messages.Poll, now: float) -> None:
-        waiting = _WaitingPoll(
-            poll, now + _LONGEST_WAIT, now + (_LONGEST_WAIT if poll.detail else _PLAIN_WAIT)
-        )
-        self.waiting.append(waiting)
         runner = self._runner
+        cards = runner.assignments.cards
+        patience = _LONGEST_WAIT if poll.detail else _PLAIN_WAIT
+        waiting = _WaitingPoll(poll, now + _LONGEST_WAIT, now + patience)
+        self.waiting.append(waiting)
         # Even a run that holds no card may have a process on one.
         began = (runner.wrappers.live[name].report.began_at for name in runner.working)
         if any(poll.detail or (at and time.time() - at > _STARTING) for at in began):
-            waiting.awaits_cards = True
-            runner.assignments.cards.read(waiting.on_reading)
+            # A slow driver would miss the deadline again, so its reading is for the next poll.
+            waiting.awaits_cards = poll.detail or cards.last_seconds < patience
+            cards.read(waiting.on_reading)
 
     def tick(self, now: float) -> None:
         for waiting in list(self.waiting):

@@ -7,7 +7,6 @@ import math
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from orchestrator.agent.rpc.results import Curve
 from orchestrator.cli.ui import terminal
@@ -73,7 +72,7 @@ def show_json(console: Console, results: Results) -> None:
 def _json_row(row: Row) -> dict[str, object]:
     """JSON has no NaN or infinity, so null stands for both."""
     metrics = {
-        name: {key: _finite(value) for key, value in asdict(metric).items()}
+        name: {key: _finite(value) for key, value in vars(metric).items()}
         for name, metric in row.metrics.items()
     }
     return {**vars(row), "metrics": metrics}

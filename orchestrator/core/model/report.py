@@ -21,11 +21,16 @@ class State(str, Enum):
 
     @property
     def has_ended(self) -> bool:
-        return self not in (State.PLANNED, State.PENDING, State.RUNNING, State.UNREACHABLE)
+        return self not in _UNFINISHED
 
     @property
     def is_failure(self) -> bool:
-        return self in (State.FAILED, State.LOST)
+        return self in _FAILURES
+
+
+# These are built once, since a large sweep's status asks for each of its processes many times.
+_UNFINISHED = (State.PLANNED, State.PENDING, State.RUNNING, State.UNREACHABLE)
+_FAILURES = (State.FAILED, State.LOST)
 
 
 @dataclass(frozen=True)

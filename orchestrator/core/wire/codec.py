@@ -51,7 +51,7 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
     if is_dataclass(kind):
         return _record_decoder(kind)
     if isinstance(kind, type) and issubclass(kind, Enum):
-        return kind
+        return lru_cache(maxsize=None)(kind)
     return _as_is
 
 
@@ -60,8 +60,11 @@ def _record_decoder(kind: Any) -> Callable[[Any], Any]:
     nested = [(name, decoder) for name, decoder in decoders.items() if decoder is not _as_is]
 
     def decode_record(data: Any) -> Any:
-        is_whole = data.keys() == decoders.keys()
-        known = dict(data) if is_whole else {k: v for k, v in data.items() if k in decoders}
+        # Either way the keys are the class's own strings, and not new ones for each record.
+        known = {**decoders, **data}
+        is_whole = len(known) == len(data) == len(decoders)
+        if not is_whole:
+            known = {name: data[name] for name in decoders if name in data}
         for name, decoder in nested:
             if name in known:
                 known[name] = decoder(known[name])
@@ -69,7 +72,7 @@ def _record_decoder(kind: Any) -> Callable[[Any], Any]:
             return kind(**known)
         # Skipping `__init__` pays, since a plan has thousands of records and every host reads it.
         record = object.__new__(kind)
-        vars(record).update(known)
+        object.__setattr__(record, "__dict__", known)
         return record
 
     return decode_record
