@@ -18,4 +18,8 @@ def request_of(desk: Desk, options: Options) -> Request:
     ask_command = None
     if isinstance(desk.prompts, TerminalPrompts):
         ask_command = partial(desk.prompts.line, "Command to run:")
-    return load_request(desk.inventory_path, options.text("hosts"), flags, desk.start, ask_command)
+    hosts = options.text("hosts")
+    request = load_request(desk.inventory_path, hosts, flags, desk.start, ask_command)
+    for note in request.notes:
+        desk.reporter.step(note)
+    return request

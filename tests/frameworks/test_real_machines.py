@@ -33,7 +33,7 @@ def test_ranks_meet_when_each_hosts_address_is_routed_to_lo(lab, venv_all):
 def test_the_error_beneath_torchrun_is_the_one_that_is_shown(local_desk, venv_all):
     local_desk.write("train.py", "import no_such_package\n")
     command = f"{venv_all}/bin/python -m torch.distributed.run --master-port {{port}} train.py"
-    local_desk.inventory(job(command, workers=1))
+    local_desk.inventory(job(command, workers=1, framework="none"))
 
     said = local_desk.orch("deploy", "--hosts", "gpu1", "--follow", check=1, timeout=170).stdout
 

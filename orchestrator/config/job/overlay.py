@@ -1,6 +1,7 @@
 """Lay the flags over the job's YAML nodes, so that flags and files pass the same checks."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 
 from orchestrator.config.document import Items, Node, Pairs, Scalar, is_null
 from orchestrator.config.job.flags import JOB_FLAGS, FlagTarget, Form, Given, JobFlag, JobFlags
@@ -17,7 +18,7 @@ def overlay(job: Pairs, flags: JobFlags, problems: Problems) -> Pairs:
     """Return a copy of the job in which the flags have overridden their keys."""
     job = _copy(job)
     if flags.command:
-        _put(job, "command", Items(COMMAND, [_text(COMMAND, word) for word in flags.command]))
+        _put(job, "command", _command(flags.command))
         _drop(job, "roles")
     roles = _edit(job, "roles")
     if not roles.values:
@@ -31,6 +32,13 @@ def overlay(job: Pairs, flags: JobFlags, problems: Problems) -> Pairs:
         _apply(job, flag, flags.given[flag.name], problems)
         _drop_from_roles(roles, flag, flags.given[flag.name], problems)
     return job
+
+
+def _command(words: Sequence[str]) -> Node:
+    """As for `exec`, a single word that had to be quoted is a line for bash."""
+    if len(words) == 1 and shlex.quote(words[0]) != words[0]:
+        return _text(COMMAND, words[0])
+    return Items(COMMAND, [_text(COMMAND, word) for word in words])
 
 
 def _given_flags(flags: JobFlags, target: FlagTarget) -> list[JobFlag]:

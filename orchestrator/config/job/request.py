@@ -9,6 +9,7 @@ from orchestrator.config.document import Node, Pairs, Scalar, is_null, read_docu
 from orchestrator.config.inventory import Inventory, read_inventory
 from orchestrator.config.job.checks import check_job
 from orchestrator.config.job.flags import JOB_FLAGS, FlagTarget, JobFlags
+from orchestrator.config.job.launch.ranks import read_launch_lines
 from orchestrator.config.job.overlay import overlay
 from orchestrator.config.job.references import check_references, check_used
 from orchestrator.config.job.roles import HostSelection, build_roles, omit_keys
@@ -31,6 +32,7 @@ class Request:
     left_out: list[Host] = field(default_factory=list)  # These are the inventory's other hosts.
     anywhere: bool = False
     names_hosts: bool = True  # Without --hosts, the inventory is a pool to choose from.
+    notes: list[str] = field(default_factory=list)  # These say how a launcher's line was read.
 
 
 def load_request(
@@ -53,6 +55,7 @@ def load_request(
         section.places["command"] = place
         if command := scalars.COMMAND.read(Scalar(place, ask_command()), "it", problems):
             section.values["command"] = command
+    notes = read_launch_lines(section, project, problems)
     job = _build_job(section, flags, selection, project, problems)
     check_job(job, section, chosen, problems)
     used = check_references(job, section, selection, problems)
@@ -62,7 +65,13 @@ def load_request(
     names = {host.name for host in chosen}
     left_out = [host for host in inventory.hosts if host.name not in names]
     return Request(
-        job, chosen, project, left_out, bool(flags.given.get("anywhere")), selection.was_named
+        job,
+        chosen,
+        project,
+        left_out,
+        bool(flags.given.get("anywhere")),
+        selection.was_named,
+        notes=notes,
     )
 
 

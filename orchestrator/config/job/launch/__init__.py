@@ -1,0 +1,1 @@
+"""Read the line of torchrun, accelerate or deepspeed as a role whose processes are its ranks."""
