@@ -10,6 +10,7 @@ import yaml
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import parse
 from orchestrator.cli.verbs import JOB, VERBS
+from orchestrator.client.desk import Reporter
 from orchestrator.config.job.flags import JobFlags
 from orchestrator.config.job.request import load_request
 from tests.docs.pages import PAGES, anchors, blocks, commands, prose
@@ -40,7 +41,9 @@ def test_commands_parse_and_their_jobs_load(text):
     _, name, *words = shlex.split(text, comments=True)
     options = parse(VERBS[name], words)
     if set(JOB) <= set(VERBS[name].flags) and (options.command or options.text("job")):
-        desk = SimpleNamespace(start=CHECKOUT, inventory_path=None, prompts=None)
+        desk = SimpleNamespace(
+            reporter=Reporter(), start=CHECKOUT, inventory_path=None, prompts=None
+        )
         assert request_of(desk, options).job.roles
 
 
