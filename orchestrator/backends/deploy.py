@@ -14,7 +14,7 @@ from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import each
 from orchestrator.config.job.request import Request
-from orchestrator.core.model.plan import Plan
+from orchestrator.core.model.plan import EarlierRun, Plan
 
 
 class BaseDeployment(Deployment):
@@ -25,6 +25,10 @@ class BaseDeployment(Deployment):
         self.request = request
         self.inputs = DeployInputs.gather(desk, request)
         self.unplaced_plan = planning.new_plan(desk, request.job, self.inputs.commit)
+        if earlier := request.earlier:
+            roots = {planned.host.name: planned.root for planned in earlier.current_hosts}
+            after = EarlierRun(earlier.run, earlier.head, roots)
+            self.unplaced_plan = replace(self.unplaced_plan, after=after)
         self.connections = {each.host.name: each for each in desk.fleet.reach(request.hosts)}
 
     def choose_project_folder(self) -> None:

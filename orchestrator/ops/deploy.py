@@ -8,6 +8,7 @@ from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Job
 from orchestrator.core.model.status import RunStatus
 from orchestrator.core.wire.messages import StopOptions
+from orchestrator.lookup.earlier_run import with_earlier_run
 from orchestrator.lookup.namesakes import find_namesakes
 
 _CLEANUP_SECONDS = 3.0
@@ -15,6 +16,7 @@ _CLEANUP_SECONDS = 3.0
 
 def preview(desk: Desk, request: Request, replace: bool) -> RunStatus:
     """Return what a deploy would start, without changing any host."""
+    request = with_earlier_run(desk, request)
     deployment = choose.for_hosts(request.hosts).begin_deploy(desk, request, free_ports=False)
     host_info = deployment.probe()
     namesakes = find_namesakes(desk, request, host_info)
@@ -36,6 +38,7 @@ def deploy(
 
 def reserve(desk: Desk, request: Request, replace: bool, free_ports: bool) -> ReservedRun:
     """Get the hosts ready for a run, and end the runs that it replaces. Nothing starts yet."""
+    request = with_earlier_run(desk, request)
     deployment = choose.for_hosts(request.hosts).begin_deploy(desk, request, free_ports)
     with deployment.undo_on_error():
         while True:

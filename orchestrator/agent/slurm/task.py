@@ -121,6 +121,10 @@ class Task:
         problem = ""
         placement = self._info.slot
         try:
+            if self._plan.after:
+                from orchestrator.agent.slurm import earlier_run
+
+                earlier_run.take_over(self._plan.after, self._shared_files.folders.after)
             node_resources.check_cards(self._plan, placement)
             address, interface = node_resources.address(self._plan)
             port = node_resources.reserve_port(self._plan, placement, self._reservations)

@@ -267,6 +267,8 @@ class Head:
         return self._first_trials.have_started(self.connections.peers, bool(self._orders))
 
     def _describe_end(self) -> str:
+        if self.progress.why_never_started:
+            return self.progress.why_never_started
         trials = self.progress.trials
         has_succeeded = bool(trials) and all(trial.has_succeeded for trial in trials)
         return decisions.why_run_ended(self._plan.job.is_sweep, has_succeeded)

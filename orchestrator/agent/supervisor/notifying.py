@@ -71,7 +71,10 @@ class SupervisorNotifier:
                 for member in trial.members.values()
                 if member.report and member.state.has_ended
             ]
-            if notification := notifications.ended(self._plan, processes, seconds):
+            if cause := self._head.progress.why_never_started:
+                summary = f"failed: {cause}."
+                self._notifier.send(Notification(Kind.FAILED, summary, facts={"cause": cause}))
+            elif notification := notifications.ended(self._plan, processes, seconds):
                 self._notifier.send(notification)
 
     def tick(self, now: float) -> None:

@@ -12,13 +12,14 @@ import time
 from contextlib import suppress
 from typing import Callable, List, Optional
 
-from orchestrator.agent.state import outputs
+from orchestrator.agent.state import earlier_run, outputs
 from orchestrator.agent.supervisor import tls
 from orchestrator.agent.system import control_socket
 from orchestrator.agent.transfer.channel import Channel
 from orchestrator.agent.transfer.receive import NoRoom, Outcome, receive_tree
 from orchestrator.agent.transfer.send import send_tree
-from orchestrator.core.model.plan import Plan
+from orchestrator.core.model.plan import EarlierRun, Plan
+from orchestrator.core.scheduling.earlier_run import AWAIT_END, FETCH_FILES
 from orchestrator.core.text import plural, size
 from orchestrator.core.wire import codec, messages
 
@@ -26,6 +27,7 @@ _READY = b"\n"  # The head's child sends this once it has taken the connection o
 _CONNECT_TIMEOUT = 20.0
 _RETRY_INTERVAL = 2.0
 _PROGRESS_INTERVAL = 1.0
+_END_POLL = 0.5
 _MOST_PASSES = 3  # A file that a live process keeps writing to is given up after these.
 
 
@@ -48,9 +50,37 @@ class Fetcher:
         self._told_at = time.monotonic()
 
     def run(self) -> None:
-        summaries = [self._fetch_until_done(source) for source in self._order.sources]
-        summary = "; ".join(filter(None, summaries))
+        earlier = self._plan.after
+        if earlier and self._order.process == AWAIT_END:
+            summary = self._await_end(earlier)
+        elif earlier and self._order.process == FETCH_FILES:
+            summary = self._take_files_of(earlier)
+        else:
+            summary = self._fetch_all()
         self._tell(messages.Fetching(self._order, is_done=True, summary=summary))
+
+    def _fetch_all(self) -> str:
+        summaries = [self._fetch_until_done(source) for source in self._order.sources]
+        return "; ".join(filter(None, summaries))
+
+    def _await_end(self, earlier: EarlierRun) -> str:
+        """Return what went wrong with the earlier run, or nothing once it has succeeded."""
+        while (ending := earlier_run.ending(earlier)) is None:
+            time.sleep(_END_POLL)
+        return ending
+
+    def _take_files_of(self, earlier: EarlierRun) -> str:
+        folder = self._plan.folders(self._host).after
+        if earlier_run.is_complete(folder):
+            return ""
+        summary = ""
+        plan = earlier_run.read_plan(earlier, self._host)
+        if plan and earlier_run.is_all_here(plan, self._host):
+            earlier_run.link(plan, self._host, folder)
+        else:
+            summary = self._fetch_all()
+        earlier_run.mark_complete(folder)
+        return summary
 
     def _fetch_until_done(self, source: str) -> str:
         """Return what came from this host, in words."""
@@ -79,11 +109,15 @@ class Fetcher:
         request = messages.OpenChannel(os.urandom(8).hex(), source, order.trial, order.process)
         with _dial(self._plan, self._host, self._link_port, request) as connection:
             channel = Channel(connection)
-            trees = outputs.trees(self._plan, self._host, order.trial, order.process)
-            channel.send(list(trees))
+            if order.process == FETCH_FILES:
+                folders = self._plan.folders(self._host)
+                wanted = (earlier_run.destination(folders, name) for name in channel.receive(list))
+            else:
+                trees = outputs.trees(self._plan, self._host, order.trial, order.process)
+                channel.send(list(trees))
+                wanted = (trees[name] for name in channel.receive(list))
             return [
-                receive_tree(channel, trees[name], order.writers, self._on_progress)
-                for name in channel.receive(list)
+                receive_tree(channel, tree, order.writers, self._on_progress) for tree in wanted
             ]
 
     def _on_progress(self, done: int, total: int) -> None:
@@ -114,8 +148,15 @@ def serve_from_head(plan: Plan, request: messages.OpenChannel, connection: socke
 
 def _serve(plan: Plan, host: str, request: messages.OpenChannel, connection: socket.socket) -> None:
     channel = Channel(connection)
-    trees = outputs.trees(plan, host, request.trial, request.process)
-    names = [name for name in channel.receive(list) if name in trees]
+    if plan.after and request.process == FETCH_FILES:
+        earlier = earlier_run.read_plan(plan.after, host)
+        if earlier is None:  # The receiver says so, and does not start without the files.
+            raise ConnectionError(f"{plan.after.run} is gone")
+        trees = earlier_run.trees(earlier, host)
+        names = list(trees)
+    else:
+        trees = outputs.trees(plan, host, request.trial, request.process)
+        names = [name for name in channel.receive(list) if name in trees]
     channel.send(names)
     for name in names:
         send_tree(channel, trees[name])

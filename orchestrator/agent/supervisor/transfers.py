@@ -14,6 +14,7 @@ from orchestrator.agent.system.loop import Loop, Peer
 from orchestrator.core.model.event import Event, EventKind
 from orchestrator.core.model.names import trial_name
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.scheduling.earlier_run import AWAIT_END, is_for_earlier_run
 from orchestrator.core.wire import messages
 
 _RETRY_INTERVAL = 2.0
@@ -101,8 +102,12 @@ class Transfers:
         if message.is_done:
             self._orders.remove(order)
         self._tell(message)
+        if order.process == AWAIT_END:
+            return
         if message.summary:
             subject = order.process or ("" if order.trial is None else trial_name(order.trial))
+            if is_for_earlier_run(order):
+                subject = ""
             event = Event(EventKind.FILES_CARRIED, subject, message.summary, self._host)
             self._recorder.record([event])
         elif message.problem:

@@ -64,9 +64,11 @@ class SlurmDeployment(BaseDeployment):
             for each in status.processes
         ]
         ids = {batch.label: f"<{batch.label}>" for batch in batches}
+        earlier_jobs = [f"<{plan.after.run}>"] if plan.after else []
         scripts = {}
         for batch in batches:
-            command = ["sbatch", *slurm_batches.dependency(batch, ids), f"{batch.label}.sbatch"]
+            dependency = slurm_batches.dependency(batch, ids, earlier_jobs)
+            command = ["sbatch", *dependency, f"{batch.label}.sbatch"]
             scripts[" ".join(command)] = slurm_batches.script(plan, batch)
         return replace(status, processes=processes, scripts=scripts)
 

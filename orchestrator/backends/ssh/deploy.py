@@ -58,8 +58,13 @@ class SshDeployment(BaseDeployment):
         kept = kept_logdir.find_file_hosts(self.desk, self.request, self.unplaced_plan)
         self.unplaced_plan = replace(self.unplaced_plan, file_hosts=kept.file_hosts)
         self._warn_of(host_info)
-        if kept.sources:
-            host_info |= self._add_sources(kept.sources)
+        sources = {host.name: host for host in kept.sources}
+        if earlier := self.request.earlier:
+            chosen = {host.name for host in self.request.hosts}
+            hosts = [planned.host for planned in earlier.current_hosts]
+            sources |= {host.name: host for host in hosts if host.name not in chosen}
+        if sources:
+            host_info |= self._add_sources(list(sources.values()))
         return host_info
 
     def preview(self, host_info: dict[str, HostInfo], predecessors: list[Run]) -> RunStatus:
@@ -158,9 +163,9 @@ class SshDeployment(BaseDeployment):
         )
 
     def _add_sources(self, sources: list[Host]) -> dict[str, HostInfo]:
-        """Take hosts into the run only so that it can fetch its kept logdir from them."""
+        """Take hosts into the run only so that it can fetch files from them."""
         names = [host.name for host in sources]
-        self.desk.reporter.step(f"The logdir will be fetched from {fold(names)}")
+        self.desk.reporter.step(f"Files will be fetched from {fold(names)}")
         self._sources = sources
         self.unplaced_plan = replace(self.unplaced_plan, source_hosts=names)
         connections = self.desk.fleet.reach(sources)

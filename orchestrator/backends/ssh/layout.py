@@ -76,12 +76,12 @@ def lay_out(
     placements = []
     try:
         first = _place_first_trials(job, workers, resources_by_host, pinned, kept, movable)
-        if not job.is_sweep:
+        if not (job.is_sweep or plan.after):  # A run holds no card while it waits for another.
             placements = first[None]
             if not plan.resumes:
                 hosts = _needed_hosts(hosts, placements, kept.get(None, {}) if movable else {})
     except Unavailable as error:
-        if not job.queue:
+        if not (job.queue or plan.after):
             if isinstance(error, placer.AwayFromFiles) and not plan.resumes:
                 raise Unavailable(
                     error.message, f"Add --queue to wait for it. {_AFRESH}"

@@ -176,6 +176,8 @@ class _Observer:
         is_cancelled = self.progress and number in self.progress.cancelled
         if is_cancelled or (number is None and self.is_killed):
             return State.KILLED
+        if self.progress and self.progress.why_never_started:
+            return State.STOPPED
         return State.PENDING
 
     def _run_state(self, processes: list[ProcessObservation]) -> State:
@@ -189,6 +191,8 @@ class _Observer:
             return State.RUNNING if is_placed else State.PENDING
         if State.UNREACHABLE in states or heads.intersection(records.unreachable):
             return State.UNREACHABLE
+        if self.progress and self.progress.why_never_started:
+            return State.FAILED
         ended = bool(records.progress) and all(each.ended for each in records.progress.values())
         if self.is_killed and not ended:
             return State.KILLED if self.state_after_kill is State.KILLED else policy.outcome(states)
@@ -236,6 +240,8 @@ class _Observer:
     def _notes(self, state: State) -> list[str]:
         records = self.records
         notes = []
+        if self.progress and self.progress.why_never_started:
+            notes.append(f"The run never started: {self.progress.why_never_started}.")
         if given_up := records.stored_plan.given_up:
             notes.append(f"The run has given up {fold(given_up)}.")
         ended_heads = {name for name, progress in records.progress.items() if progress.ended}

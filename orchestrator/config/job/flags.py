@@ -35,7 +35,7 @@ class FlagTarget(Enum):
 
     JOB = auto()  # It overrides a key of the job.
     WORKER = auto()  # It overrides a key of the worker role.
-    FIELD = auto()  # It is a switch that no file can set, and goes straight to a field of Job.
+    FIELD = auto()  # No file can set it, and it goes straight to a field of Job.
     CUSTOM = auto()  # overlay.py or request.py reads it by name.
 
 
@@ -187,6 +187,16 @@ class JobArguments(TypedDict, total=False):
     share_gpus: Annotated[bool, _switch("Allow cards that something else uses", deploy_only=True)]
     queue: Annotated[
         bool, _switch("Wait on the hosts until enough GPUs are free", deploy_only=True)
+    ]
+    after: Annotated[
+        str | None,
+        JobFlag(
+            "RUN",
+            "Wait on the hosts until this run has succeeded",
+            target=FlagTarget.FIELD,
+            key="after_run",
+            deploy_only=True,
+        ),
     ]
     anywhere: Annotated[
         bool,

@@ -117,6 +117,8 @@ class _Scope:
         }
         self._given = [key for each in (self._vars, *self._axes) for key in each.places]
         self._known = {*BUILT_IN, *self._role_placeholders, *self._given}
+        if job.after_run is not None:
+            self._known.add("after")
         # Where a whole mapping was refused, any name may have been in it.
         self._is_incomplete = any(
             key in owner and key not in owner.values
@@ -149,6 +151,8 @@ class _Scope:
                     f"{shown} has a value in {owner}, but not in {self._role.name}",
                     f"Give {self._role.name} its own command, or a default in `vars`.",
                 )
+            if reference.name == "after":
+                raise BadInput("{after} has no value", "Name the earlier run with --after RUN.")
             close = nearest(reference.name, sorted(self._known))
             first = f"Did you mean {{{close}}}?" if close else "Define it in `vars` or with --set."
             raise BadInput(

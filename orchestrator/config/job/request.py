@@ -20,6 +20,7 @@ from orchestrator.config.schema import scalars
 from orchestrator.config.schema.keys import JOB, SYNC, WRAPPED_JOB
 from orchestrator.config.schema.shapes import Section
 from orchestrator.core.model.job import Host, Job, Mode, Sync, TensorBoard
+from orchestrator.core.model.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Request:
     anywhere: bool = False
     names_hosts: bool = True  # Without --hosts, the inventory is a pool to choose from.
     notes: list[str] = field(default_factory=list)  # These say how a launcher's line was read.
+    earlier: Plan | None = None  # This is the plan of the job's `after_run`, once it is found.
 
 
 def load_request(

@@ -127,6 +127,9 @@ class Group:
                 return values[reference.name]
             return self._role_fact(reference, values, placement)
 
+        if job.after_run is not None:
+            is_node = planned_host.host.slurm is not None
+            values["after"] = plan.folders(plan.head if is_node else placement.host).after
         values["logdir"] = logdir(plan, planned_host, self.trial)
         if self._independent:
             values["logdir"] += f"/{experiments.process_label(role, placement.index)}"

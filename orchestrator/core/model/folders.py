@@ -85,6 +85,10 @@ class Folders:
         return f"{self.shared}/hosts/{self.host}"
 
     @property
+    def after(self) -> str:
+        return f"{self.own}/after"
+
+    @property
     def mirror(self) -> str:
         return f"{self.own}/mirror"
 

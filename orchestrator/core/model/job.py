@@ -150,6 +150,7 @@ class Job:
     carry_only: List[str] = field(default_factory=list)  # If any are given, only these patterns do.
     share_gpus: bool = False
     queue: bool = False
+    after_run: Optional[str] = None  # The job starts once this run has succeeded.
     profile: bool = False
     timeout: float = 0  # The run, or each trial, may take this many seconds. Zero sets no limit.
     notify: str = ""

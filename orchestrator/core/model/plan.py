@@ -56,6 +56,15 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class EarlierRun:
+    """This says where the run is that another comes `--after`."""
+
+    run: str
+    head: str
+    roots: Dict[str, str]  # Each of its hosts has it under this root.
+
+
+@dataclass(frozen=True)
 class Plan:
     """The field names are those of stored records: `sites` are hosts, and `slots` placements."""
 
@@ -81,6 +90,7 @@ class Plan:
     # The run goes on without these hosts. They stay in `sites`, for the trials that they finished.
     given_up: List[str] = field(default_factory=list)
     former_heads: Dict[str, int] = field(default_factory=dict)  # Each listened on this port.
+    after: Optional[EarlierRun] = None
 
     @property
     def head(self) -> str:

@@ -47,6 +47,7 @@ class Progress:
     waiting_for_files: str = ""
     awaited: List[str] = field(default_factory=list)  # These are the hosts that they wait for.
     place_in_line: Optional[int] = None  # A queued run has one until it has its cards.
+    why_never_started: str = ""  # The run has failed for this reason, before any process began.
     host_record: HostRecord = field(default_factory=HostRecord)
 
     def queue(self, job: Job) -> Iterator[QueuedTrial]:

@@ -12,7 +12,7 @@ from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
-from orchestrator.core.scheduling import bad_hosts, carry, decisions, placer
+from orchestrator.core.scheduling import bad_hosts, carry, decisions, earlier_run, placer
 from orchestrator.core.scheduling.early_stopping import Standings
 from orchestrator.core.scheduling.lifecycle import Lifecycle, Outgoing
 from orchestrator.core.scheduling.placer import FileHosts
@@ -43,6 +43,9 @@ class Scheduler:
         self._next_query_at = 0.0
         self._standings = Standings.for_job(plan.job)
         self._is_in_line = plan.job.queue and not plan.slots and not progress.trials
+        self._earlier: Optional[earlier_run.EarlierRunWait] = None
+        if plan.after:
+            self._earlier = earlier_run.EarlierRunWait(plan.after, progress, plan.given_up)
         for trial in progress.trials:  # Clocks and reservations do not outlast a supervisor.
             trial.held = []
             trial.stop_at = 0
@@ -71,6 +74,8 @@ class Scheduler:
             self._carrier.repeat_for(trial, host)
             outgoing.append(self._assign(trial, host))
             outgoing += self._lifecycle(trial).repeat_for(host)
+        if self._earlier:
+            outgoing += self._earlier.link(host)
         if self.job.queue and not self._is_in_line:
             outgoing.append(Outgoing(host, messages.LeaveLine()))
         if not self.plan.slots:
@@ -92,9 +97,14 @@ class Scheduler:
         if isinstance(message, messages.Reported):
             self._on_report(message, now)
         elif isinstance(message, messages.Held):
+            if self._earlier and not self._earlier.has_files(host):
+                return self._earlier.fetch(host)  # The trial is assigned again once they are there.
             self._on_reserved(host, message)
             return self._leave_line()
         elif isinstance(message, messages.Fetching):
+            if self._earlier and earlier_run.is_for_earlier_run(message.order):
+                self._earlier.receive(host, message)
+                return self._ask_again() if message.is_done else []
             if trial := self._trial_by_number(message.order.trial):
                 self._carrier.receive(trial, host, message)
         elif isinstance(message, messages.ReserveFailed):
@@ -105,6 +115,9 @@ class Scheduler:
         """Do whatever is due. `now` is the monotonic time, and `wall` the time of day."""
         progress = self.progress
         if progress.killed or progress.ended:
+            return []
+        if self._earlier and not self._earlier.has_succeeded:
+            progress.ended = bool(progress.why_never_started) or not self._has_queued()
             return []
         outgoing: List[Outgoing] = []
         for trial in list(progress.trials):

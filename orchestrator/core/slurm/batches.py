@@ -3,7 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass, field, replace
-from typing import Dict, List, NamedTuple, Optional, Set
+from typing import Dict, Iterable, List, NamedTuple, Optional, Set
 
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Role
@@ -116,10 +116,11 @@ def directives(plan: Plan, batch: Batch) -> List[str]:
     return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
 
 
-def dependency(batch: Batch, ids: Dict[str, str]) -> List[str]:
+def dependency(batch: Batch, ids: Dict[str, str], earlier_jobs: Iterable[str] = ()) -> List[str]:
     """Return --dependency for sbatch's command line, as scripts are written before ids exist."""
     ours = [f"after:{ids[label]}" for label in batch.after]
     ours += [f"afterany:{ids[label]}" for label in batch.behind]
+    ours += [f"afterany:{job}" for job in earlier_jobs]
     every = filter(None, [batch.options.get("dependency"), *ours])
     return [f"--dependency={','.join(every)}"] if ours else []
 

@@ -27,7 +27,7 @@ _MOST_LINKS = 40  # Linux follows no more links in one path.
 
 
 def of_plan(plan: Plan, host: str) -> Set[str]:
-    found: Set[str] = set()
+    found = {plan.after.run} if plan.after else set()
     for planned_host in plan.sites:
         if planned_host.host.name == host:
             for role in plan.job.roles:

@@ -143,13 +143,15 @@ def submit(
     save_functions(shared_files.folders, login._replace(limits=""))
     shared_files.save(submission)
     store.save(shared_files.folders.plan, plan)
+    earlier_jobs = _live_jobs(client, plan.after.run) if plan.after else []
     ids: Dict[str, str] = {}
     warnings = []
     for batch in batches:
         script = f"{shared_files.folder}/{batch.label}.sbatch"
         store.write(script, os.fsencode(slurm_batches.script(plan, batch)))
         # The directives are repeated, since SBATCH_* variables would win over the script's.
-        options = [*slurm_batches.directives(plan, batch), *slurm_batches.dependency(batch, ids)]
+        options = slurm_batches.directives(plan, batch)
+        options += slurm_batches.dependency(batch, ids, earlier_jobs)
         out, err = _sbatch(client, batch, "--parsable", *options, script)
         accepted = slurm_queue.parse_sbatch(out)
         if accepted is None:
@@ -168,6 +170,11 @@ def submit(
         pending.is_ours_to_remove = False
     session.state(locks.RunLocks).withdraw()
     return list(dict.fromkeys(warnings))
+
+
+def _live_jobs(client: SlurmCommands, run: str) -> List[str]:
+    live = [job for job in client.jobs() if not job.ending]
+    return sorted({job.array for job in live if slurm_batches.run_of(job.name) == run})
 
 
 def _sbatch(client: SlurmCommands, batch: Batch, *arguments: str) -> List[str]:
