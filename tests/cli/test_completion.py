@@ -39,7 +39,7 @@ def test_tab_completes_in_a_real_shell(local_desk, shell):
         (["help", "ki"], ["kill"]),
         (["completion", ""], ["bash", "zsh"]),
         (["kill", "--signal", "US"], ["USR1", "USR2"]),
-        (["deploy", "--gp"], ["--gpus"]),
+        (["deploy", "--gp"], ["--gpus", "--gpu-model", "--gpu-memory"]),
         (["deploy", "--hosts=a,@"], ["--hosts=a,@fast"]),
         (["deploy", "--job", ""], []),
         (["deploy", "--", "python", "--"], []),
