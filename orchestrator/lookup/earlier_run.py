@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from orchestrator.backends import choose
 from orchestrator.client.desk import Desk
 from orchestrator.config.job.request import Request
 from orchestrator.core.errors import BadInput, OrchestratorError
@@ -15,8 +16,7 @@ def with_earlier_run(desk: Desk, request: Request) -> Request:
         return request
     run = find_named(desk, request.job.after_run)
     plan = run.plan
-    is_on_slurm = plan.planned_head.host.slurm is not None
-    if is_on_slurm or any(host.slurm is not None for host in request.hosts):
+    if choose.for_hosts([plan.planned_head.host, *request.hosts]).uses_login_node:
         if [host.name for host in request.hosts] != [plan.head]:
             raise BadInput(
                 f"under Slurm, --after needs both runs on one cluster, and {plan.run} "

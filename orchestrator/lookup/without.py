@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
@@ -22,7 +23,8 @@ def leave_out(desk: Desk, expression: str | None) -> None:
     problems = Problems()
     inventory = Inventory(Path("this desk"), list(known.values()))
     chosen = inventory.choose(expression, Place("--without"), problems)
-    if problems and known and all(host.slurm is not None for host in known.values()):
+    backends = [choose.for_hosts([host]) for host in known.values()]
+    if problems and known and all(backend.uses_login_node for backend in backends):
         raise _not_for_slurm()  # The name may be a node's.
     problems.raise_any()
     desk.without = {host.name for host in chosen}
@@ -31,7 +33,7 @@ def leave_out(desk: Desk, expression: str | None) -> None:
 def require_own_hosts(run: Run) -> None:
     """Raise if --without names a host that this run has never had."""
     entry = run.entry
-    if entry.is_slurm and run.desk.without:
+    if run.desk.without and choose.for_run(entry).uses_login_node:
         raise _not_for_slurm()
     names = [host.name for host in entry.hosts]
     if unknown := run.desk.without.difference(names, entry.given_up):

@@ -12,6 +12,7 @@ from orchestrator.agent.rpc.clean import in_use as clean_in_use
 from orchestrator.agent.rpc.clean import run_folders
 from orchestrator.agent.rpc.clean.run_folders import FolderInfo
 from orchestrator.agent.session import Session
+from orchestrator.backends import choose
 from orchestrator.client import ownership, run_index
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
@@ -200,7 +201,8 @@ class Cleaner:
         return [
             RunEntry(entry, State.LOST)
             for entry in entries
-            if not entry.is_slurm and all(host.name in self._desk.without for host in entry.hosts)
+            if choose.for_run(entry).has_supervisors
+            and all(host.name in self._desk.without for host in entry.hosts)
         ]
 
     def _find_named(self, word: str) -> tuple[str, list[Host]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.agent.rpc import show as show_rpc
 from orchestrator.agent.rpc.pull import origin
+from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.core.model.deployer import Deployer
 from orchestrator.core.model.event import Event, EventKind
@@ -88,7 +89,7 @@ def _missing_events(
     known = {(event.kind, event.subject, event.attempt) for event in recorded}
     # Under Slurm the records lie on the login node, though the processes ran elsewhere.
     nodes = {process.name: process.host for process in status.processes if process.host}
-    has_nodes = plan.planned_head.host.slurm is not None
+    has_nodes = choose.for_hosts([plan.planned_head.host]).uses_login_node
     missing = [Event(EventKind.RUN_COMMITTED, time=plan.origin.created)]
     for event in derived:
         if (event.kind, event.subject, event.attempt) not in known:
