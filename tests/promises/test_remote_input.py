@@ -35,8 +35,9 @@ def test_remote_text_cannot_drive_the_terminal(desk):
         terminal = desk.on_terminal(*args)
         terminal.wait()
         assert "[/tmp/x] [rank0] words" in terminal.shown
-        without_colours = re.sub(r"\x1b\[[0-9;]*[mK]", "", terminal.shown)
-        assert not re.search("[\x00-\x09\x0e-\x1f\x7f-\x9f]", without_colours)
+        # We write colours ourselves, and move up to redraw a line that is not finished.
+        without_ours = re.sub(r"\x1b\[[0-9;]*[mKA]", "", terminal.shown)
+        assert not re.search("[\x00-\x09\x0e-\x1f\x7f-\x9f]", without_ours)
 
     desk.write("text", f"RuntimeError: {DRIVING}\n")
     desk.inventory(job("cat text; exit 1", workers=1, install="cat text"))

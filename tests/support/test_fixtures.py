@@ -156,7 +156,7 @@ def test_make_hands_values_to_inv_as_text(local_desk):
 
 def test_only_a_needed_program_keeps_the_tests_from_starting(tmp_path):
     # Without apt-get on PATH, nothing can be installed.
-    for name in ("uname", "id", "ls", "ssh", "sshd", "tmux", "lsof", "git", "ps"):
+    for name in ("uname", "id", "ls", "ssh", "sshd", "tmux", "lsof", "git", "ps", "curl"):
         (tmp_path / name).symlink_to(find_program(name))
     argv = [CHECKOUT / "scripts/system-packages", "test"]
     note = finish(argv, env={"PATH": tmp_path}).stderr

@@ -47,7 +47,9 @@ def test_refused_bastion_is_tried_once_and_named(rig):
     assert "Permission denied" in message
     assert until(lambda: bastion.log.read_text().count("[preauth]")) == 1
     bastion.authorize(rig.client.public_key)
-    assert rig.reaches(*hosts, connector=connector)
+    # A rejection lasts for the whole command, since more tries could get the user banned.
+    assert "Permission denied" in rig.refusal(*hosts, connector=connector).message
+    assert rig.reaches(*hosts, connector=rig.connector())
 
 
 def test_host_that_the_bastion_cannot_reach(rig, transport):

@@ -42,7 +42,8 @@ def test_the_kill_of_a_queued_or_backing_off_run_says_what_it_ended(local_desk):
     desk = local_desk
     desk.inventory(job("sleep 0.5; exit 1", roles={"worker": {"gpus": 0, "restarts": 9}}))
     desk.orch("deploy", check=None)
-    until(lambda: (w := desk.process("w-0"))["restarts"] >= 3 and w["state"] == "pending", 30)
+    # The pause is 8 s by then, so it outlasts the start of `kill` on a busy machine too.
+    until(lambda: (w := desk.process("w-0"))["restarts"] >= 5 and w["state"] == "pending", 60)
     assert "Kept w-0 of" in desk.orch("kill").stdout
 
     desk.hosts["gpu1"].gpus.install(1)
