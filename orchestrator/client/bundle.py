@@ -5,14 +5,14 @@ import json
 import os
 import sys
 import zlib
+from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
-from pathlib import Path
 
 from orchestrator.agent import boot
 from orchestrator.core.model.job import Host
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _FOLDERS = ("agent", "core")
 _SUFFIXES = (".py", ".sh")
 _NOT_LINUX = "a host needs Linux, and this one is "
@@ -73,8 +73,14 @@ def _files() -> dict[str, str]:
     """Return the text of every file that runs on hosts, by its path."""
     files = {"orchestrator/__init__.py": ""}
     for folder in _FOLDERS:
-        for path in sorted((_PACKAGE / folder).rglob("*")):
-            if path.suffix in _SUFFIXES:
-                name = f"orchestrator/{path.relative_to(_PACKAGE)}"
-                files[name] = path.read_text(encoding="utf-8")
+        for path in sorted(_sources(f"{_PACKAGE}/{folder}")):
+            with open(path, encoding="utf-8") as file:
+                files[f"orchestrator{path.removeprefix(_PACKAGE)}"] = file.read()
     return files
+
+
+def _sources(top: str) -> Iterator[str]:
+    """Every command lists these, and pathlib would take twice as long."""
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        yield from (f"{folder}/{name}" for name in names if name.endswith(_SUFFIXES))

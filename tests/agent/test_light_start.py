@@ -32,7 +32,7 @@ def test_a_host_imports_none_of_the_slow_modules():
     [
         ("logs", {"core.model.plan", "core.wire.messages"}),
         ("kill", {"core.model.plan", "agent.wrapper"}),
-        ("status", {"core.model.plan", "agent.tensorboard"}),
+        ("status", {"core.model.plan", "agent.tensorboard", "agent.system.nvidia"}),
     ],
 )
 def test_a_quick_verb_imports_only_what_it_needs(verb, unneeded):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Dict, Iterable, List, Mapping, Optional
 
 from orchestrator.agent.state.log_file import LogFile
-from orchestrator.agent.system import nvidia, processes, terminals
+from orchestrator.agent.system import processes, terminals
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.host_info import Card
 from orchestrator.core.model.placement import Placement
@@ -37,8 +37,7 @@ def measure(
         return found
     table = processes.everything()
     if cards is None:
-        has_cards = any(placement.uuids for placement in placements.values())
-        cards = nvidia.measure().cards if has_cards else []
+        cards = _read_cards(placements.values())
     for report in running:
         family = [proc for proc in table if proc.pid == report.pid]
         family += processes.descendants([proc.pid for proc in family], table)
@@ -51,6 +50,14 @@ def measure(
             gpu_utilisation=sum(loads) // len(loads) if loads else None,
         )
     return found
+
+
+def _read_cards(placements: Iterable[Placement]) -> List[Card]:
+    if not any(placement.uuids for placement in placements):
+        return []
+    from orchestrator.agent.system import nvidia  # A plain `status` runs no program.
+
+    return nvidia.measure().cards
 
 
 def _waits_for_input(report: Report, usage: ResourceUsage) -> bool:

@@ -12,7 +12,7 @@ from orchestrator.client.fleet import combine_errors
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
-from orchestrator.core.scheduling import moving, recovery
+from orchestrator.core.scheduling import recovery
 from orchestrator.core.scheduling.progress import Progress, drop_finished, read_journal
 from orchestrator.core.scheduling.trial import Trial
 from orchestrator.core.wire import codec
@@ -169,6 +169,7 @@ class StateCollector:
         if not run.entry.is_sweep:
             return finished
         from orchestrator.agent.rpc.give_up import journal_copies
+        from orchestrator.core.scheduling import moving
 
         hosts = [run.host(name) for name in self._hosts]
         copies = run.desk.fleet.ask(hosts, lambda c: c.call(journal_copies, run.entry.run)).all()

@@ -125,15 +125,12 @@ def _read_metrics(run: Run, experiments: list[Experiment]) -> dict[str, str]:
             names = names[len(answer) :]
 
     errors = run.desk.fleet.ask([run.host(name) for name in on_host], read).errors
+    services = {role.name for role in run.plan.job.roles if role.service}
     for experiment in experiments:
-        for process in _workers_first(run, experiment.processes):
+        # A service, such as a parameter server, gives only the names that no other process has.
+        for process in sorted(experiment.processes, key=lambda each: each.role in services):
             experiment.found += found.pop(process.name, [])
     return {name: error.message for name, error in errors.items()}
-
-
-def _workers_first(run: Run, processes: list[ProcessStatus]) -> list[ProcessStatus]:
-    """A service, such as a parameter server, gives only the names that no other process has."""
-    return sorted(processes, key=lambda process: run.plan.job.role(process.role).service)
 
 
 def _found(process: str, host: str, name: str, tag: str, full_name: str, *numbers: float) -> Found:
