@@ -215,7 +215,7 @@ def _describe_process(
         gpus = placement.gpus
         values = group.values(placement)
         if placement.port:  # A Slurm task that could not reserve a port has no address either.
-            address = group.planned_hosts[host].address
+            address = group.plan.planned_host(host).address
             port = placement.port
     else:
         values = {} if trial is None else plan.job.trial_values(trial)

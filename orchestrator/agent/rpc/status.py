@@ -15,7 +15,7 @@ from orchestrator.core.model.names import TENSORBOARD, is_of_job, trial_of
 from orchestrator.core.model.report import Report, ResourceUsage, State
 from orchestrator.core.wire import codec, frames, messages
 
-JOURNAL_PIECE = 16 * 2**20
+JOURNAL_PIECE = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,17 @@ def _host_records(folders: Folders, detail: bool) -> HostRecords:
 
 @read_only
 def journal(session: Session, run: str, offset: int) -> bytes:
-    """Return the next whole lines of the journal, which lists a sweep's finished trials."""
+    """Return the next whole lines of the journal, which lists a sweep's finished trials.
+
+    They are compressed, since they differ little.
+    """
     path = session.folders(run).journal
     if not os.path.exists(path):
-        return b""
+        return zlib.compress(b"")
     with store.open_to_read(path) as file:
         file.seek(offset)
         text = file.read(JOURNAL_PIECE) + file.readline()
-    return text[: text.rfind(b"\n") + 1]
+    return zlib.compress(text[: text.rfind(b"\n") + 1], 1)
 
 
 @read_only

@@ -1,5 +1,6 @@
 """Collect what the hosts know of a run: from the head, then from any host it cannot speak for."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -206,7 +207,8 @@ class StateCollector:
 
     def _read_journal(self, head: Connection) -> None:
         while True:
-            text = head.call(status_rpc.journal, self._run.entry.run, self._journal_offset)
+            packed = head.call(status_rpc.journal, self._run.entry.run, self._journal_offset)
+            text = zlib.decompress(packed)
             self._journal_offset += len(text)
             self._finished = self._finished | read_journal(text)
             if len(text) < status_rpc.JOURNAL_PIECE:

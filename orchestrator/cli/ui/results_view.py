@@ -20,6 +20,7 @@ from orchestrator.ops.results.rank import metric_names, value_of
 CURVE_COLOURS = ("green", "cyan", "yellow", "magenta", "blue", "red")
 _MOST_ROWS = 200
 _MOST_METRICS = 8
+_ROWS_AT_ONCE = 500
 _PLOT_HEIGHT = 16
 _PLOT_MARGIN = 28  # The labels of the axes take this many columns.
 _ROOM_FOR_LAST_POINT = 1.01
@@ -62,11 +63,15 @@ def show_table(console: Console, results: Results) -> None:
 
 
 def show_json(console: Console, results: Results) -> None:
-    """Encode one row at a time, since a large sweep would otherwise be in memory three times."""
-    rows = b", ".join(json.dumps(_json_row(row)).encode() for row in results.rows)
+    """Write a few rows at a time, since a large sweep would otherwise be in memory three times."""
+    console.raw(b'{"rows": [')
+    for start in range(0, len(results.rows), _ROWS_AT_ONCE):
+        rows = [_json_row(row) for row in results.rows[start : start + _ROWS_AT_ONCE]]
+        separator = b", " if start else b""
+        console.raw(separator + json.dumps(rows).encode()[1:-1])
     goal = json.dumps(results.goal, default=vars).encode()
     unreachable = json.dumps(results.unreachable).encode()
-    console.raw(b'{"rows": [%b], "goal": %b, "unreachable": %b}\n' % (rows, goal, unreachable))
+    console.raw(b'], "goal": %b, "unreachable": %b}\n' % (goal, unreachable))
 
 
 def _json_row(row: Row) -> dict[str, object]:
