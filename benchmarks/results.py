@@ -67,6 +67,7 @@ def _sweep(
         rows = json.loads(desk.orch(*words, "--json", timeout=PATIENCE).stdout)["rows"]
         assert [row["metrics"]["loss"]["count"] for row in rows] == [points] * trials
         memory = peak_memory(desk, *words, "--json")
-    what = f"`results`, {trials:,} trials of {points:,} points"
-    yield Row(what, f"`status` {clock['status']:.2f} s", clock["results"], " s", at_most_seconds)
-    yield Row("its memory at the desk", "with `--json`", memory, " MB", at_most_mb)
+        what = f"`results`, {trials:,} trials of {points:,} points"
+        measured = f"`status` {clock['status']:.2f} s"
+        yield Row(what, measured, clock["results"], " s", at_most_seconds)
+        yield Row("its memory at the desk", "with `--json`", memory, " MB", at_most_mb)

@@ -14,7 +14,8 @@ def enlarge(host_folders: Sequence[Path], trials: int) -> None:
     (journal,) = (path for folder in host_folders for path in folder.glob("trials.jsonl"))
     real = {json.loads(line)["number"]: line for line in journal.read_text().split("\n") if line}
     sources = {path.name: path for each in host_folders for path in each.glob("processes/t*")}
-    texts = {name: _read_texts(path) for name, path in sources.items()}
+    # A wrapper sums up its log when it ends, so `results` reads no other file of an ended trial.
+    metrics = {name: (path / "w-0/metrics.json").read_text() for name, path in sources.items()}
     rng = random.Random(0)
     with journal.open("a") as file:
         for number in range(len(real), trials):
@@ -26,22 +27,15 @@ def enlarge(host_folders: Sequence[Path], trials: int) -> None:
                 LOSS: f"0.{rng.randrange(10**9):09}",
             }
             file.write(f"\n{_changed(real[original], changes)}\n")
-            folder = sources[name].with_name(f"t{number}")
-            (folder / "w-0").mkdir(parents=True)
-            for path, text in texts[name].items():
-                (folder / "w-0" / path).write_text(_changed(text, changes))
+            folder = sources[name].with_name(f"t{number}") / "w-0"
+            folder.mkdir(parents=True)
+            (folder / "metrics.json").write_text(_changed(metrics[name], changes))
     for folder in host_folders:
         plan = _load(folder / "run.json")
         plan["job"]["matrix"]["n"] = [str(number + 1) for number in range(trials)]
         (folder / "run.json").write_text(json.dumps(plan))
     progress = journal.with_name("progress.json")
     progress.write_text(json.dumps({**_load(progress), "next_trial": trials}))
-
-
-def _read_texts(trial: Path) -> dict[str, str]:
-    """Only these files are read for an ended trial's status and metrics."""
-    names = ("output.log", "attempt-0.jsonl", "metrics.json")
-    return {path.name: path.read_text() for path in trial.glob("w-0/*") if path.name in names}
 
 
 def _changed(text: str, changes: dict[str, str]) -> str:

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Protocol
 
@@ -77,7 +76,8 @@ def python_hooks(job: Job) -> dict[str, bytes]:
         from orchestrator.hooks import jax_plugin
 
         sources[jax_plugin.PATH] = "jax_plugin.py"
-    return {path: (package_files(hooks) / name).read_bytes() for path, name in sources.items()}
+    folder = Path(hooks.__file__).parent
+    return {path: (folder / name).read_bytes() for path, name in sources.items()}
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,9 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.event import Event, EventKind
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import decisions
-from orchestrator.core.scheduling.lifecycle import Outgoing
 from orchestrator.core.scheduling.progress import Progress
 from orchestrator.core.scheduling.scheduler import BINDING, Scheduler
-from orchestrator.core.scheduling.trial import Trial
+from orchestrator.core.scheduling.trial import Outgoing, Trial
 from orchestrator.core.wire import messages
 
 if TYPE_CHECKING:  # A run on one host never imports ssl.

@@ -118,9 +118,11 @@ class _Observer:
         )
 
     def _latest_report(self, name: str, member: Member) -> Report | None:
+        if member.state.has_ended:
+            return member.report
         # Of a process on a host that was given up, another host knows only an earlier attempt.
         own = None if member.slot.host in self.plan.given_up else self.own_reports.get(name)
-        if own and own.attempt == member.attempt and not member.state.has_ended:
+        if own and own.attempt == member.attempt:
             return own
         if member.is_live and self._has_lost_record(member):
             if self.is_killed and member.slot.host in self.plan.given_up:

@@ -50,11 +50,14 @@ class Group:
         self.plan = plan
         self.trial = trial
         self.slots = placements
-        self.planned_hosts = {planned_host.host.name: planned_host for planned_host in plan.sites}
         self.trial_values = {} if trial is None else plan.job.trial_values(trial)
         self.by_role: Dict[str, List[Placement]] = {role.name: [] for role in plan.job.roles}
         for placement in placements:
             self.by_role[placement.role].append(placement)
+
+    @cached_property
+    def planned_hosts(self) -> Dict[str, PlannedHost]:
+        return {planned_host.host.name: planned_host for planned_host in self.plan.sites}
 
     @cached_property
     def cluster(self) -> Dict[str, List[str]]:

@@ -14,9 +14,8 @@ from orchestrator.core.model.names import trial_name
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import stages
-from orchestrator.core.scheduling.lifecycle import Outgoing
 from orchestrator.core.scheduling.placer import FileHosts
-from orchestrator.core.scheduling.trial import Member, Phase, Transfer, Trial
+from orchestrator.core.scheduling.trial import Member, Outgoing, Phase, Transfer, Trial
 from orchestrator.core.text import size
 from orchestrator.core.wire import messages
 

@@ -7,8 +7,8 @@ run's records and send its files, over a link that outlasts the earlier run's ow
 from typing import Dict, List, Set
 
 from orchestrator.core.model.plan import EarlierRun
-from orchestrator.core.scheduling.lifecycle import Outgoing
 from orchestrator.core.scheduling.progress import Progress
+from orchestrator.core.scheduling.trial import Outgoing
 from orchestrator.core.text import size
 from orchestrator.core.wire import messages
 

@@ -4,7 +4,7 @@ Times are seconds on the head's monotonic clock.
 """
 
 from dataclasses import replace
-from typing import Iterable, List, NamedTuple, Optional
+from typing import Iterable, List, Optional
 
 from orchestrator.core.model.event import Event
 from orchestrator.core.model.goal import Summary, first_reported
@@ -12,17 +12,10 @@ from orchestrator.core.model.job import Job, Role
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.scheduling import decisions, early_stopping, policy, stages
 from orchestrator.core.scheduling.policy import Reaction
-from orchestrator.core.scheduling.trial import Member, Phase, StopGoal, Trial
-from orchestrator.core.wire.messages import Message, Start, Stop, StopOptions
+from orchestrator.core.scheduling.trial import Member, Outgoing, Phase, StopGoal, Trial
+from orchestrator.core.wire.messages import Start, Stop, StopOptions
 
 _WITH_GRACE = StopOptions()
-
-
-class Outgoing(NamedTuple):
-    """A message that the head is to send to a host."""
-
-    host: str
-    message: Message
 
 
 class Lifecycle:

@@ -14,10 +14,10 @@ from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import bad_hosts, carry, decisions, earlier_run, placer
 from orchestrator.core.scheduling.early_stopping import Standings
-from orchestrator.core.scheduling.lifecycle import Lifecycle, Outgoing
+from orchestrator.core.scheduling.lifecycle import Lifecycle
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.progress import Progress, QueuedTrial
-from orchestrator.core.scheduling.trial import Trial
+from orchestrator.core.scheduling.trial import Outgoing, Trial
 from orchestrator.core.wire import messages
 
 _QUERY_INTERVAL = 3.0

@@ -6,14 +6,21 @@ clock, unless a field says otherwise.
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Dict, List, Optional, Set
+from typing import Dict, List, NamedTuple, Optional, Set
 
 from orchestrator.core.model.goal import Summary, first_reported
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.report import Report, State
 from orchestrator.core.scheduling import policy
-from orchestrator.core.wire.messages import Fetch, Stop
+from orchestrator.core.wire.messages import Fetch, Message, Stop
+
+
+class Outgoing(NamedTuple):
+    """A message that the head is to send to a host."""
+
+    host: str
+    message: Message
 
 
 class Phase(Enum):
