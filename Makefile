@@ -68,6 +68,7 @@ test-all: test test-heavy
 test-heavy: $(READY) .venv-all/.installed system-packages
 	@scripts/system-packages slurm
 	@scripts/python38 "$(BIN)/python"
+	@scripts/apptainer
 	$(PYTEST) -n 2 -m '(frameworks or slurm or slow) and not soak'
 
 test-gpu: $(READY)

@@ -1,9 +1,8 @@
 # Both hosts are this machine, so the example runs in a fresh clone. For real machines, delete
-# `local: true`: a host is then whatever `ssh gpu1` reaches. Their `python` needs numpy,
-# gymnasium and tensorboard.
+# `local: true`: a host is then whatever `ssh gpu1` reaches. They need no packages:
+# each builds an environment from the file that `packages` names.
 defaults:
   local: true
-  # setup: source ~/venv/bin/activate
 
 hosts:
   gpu1:
@@ -11,6 +10,7 @@ hosts:
 
 job:
   name: a3c
+  packages: examples/a3c/requirements.txt
   command: >-
     python examples/a3c/worker.py --job-name {role} --task {index} --log-dir {logdir}
     --ps-hosts {ps_hosts} --worker-hosts {worker_hosts} --steps {steps}

@@ -8,6 +8,7 @@ from benchmarks import (
     early_stopping,
     footprint,
     logs,
+    packages,
     restart,
     results,
     scale,
@@ -35,6 +36,7 @@ BENCHMARKS = {
         early_stopping,
         scale,
         stack,
+        packages,
     )
 }
 

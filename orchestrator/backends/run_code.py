@@ -93,7 +93,7 @@ class RunCode:
                 self._desk.reporter.warning(
                     f"{name}: the run has written {first_few(paths)} itself, so --sync keeps that"
                 )
-        if self._plan.job.install:
+        if self._plan.job.installs:
             each(outdated, lambda c: pending[c.host.name].install(self._desk, inputs.secrets)).all()
         changers = [c for c in outdated if c.host.name in first]
         each(changers, lambda c: c.call(sync.finish_update)).all()

@@ -92,7 +92,7 @@ class PendingHost:
         return self.connection.send(prepare.reserve, needs)
 
     def stage(self, desk: Desk, needs: prepare.Needs, inputs: DeployInputs) -> None:
-        """Make the run's folder, copy the project into it, and run `install`."""
+        """Make the run's folder, copy the project into it, and install what the job needs."""
         plan = self.plan
         connection = self.connection
         name = connection.host.name
@@ -119,7 +119,7 @@ class PendingHost:
                 lambda done, total: desk.reporter.transfer(f"copy to {name}", done, total),
             )
         # A queued run may start hours from now, so a mistake in `setup` is looked for at once.
-        if plan.job.install or (plan.job.queue and (plan.job.setup or connection.host.setup)):
+        if plan.job.installs or (plan.job.queue and (plan.job.setup or connection.host.setup)):
             self.install(desk, inputs.secrets)
 
     def install(self, desk: Desk, secrets: dict[str, str]) -> None:
@@ -128,6 +128,10 @@ class PendingHost:
             step = self.connection.call(install.advance, secrets)
             if step.output:
                 desk.reporter.output(name, step.output)
+            if step.lacks:
+                from orchestrator.backends import package_tools
+
+                package_tools.send(desk, self.connection, step.lacks)
             desk.reporter.installing(name, step.is_done)
             if step.is_done:
                 return

@@ -59,6 +59,7 @@ def plan_export(desk: Desk, request: Request, folder: Path) -> Export:
     used = [host for host in hosts if any(placement.host == host.name for placement in placements)]
     planned_hosts = [_plan_host(host, addresses[host.name]) for host in used]
     plan = replace(planning.new_plan(desk, job, ""), sites=planned_hosts, slots=placements)
+    plan = replace(plan, job=replace(plan.job, packages=""))  # Nothing builds an environment.
     plan = replace(plan, own_copies=False)  # The scripts work in the project itself.
     machines: dict[str, list[str]] = {}
     for host in used:
@@ -72,6 +73,7 @@ def plan_export(desk: Desk, request: Request, folder: Path) -> Export:
 def left_out(job: Job) -> list[str]:
     """Return the job's keys that need orchestrator on the hosts."""
     keys = {
+        "packages": job.packages,
         "install": job.install,
         "sync.links": job.sync.links,
         "windows": job.windows,

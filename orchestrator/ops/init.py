@@ -30,13 +30,13 @@ job:
   command: {command}
   # roles: {{worker: {{count: per-host}}}}  # the default is one worker in all
   # framework: torch                    # the variables that torchrun would set
-  # install: pip install -r requirements.txt
-  # install_inputs: [requirements.txt]
+  {packages}
 """
 _NO_HOSTS = """\
   here: {local: true}                   # this machine, without SSH
   # gpu1:                               # whatever `ssh gpu1` reaches
   # gpu[2-4]: {gpus: [0, 1], tags: [a100]}"""
+_PACKAGE_FILES = ("uv.lock", "requirements.txt", "pyproject.toml")  # The most exact comes first.
 _GREETING = "echo Hello from {process} on {host}"
 
 
@@ -84,7 +84,17 @@ def _inventory(folder: Path, hosts: str | None, command: list[str]) -> str:
         hosts=entries or _NO_HOSTS,
         name=_to_yaml(folder.name or "job"),
         command=_to_yaml(line),
+        packages=f"{_packages_key(folder):<38}# an environment of its own on each host",
     )
+
+
+def _packages_key(folder: Path) -> str:
+    for name in _PACKAGE_FILES:
+        path = folder / name
+        # A pyproject.toml may hold nothing but the settings of tools.
+        if path.is_file() and (path.suffix != ".toml" or b"[project]" in path.read_bytes()):
+            return f"packages: {name}"
+    return "# packages: requirements.txt"
 
 
 def _to_yaml(text: str) -> str:

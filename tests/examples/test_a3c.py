@@ -3,14 +3,18 @@
 import json
 import os
 import signal
+import sys
 from functools import partial
 
+import pytest
 import yaml
 
+from tests.support.hosts import finish
 from tests.support.jobs import await_end, folder_of, states
 from tests.support.pythons import CHECKOUT, VENV
 from tests.support.tensorboard import curves
 from tests.support.wait import until
+from tests.support.wheels import make_bare
 
 WORKERS = ["w-0", "w-1", "w-2", "w-3"]
 
@@ -35,7 +39,9 @@ def test_shipped_inventory_trains_to_the_end_on_this_machine(local_desk):
 
 def test_over_ssh_one_tensorboard_shows_every_hosts_curves_live(desk):
     desk.copy("examples/a3c")
-    desk.inventory(yaml.safe_load((CHECKOUT / "hosts.yaml").read_text())["job"])
+    job = yaml.safe_load((CHECKOUT / "hosts.yaml").read_text())["job"]
+    del job["packages"]  # These hosts have the packages, and no index.
+    desk.inventory(job)
     status = desk.json("deploy", "--hosts", "gpu1,gpu2", "--set", "steps=999999999", timeout=150)
     hosts = {process["name"]: process["host"] for process in status["processes"]}
     assert hosts == {"ps-0": "gpu1", "w-0": "gpu1", "w-1": "gpu1", "w-2": "gpu2", "w-3": "gpu2"}
@@ -60,3 +66,23 @@ def test_over_ssh_one_tensorboard_shows_every_hosts_curves_live(desk):
     assert tunnel.wait(30) in (0, 130)
     assert "nothing is left" in desk.inv("kill").stdout
     await_end(desk)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_shipped_inventory_trains_on_bare_hosts_once_local_is_deleted(desk, online, tmp_path):
+    desk.copy("examples/a3c")
+    wheelhouse = tmp_path / "wheels"
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", wheelhouse]
+    finish(
+        [*online, *download, "uv", "-r", CHECKOUT / "examples/a3c/requirements.txt"], timeout=200
+    )
+    for host in desk.hosts.values():
+        make_bare(host, wheelhouse)
+    desk.write("hosts.yaml", (CHECKOUT / "hosts.yaml").read_text().replace("  local: true\n", ""))
+    # The wheels are for this version of Python, which the system's may not be.
+    python = f"UV_PYTHON={os.path.realpath(sys.executable)}"
+    done = desk.orch("deploy", "--set", "steps=500", "--env", python, "--follow", timeout=300)
+    assert done.stdout.count("finished 500 steps") == 4
+    for host in desk.hosts.values():
+        assert list(host.home.glob(".orchestrator/environments/*/bin/tensorboard"))

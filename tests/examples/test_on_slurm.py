@@ -15,7 +15,9 @@ pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
 def test_a3c_trains_and_its_outputs_reach_the_desk(cluster):
     desk = cluster()
     desk.copy("examples/a3c")
-    desk.inventory(yaml.safe_load((CHECKOUT / "hosts.yaml").read_text())["job"])
+    job = yaml.safe_load((CHECKOUT / "hosts.yaml").read_text())["job"]
+    del job["packages"]  # These hosts have the packages, and no index.
+    desk.inventory(job)
 
     followed = desk.orch("deploy", "--set", "steps=3000", "--follow", timeout=180).stdout
 

@@ -3,6 +3,8 @@ import json
 import jsonschema
 import yaml
 
+from orchestrator.ops.init import init
+
 
 def test_writes_a_project_that_deploys_and_that_an_editor_can_check(desk):
     project = desk.folder / "null: #1"
@@ -28,3 +30,16 @@ def test_overwrites_nothing_of_the_users(local_desk):
     desk.orch("init", "--hosts", "gpu1", check=2)
     assert (desk.project / "hosts.yaml").read_text() == "hosts: [mine]\n"
     assert (desk.project / "tasks.py").read_text() == "mine = 1\n"
+
+
+def test_names_the_most_exact_list_of_packages(tmp_path):
+    def named_after_adding(name, text=""):
+        (tmp_path / name).write_text(text)
+        (tmp_path / "hosts.yaml").unlink(missing_ok=True)
+        init(tmp_path, None, [], dry=False)
+        return yaml.safe_load((tmp_path / "hosts.yaml").read_text())["job"].get("packages")
+
+    assert named_after_adding("pyproject.toml", "[tool.ruff]\n") is None
+    assert named_after_adding("pyproject.toml", "[project]\n") == "pyproject.toml"
+    assert named_after_adding("requirements.txt") == "requirements.txt"
+    assert named_after_adding("uv.lock") == "uv.lock"

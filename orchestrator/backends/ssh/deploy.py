@@ -232,7 +232,7 @@ class SshDeployment(BaseDeployment):
         """
         job = self.request.job
         has_fixed_board = job.tensorboard and job.tensorboard.port
-        return not (job.install or has_fixed_board or any(role.port for role in job.roles))
+        return not (job.installs or has_fixed_board or any(role.port for role in job.roles))
 
     def _back_off(self) -> None:
         """Release everything, and wait a random time so that rival deploys fall out of step."""

@@ -108,7 +108,7 @@ def _amount(plan: CleanPlan) -> str:
         total = sum(item.size for item in plan.deletable)
         parts.append(f"{plural(len(plan.deletable), 'run')} ({size(total)})")
     if plan.cache_bytes:
-        parts.append(f"{size(plan.cache_bytes)} of cached code")
+        parts.append(f"{size(plan.cache_bytes)} of cached code and packages")
     return " and ".join(parts) or "nothing"
 
 

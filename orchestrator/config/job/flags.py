@@ -116,6 +116,9 @@ class JobArguments(TypedDict, total=False):
     setup: Annotated[
         str | None, JobFlag("BASH", "Run before each command, such as 'conda activate x'")
     ]
+    packages: Annotated[
+        str | None, JobFlag("FILE", "Install this uv.lock, pyproject.toml or requirements.txt")
+    ]
     framework: Annotated[
         FrameworkName | None,
         JobFlag("NAME", "torch, tensorflow, jax or none", choices=get_args(FrameworkName)),

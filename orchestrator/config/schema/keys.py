@@ -129,6 +129,7 @@ _JOB_KEYS = {
     "name": Key(s.JOB_NAME, "By default, the name of the project's folder.", plain=False),
     "command": _COMMAND,
     "setup": Key(s.TEXT, "Bash that runs ahead of each command, in the same shell."),
+    "packages": Key(s.INNER_PATH, "A uv.lock, pyproject.toml or requirements file to install."),
     "install": Key(s.TEXT, "Bash that runs once on each host, and again when it changes."),
     "install_inputs": Key(ListOf(s.INNER_PATH, lone=True), "Files whose change repeats install."),
     "env": _ENV,

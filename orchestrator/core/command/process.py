@@ -9,7 +9,7 @@ from orchestrator.core.command import experiments, frameworks, placeholders
 from orchestrator.core.command.bash import without_last_comment
 from orchestrator.core.command.placeholders import Lookup, Reference
 from orchestrator.core.errors import BadInput
-from orchestrator.core.model.folders import CopyFolders
+from orchestrator.core.model.folders import CopyFolders, Folders
 from orchestrator.core.model.job import Command, Env, Framework, Job, Role
 from orchestrator.core.model.names import qualified, trial_name
 from orchestrator.core.model.placement import Placement
@@ -41,6 +41,7 @@ class Process:
     imports: List[str] = field(default_factory=list)  # These folders are put on PYTHONPATH.
     done_file: Optional[str] = None
     copy: Optional[CopyFolders] = None  # It is set if `workdir` is an experiment's own copy.
+    environment: Optional[str] = None  # This virtual environment is activated after `setup`.
 
 
 class Group:
@@ -182,6 +183,7 @@ class Group:
             imports=_imports(plan, planned_host, folder),
             done_file=done_file,
             copy=copy,
+            environment=_environment(plan, planned_host),
         )
 
     def _role_fact(self, reference: Reference, values: Dict[str, str], user: Placement) -> str:
@@ -242,7 +244,7 @@ def sidecar(plan: Plan, planned_host: PlannedHost, name: str, command: Command) 
         if can_fill(own_workdir(plan.job, planned_host))
         else planned_host.home
     )
-    return Process(name, command, folder, layers)
+    return Process(name, command, folder, layers, environment=_environment(plan, planned_host))
 
 
 def in_run(plan: Plan, planned_host: PlannedHost, command: Command) -> Process:
@@ -336,9 +338,20 @@ def _fill_env(env: Env, lookup: Lookup) -> Env:
     return {name: value and placeholders.fill(value, lookup) for name, value in env.items()}
 
 
+def _environment(plan: Plan, planned_host: PlannedHost) -> Optional[str]:
+    """There is none outside a run, nor on a host that only serves the run's files."""
+    if not (plan.job.packages and plan.run) or planned_host.host.name in plan.source_hosts:
+        return None
+    return _own_folders(plan, planned_host).environment(plan.origin.sync_id)
+
+
+def _own_folders(plan: Plan, planned_host: PlannedHost) -> Folders:
+    """A Slurm node has no folder of its own: it uses the login node's."""
+    return plan.folders(planned_host.host.name if planned_host.host.slurm is None else plan.head)
+
+
 def _imports(plan: Plan, planned_host: PlannedHost, folder: str) -> List[str]:
-    # A Slurm node has no folder of its own: it uses the login node's.
-    folders = plan.folders(planned_host.host.name if planned_host.host.slurm is None else plan.head)
+    folders = _own_folders(plan, planned_host)
     path = []
     if plan.job.profile:
         path.append(f"{folders.own}/profiler")

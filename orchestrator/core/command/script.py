@@ -18,6 +18,15 @@ trap '_orch_status=$?; ((${{#BASH_SOURCE[@]}} > _orch_depth)) || exit $_orch_sta
 eval {setup}
 _orch_status=$?; trap - ERR; ((_orch_status == 0)) || exit $_orch_status"""
 
+# The link is resolved, so that paths in the process's output and caches are the same in every run.
+_ACTIVATE = """\
+[[ -x {link}/bin/python ]] || {{
+  echo 'The environment of `packages`, or the Python that it was built on, is missing here.' >&2
+  exit 1
+}}
+VIRTUAL_ENV=$(builtin cd -P -- {link} && builtin pwd)
+export VIRTUAL_ENV PATH=$VIRTUAL_ENV/bin:$PATH; unset PYTHONHOME"""
+
 # On a disk without flock, the starts take turns by a folder. One that was killed may have left it.
 _FILL = """\
 [[ -e {placed} ]] || (
@@ -61,6 +70,8 @@ def _preparation(process: Process) -> List[str]:
         lines += _fill_by_hand(process.copy)
     lines.append(f"builtin cd -- {quote(process.workdir)} || exit")
     lines += layers
+    if process.environment:
+        lines.append(_ACTIVATE.format(link=quote(process.environment)))
     if fixed and layers:
         lines.append("_orch_variables")  # `setup` may have changed them.
     for name, value in process.defaults.items():

@@ -6,6 +6,8 @@ from typing import Optional
 
 from orchestrator.core.model.names import qualified
 
+ENVIRONMENT = "environment"
+
 
 @dataclass(frozen=True)
 class CopyFolders:
@@ -127,6 +129,10 @@ class Folders:
     def diff(self, sync_id: str) -> str:
         """Return the file with the uncommitted changes of the deploy, or of a later sync."""
         return f"{self.own}/git-{sync_id}.diff" if sync_id else f"{self.own}/git.diff"
+
+    def environment(self, sync_id: str) -> str:
+        """Return the link to the environment of `packages`, for the deploy or a later sync."""
+        return f"{self.own}/{ENVIRONMENT}-{sync_id}" if sync_id else f"{self.own}/{ENVIRONMENT}"
 
     @property
     def supervisor(self) -> str:

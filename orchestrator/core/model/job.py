@@ -130,6 +130,7 @@ class Job:
     env: Env = field(default_factory=dict)
     vars: Dict[str, str] = field(default_factory=dict)
     args: List[str] = field(default_factory=list)
+    packages: str = ""  # uv builds the job's environment from this file of the project.
     install: str = ""
     install_inputs: List[str] = field(default_factory=list)
     secrets: List[str] = field(default_factory=list)
@@ -165,6 +166,10 @@ class Job:
     def goal(self) -> Optional[Goal]:
         metric = self.minimize or self.maximize
         return Goal(metric, maximize=not self.minimize, best=self.best) if metric else None
+
+    @property
+    def installs(self) -> bool:
+        return bool(self.packages or self.install)
 
     def role(self, name: str) -> Role:
         return next(role for role in self.roles if role.name == name)

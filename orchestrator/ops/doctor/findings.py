@@ -110,9 +110,9 @@ def check_setup(
     for program in programs:
         if program not in result.missing:
             yield Finding("program", Level.OK, program)
-        elif job.install:
-            message = f"{program} is not found yet"
-            yield Finding("program", Level.WARNING, message, "See that `install` provides it.")
+        elif job.installs:
+            remedy = f"See that `{'packages' if job.packages else 'install'}` provides it."
+            yield Finding("program", Level.WARNING, f"{program} is not found yet", remedy)
         else:
             remedy = "Install it there, or activate its environment in `setup`."
             yield Finding("program", level, f"{program} is not found", remedy)

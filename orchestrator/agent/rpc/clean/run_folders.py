@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Dict, List, Optional, Set
 
+from orchestrator.agent.packages import environments
 from orchestrator.agent.rpc.pull import receipts
 from orchestrator.agent.rpc.pull.receipts import Unpulled
 from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
@@ -113,14 +114,14 @@ def delete_own(session: Session, run: str) -> None:
 
 @read_only_unless("to_delete")
 def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spare:
-    """Measure or delete the stored contents that no run lists but the `leaving` ones."""
+    """Measure or delete the contents and environments that no run needs but the `leaving` ones."""
     if to_delete:
         locks.remove_stale_notices(session.root)
     objects = f"{session.root}/objects"
+    size = environments.spare(session.root, leaving, to_delete)
     if os.path.islink(objects) or not os.path.isdir(objects):
-        return Spare(0, "")
-    status = os.stat(objects)
-    size = 0
+        return Spare(size, _identity(environments.parent_folder(session.root)) if size else "")
+    identity = _identity(objects)
     with FileLock(f"{session.root}/{locks.OBJECTS_LOCK}") as lock:
         lock.take()
         needed = _find_needed(session, leaving)
@@ -129,7 +130,12 @@ def spare_objects(session: Session, leaving: List[str], to_delete: bool) -> Spar
                 size += os.lstat(f"{objects}/{name}").st_blocks * 512
                 if to_delete:
                     os.unlink(f"{objects}/{name}")
-    return Spare(size, f"{status.st_ino} {status.st_ctime_ns}")
+    return Spare(size, identity)
+
+
+def _identity(folder: str) -> str:
+    status = os.stat(folder)
+    return f"{status.st_ino} {status.st_ctime_ns}"
 
 
 def _require_lock(session: Session, run: str) -> Folders:

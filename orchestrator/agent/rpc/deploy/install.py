@@ -1,4 +1,4 @@
-"""Run the job's `install` on a host, unless it has already run there on the same inputs."""
+"""Build the job's `packages` and run its `install`, unless that is done for the same inputs."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import subprocess
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Dict, List, Optional, Set
+from typing import TYPE_CHECKING, Dict, List, Optional, Set
 
 from orchestrator.agent.rpc.deploy.prepare import PendingRun
 from orchestrator.agent.session import Session, SessionState
@@ -18,9 +18,12 @@ from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.agent.wrapper.log_writer import Log
 from orchestrator.core import diagnosis
-from orchestrator.core.command.process import own_workdir, sidecar
+from orchestrator.core.command.process import Process, own_workdir, sidecar
 from orchestrator.core.command.script import script
 from orchestrator.core.errors import OrchestratorError
+
+if TYPE_CHECKING:
+    from orchestrator.agent.rpc.deploy.packages import RunEnvironment
 
 INSTALL = "install"
 _STEP = 0.3  # One call reads output for this many seconds, or up to the next limit in bytes.
@@ -41,18 +44,19 @@ _EDITABLE = r"""(?:^|\s)(?:-e|--editable)[ =]*["']?([^\s"'\[;&]+)"""
 class InstallProgress:
     output: bytes
     is_done: bool
+    lacks: str = ""  # The desk must send this to `packages.receive` before the next call.
 
 
 def advance(session: Session, secrets: Dict[str, str]) -> InstallProgress:
-    """Call until it is done. With no `install`, this only tries `setup`."""
+    """Call until it is done. With no `packages` or `install`, this only tries `setup`."""
     return session.state(Installer).advance(secrets)
 
 
 class _Script:
     """The running script's output passes through us, so that it cannot fill the disk."""
 
-    def __init__(self, path: str, env: Dict[str, str], log_path: str, opened: ExitStack) -> None:
-        self.log = Log(log_path, opened)
+    def __init__(self, path: str, env: Dict[str, str], log: Log, opened: ExitStack) -> None:
+        self.log = log
         self._pipe, write_end = os.pipe()
         opened.callback(os.close, self._pipe)
         try:
@@ -105,26 +109,48 @@ class Installer(SessionState):
         self.stamp_path = f"{base}.stamp"
         self.log_path = f"{base}.log"
         self.script: Optional[_Script] = None
+        self.log: Optional[Log] = None
+        self.environment: Optional[RunEnvironment] = None
+        if self.job.packages:
+            from orchestrator.agent.rpc.deploy import packages
+
+            self.environment = packages.RunEnvironment(session, self.process, self._digest())
+        self.is_building = False
+        self.has_asked_for_uv = False
         self.files_before: Set[str] = set()
         self.has_waited = False
+        self.has_lock = False
         self.files = ExitStack()
         self.lock = self.files.enter_context(FileLock(f"{folder}/lock"))
 
     def advance(self, secrets: Dict[str, str]) -> InstallProgress:
         if self.script is None:
+            if self._has_only_ready_packages():
+                self.close()
+                return InstallProgress(b"", True)
             # Hosts that share a home share its environments, so they take turns.
-            if not self.lock.try_take():
+            self.has_lock = self.has_lock or self.lock.try_take()
+            if not self.has_lock:
                 time.sleep(0.2)
                 note = b"" if self.has_waited else b"waiting for another install in this home\n"
                 self.has_waited = True
                 return InstallProgress(note, False)
-            if self.job.install and store.read(self.stamp_path) == self._stamp():
+            if self.environment and not self.environment.build_id:
+                if not self.environment.has_builder:
+                    return InstallProgress(b"", False, self.environment.BUILDER)
+                self.is_building = True
+                self.script = self._start(self.environment.begin_build(), secrets)
+            elif self.job.install and store.read(self.stamp_path) == self._stamp():
                 self.close()
                 return InstallProgress(b"", True)
-            self.script = self._start(secrets)
+            else:
+                store.remove(self.stamp_path)
+                self.script = self._start(self.process, secrets)
         output = self.script.read_output()
         if self.script.child.returncode is None:
             return InstallProgress(output, False)
+        if self.is_building:
+            return self._after_build(self.script.child.returncode, output)
         try:
             self.script.log.finish()
             self._conclude(self.script.child.returncode)
@@ -133,37 +159,79 @@ class Installer(SessionState):
         return InstallProgress(output, True)
 
     def close(self) -> None:
+        self._end_script()
+        if self.environment and self.is_building:
+            self.environment.end_build(has_worked=False)
+        self.is_building = False
+        self.log = None
+        self.has_lock = False
+        self.files.close()
+
+    def _end_script(self) -> None:
         if self.script:
             termination.kill(lambda: processes.find_marked(self.folders.mark(INSTALL)))
         self.script = None
-        self.files.close()
 
-    def _start(self, secrets: Dict[str, str]) -> _Script:
-        store.remove(self.stamp_path)
+    def _has_only_ready_packages(self) -> bool:
+        """Such a deploy need not wait for its turn. A queued run still tries `setup`."""
+        is_ready = bool(self.environment and self.environment.build_id)
+        return is_ready and not (self.job.install or self.job.queue)
+
+    def _after_build(self, code: int, output: bytes) -> InstallProgress:
+        assert self.environment and self.log
+        self._end_script()
+        if code == self.environment.NO_UV and not self.has_asked_for_uv:
+            self.has_asked_for_uv = True
+            return InstallProgress(output, False, self.environment.UV)
+        try:
+            self.log.finish()
+            if code == self.environment.NO_UV:
+                hint = "Put a uv that does on its PATH, or give it a `root` that allows programs."
+                raise OrchestratorError("the uv that the desk sent does not run here", hint)
+            self._check(code, "`packages`")
+            self.environment.end_build(has_worked=True)
+            self.is_building = False
+            if self.job.install:
+                return InstallProgress(output, False)
+            self._keep_log()
+        except BaseException:
+            self.close()
+            raise
+        self.close()
+        return InstallProgress(output, True)
+
+    def _start(self, process: Process, secrets: Dict[str, str]) -> _Script:
         os.makedirs(self.folders.process(INSTALL), exist_ok=True)
         path = self.folders.script(INSTALL)
-        store.write(path, os.fsencode(script(self.process)), 0o700)
+        store.write(path, os.fsencode(script(process)), 0o700)
         login = self.session.state(LoginShell).login()
         self.files_before = self._list_copy()
-        _remove_log(self.log_path)
+        if self.log is None:
+            _remove_log(self.log_path)
+            self.log = Log(self.log_path, self.files)
         env = environment.environment(self.folders, self.host, login, secrets, INSTALL)
-        return _Script(path, env, self.log_path, self.files)
+        return _Script(path, env, self.log, self.files)
 
-    def _conclude(self, code: int) -> None:
-        log = LogFile(self.log_path)
+    def _check(self, code: int, what: str) -> None:
         if code:
-            what = "`install`" if self.job.install else "`setup`"
+            log = LogFile(self.log_path)
             message = f"{what} failed with exit code {code}\n{diagnosis.excerpt(log.tail(20000))}"
             hint = f"All of its output is in {self.log_path} there."
             if log.is_split:
                 hint = f"The disk is nearly full. What was kept is in {self.log_path}* there."
             raise OrchestratorError(message, hint)
+
+    def _keep_log(self) -> None:
         from shutil import move
 
         kept = self.folders.log(INSTALL)
         _remove_log(kept)
-        for segment in log.segments:
+        for segment in LogFile(self.log_path).segments:
             move(segment.path, segment_path(kept, segment.start))
+
+    def _conclude(self, code: int) -> None:
+        self._check(code, "`install`" if self.job.install else "`setup`")
+        self._keep_log()
         # What is built in this run's copy, or points into it, is of no use to the next run.
         note = f"{self.folders.shared}/installed-in-copy"  # Hosts that share the copy read it.
         if self._list_copy() - self.files_before or self._is_editable_subfolder():
@@ -172,6 +240,10 @@ class Installer(SessionState):
             store.write(self.stamp_path, self._stamp())
 
     def _stamp(self) -> bytes:
+        """An environment that was built again lacks what `install` had added to it."""
+        return self._digest() + (self.environment.build_id if self.environment else b"")
+
+    def _digest(self) -> bytes:
         text = "\n".join([self.job.install, *(layer.setup for layer in self.process.layers)])
         env = {name: value for layer in self.process.layers for name, value in layer.env.items()}
         read = [
