@@ -1,9 +1,10 @@
-"""One fault at a random moment, and every promise checked afterwards."""
+"""One fault, or two, at a random moment, and every promise checked afterwards."""
 
 import json
 import random
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
@@ -34,9 +35,11 @@ exec /usr/bin/python3 "$1" "$mend; $2"
 
 
 class Case:
-    def __init__(self, desk, moment, fault, seed):
-        self.desk, self.moment, self.fault = desk, moment, fault
-        self.rng = random.Random(f"{moment} {fault.__name__} {seed}")
+    def __init__(self, desk, moment, brought, seed):
+        self.desk = desk
+        self.moment = moment
+        self.faults = brought
+        self.rng = random.Random(f"{moment} {faults.name_of(brought)} {seed}")
         self.victim = desk.hosts[self.rng.choice(sorted(desk.hosts))]
         self.is_sweep = moment == "sweep" or (
             moment not in ("restart", "transfer") and self.rng.random() < 0.25
@@ -50,7 +53,9 @@ class Case:
         self._furnish()
         try:
             self._begin()
-            with self.fault(self):
+            with ExitStack() as mending:
+                for fault in self.faults:
+                    mending.enter_context(fault(self))
                 self._live_with_it()
             for command in filter(None, [self.rival, self.moment != "run" and self.command]):
                 self._finishes(command)
@@ -58,7 +63,7 @@ class Case:
             self._finishes(self.command)
             self.desk.orch("kill", "--all", "--grace", "2", timeout=PATIENCE)
             # A notification has its three tries, even after its run has ended.
-            until(lambda: not self._ours(), PATIENCE if self.fault is faults.notify_fails else 5)
+            until(lambda: not self._ours(), PATIENCE if faults.notify_fails in self.faults else 5)
             self._check_history()
             self._check_files()
             self._check_bystanders()
@@ -94,11 +99,11 @@ class Case:
         elif self.rng.random() < 0.5 or self.moment == "transfer":
             self.is_group = True
             job["framework"] = "torch"  # so that the workers stop and start as one group
-        if self.fault is faults.notify_fails:
+        if faults.notify_fails in self.faults:
             job["notify"] = self.rng.choice(FAILING_NOTIFY)
             roles["worker"]["restarts"] = 1
         python = {}
-        if self.fault is faults.clock_skewed:
+        if faults.clock_skewed in self.faults:
             library = libfaketime()
             (self.victim.bin / "skewed").write_text(SKEWED_PYTHON.format(library=library))
             (self.victim.bin / "skewed").chmod(0o755)
@@ -144,11 +149,12 @@ class Case:
         time.sleep(self.rng.uniform(0, 0.3))
 
     def _live_with_it(self):
-        is_cut = self.fault in (faults.host_cut_off, faults.desk_cut_off)
+        is_desk_cut = faults.desk_cut_off in self.faults
+        is_cut = is_desk_cut or faults.host_cut_off in self.faults
         if is_cut and self.rng.random() < 0.3:  # long enough for every deadline to pass
             done = self.desk.orch("status", "--json", check=None, timeout=PATIENCE)
             for process in json.loads(done.stdout)["processes"] if done.returncode == 0 else []:
-                is_away = self.fault is faults.desk_cut_off or process["host"] == self.victim.name
+                is_away = is_desk_cut or process["host"] == self.victim.name
                 assert not (is_away and process["state"] == "running"), process
         time.sleep(self.rng.uniform(0, 1.5))
 
@@ -189,7 +195,7 @@ class Case:
                 }
                 return
             was_killed = self.moment == "kill" or self.rival is not None
-            may_fail = self.fault is faults.disk_filled and self.moment in (
+            may_fail = faults.disk_filled in self.faults and self.moment in (
                 "deploy",
                 "restart",
                 "transfer",
@@ -234,7 +240,9 @@ class Case:
                 logged = [line for line in lines if line.startswith(f"{attempt} ")]
                 assert logged == [f"{attempt} {n}" for n in range(len(logged))]
                 # A power cut may take the line that is on its way, and a full disk any.
-                spare = {faults.host_rebooted: 3, faults.disk_filled: len(times)}.get(self.fault, 0)
+                spare = 3 if faults.host_rebooted in self.faults else 0
+                if faults.disk_filled in self.faults:
+                    spare = len(times)
                 assert len(logged) >= len(times) - spare, f"the log of {name} lacks lines"
                 record = (folder / f"processes/{name}/attempt-{attempt}.jsonl").read_text()
                 if self.is_sweep and '"succeeded"' in record:

@@ -1,6 +1,7 @@
 """What can go wrong. Each is a context: the fault begins on entry, and is mended on exit."""
 
 import contextlib
+import itertools
 import json
 import os
 from contextlib import contextmanager
@@ -135,6 +136,10 @@ def notify_fails(case):
     yield
 
 
+def name_of(faults):
+    return "+".join(fault.__name__ for fault in faults)
+
+
 def _lines(path):
     with contextlib.suppress(FileNotFoundError):
         return path.read_text().splitlines()
@@ -147,3 +152,6 @@ FAULTS = (
     *(second_deploy, racing_kill, transfer_killed),
     notify_fails,
 )
+# A reboot would mend the cut, and a case follows only one rival command.
+NOT_TOGETHER = [(host_cut_off, host_rebooted), (second_deploy, racing_kill)]
+PAIRS = [pair for pair in itertools.combinations(FAULTS, 2) if pair not in NOT_TOGETHER]

@@ -39,7 +39,7 @@ class LostHostCase(Case):
     """What the lost host ran may overlap with what replaced it, so only the rest is checked."""
 
     def __init__(self, desk, moment, victim, seed):
-        super().__init__(desk, moment, host_given_up, seed)
+        super().__init__(desk, moment, [host_given_up], seed)
         self.victim = desk.hosts[victim]
         self.is_interrupted = seed % 2 == 1
 
