@@ -23,7 +23,7 @@ def measure() -> Iterator[Row]:
         for host in desk.hosts.values():
             host.use_venv(VENV_ALL)
             host.write("reduce.py", SCRIPT)
-        roles = {"worker": {"count": 4}}
+        roles = {"worker": {"count": 4, "nodes": 2}}
         desk.inventory({"command": "python reduce.py", "framework": "torch", "roles": roles})
         master = desk.hosts["gpu1"].address
         # The others need this to get past a host name that resolves to 127.0.1.1.

@@ -29,7 +29,7 @@ def measure() -> Iterator[Row]:
         for host in desk.hosts.values():
             host.use_venv(VENV_ALL)
             host.write("rank.sh", RANK)
-        roles = {"worker": {"count": 4, "restarts": 1}}
+        roles = {"worker": {"count": 4, "nodes": 2, "restarts": 1}}
         job = {
             "command": "bash rank.sh",
             "framework": "torch",

@@ -24,7 +24,7 @@ COUNT = "echo step >> {logdir}/steps; wc -l < {logdir}/steps"
 
 
 def ranks(desk, **keys):
-    roles = {"worker": {"count": 2, "restarts": 1}}
+    roles = {"worker": {"count": 2, "nodes": 2, "restarts": 1}}
     command = RANKS.replace("SIGNS", str(desk.folder))
     return job(command, roles=roles, framework="torch", **keys)
 

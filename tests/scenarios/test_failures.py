@@ -68,7 +68,7 @@ def test_a_regroup_starts_every_rank_again_however_it_had_ended(desk, shared):
         01) sleep 999 ;;
         02) until [ -e began0 -a -e began1 ]; do sleep 0.1; done; sleep 1; exit 1 ;;
     esac"""
-    ranks = {"count": 3, "restarts": 1, "command": command}
+    ranks = {"count": 3, "nodes": 2, "restarts": 1, "command": command}
     desk.inventory(job_with_roles({"worker": ranks}, framework="torch"))
     desk.orch("deploy", check=None)
     status = desk.json("wait", timeout=120)

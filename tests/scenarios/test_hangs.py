@@ -25,7 +25,7 @@ SUMMARY = "w-[0-1] are at train.py:12; w-2 is at train.py:10; a child of w-2 is 
 
 
 def ranks(**keys):
-    worker = {"count": 3, "command": "python3 train.py", **keys}
+    worker = {"count": 3, "nodes": 2, "command": "python3 train.py", **keys}
     return job_with_roles({"worker": worker}, framework="torch")
 
 

@@ -47,7 +47,7 @@ def test_a_signal_reaches_the_program_and_an_ending_one_goes_in_place_of_term(de
 
 def test_restarting_one_rank_restarts_its_whole_group(desk):
     slow_peer = f'[ "$RANK$ORCH_RESTARTS" = 01 ] && sleep 1; echo on; exec {FOREVER}'
-    worker = {"count": 2, "command": slow_peer, "ready": {"log": "on"}}
+    worker = {"count": 2, "nodes": 2, "command": slow_peer, "ready": {"log": "on"}}
     desk.inventory(job_with_roles({"worker": worker}, framework="torch"))
     desk.orch("deploy")
     await_state(desk, "running", "w-0", "w-1")

@@ -289,6 +289,8 @@ class _Placer:
             capacities = [
                 self._capacity(role, host, 0 if role.cards else need, int(count)) for host in hosts
             ]
+            if role.cards and role.nodes == 1:
+                capacities = self._where_named_cards_are_free(role, hosts, capacities)
             if role.gpu_memory_mb and not role.cards:
                 on_idle_cards = [self._idle_capacity(role, host, need) for host in hosts]
                 if sum(on_idle_cards) >= int(count):
@@ -301,6 +303,18 @@ class _Placer:
         if count and not hosts:
             raise self._shortage(role, hosts, need, 1)
         return [host.name for host, share in zip(hosts, shares) for _ in range(share)]
+
+    def _where_named_cards_are_free(
+        self, role: Role, hosts: List[Host], capacities: List[int]
+    ) -> List[int]:
+        """Leave out the other hosts. If none is left, keep all, so that the error names a card."""
+        wanted = len(set(role.cards))
+        narrowed: List[int] = []
+        for host, capacity in zip(hosts, capacities):
+            cards = self._usable(role, host)
+            free = [card for card in cards if self.pool.places_on(card, role, _ANY_SHARE)]
+            narrowed.append(capacity if len(free) >= wanted else 0)
+        return narrowed if max(narrowed, default=0) >= len(role.cards) else capacities
 
     def _divide(
         self, role: Role, hosts: List[Host], need: float, count: int, capacities: List[int]

@@ -180,3 +180,10 @@ def test_a_trial_waits_for_one_host_rather_than_straddle_two():
         place_trial(job, hosts, rooms, first + second)
     wide = replace(job, roles=[worker(count=4)])
     assert [slot.host for slot in place_trial(wide, hosts, rooms, [])] == ["a", "a", "b", "b"]
+
+
+def test_named_cards_on_one_node_go_to_a_host_where_they_are_free():
+    roles = [worker(count=2, nodes=1, cards=["0", "1"])]
+    assert seats(roles, a="bfff", b="f", c="ff") == [("c", 0), ("c", 1)]
+    with pytest.raises(Unavailable, match="card 0 of a is not free"):
+        seats(roles, a="bf", b="fb")
