@@ -7,7 +7,7 @@ import pytest
 from orchestrator.cli.job_flags import request_of
 from orchestrator.cli.parse import parse
 from orchestrator.cli.verbs import VERBS
-from orchestrator.config.job.flags import JOB_FLAGS, FlagTarget, JobFlags, convert_arguments
+from orchestrator.config.job.flags import JOB_FLAGS, FlagTarget, Form, JobFlags, convert_arguments
 from orchestrator.config.job.request import load_request
 from orchestrator.config.schema.keys import JOB, ROLE
 from orchestrator.core.model.job import Job
@@ -15,10 +15,12 @@ from orchestrator.core.model.job import Job
 
 @pytest.mark.parametrize("flag", JOB_FLAGS.values(), ids=JOB_FLAGS)
 def test_a_flag_has_its_key_or_field(flag):
+    # A field takes the flag's value as it is, so it must be of the flag's own type.
+    kind = bool if flag.form is Form.SWITCH else str | None
     names = {
         FlagTarget.JOB: set(JOB.keys),
         FlagTarget.WORKER: set(ROLE.keys),
-        FlagTarget.FIELD: {field.name for field in fields(Job) if field.type is bool},
+        FlagTarget.FIELD: {field.name for field in fields(Job) if field.type == kind},
     }
     if flag.target is not FlagTarget.CUSTOM:
         assert {flag.key, *flag.replaces} <= names[flag.target]
