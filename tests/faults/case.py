@@ -30,7 +30,7 @@ export LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE=/var/tmp/skew FAKETIME_NO_CA
 export FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1
 # libfaketime breaks the call with which Python 3.11 sleeps.
 mend="import select, time; time.sleep = lambda s: select.select([], [], [], s)"
-exec /usr/bin/python3 "$1" "$mend; $2"
+exec /usr/bin/python3 "$1" "$2" "$mend; $3"
 """
 
 
