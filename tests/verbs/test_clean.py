@@ -254,5 +254,5 @@ def test_deletes_2000_runs_with_1024_open_files(local_desk):
             plan.write_text(plan.read_text().replace(run, twin))
         note.with_stem(twin).write_text(note.read_text().replace(run, twin))
     limited = ["prlimit", "--nofile=1024", *ORCH]  # which the local agents inherit
-    assert "Deleted 2000 runs" in desk.run(*limited, "clean", "--yes", timeout=600).stdout
+    assert "Deleted 2,000 runs" in desk.run(*limited, "clean", "--yes", timeout=600).stdout
     assert not runs_on(host) and not noted(desk)
