@@ -107,7 +107,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: str, data: bytes) -> BadI
         return BadInput(f"{place}: a tab is used to indent", "YAML indents with spaces only.")
     if line.startswith("```"):
         return BadInput(f"{place}: a Markdown fence is not YAML", "Remove the lines with ```.")
-    for above in range(max(number - 1, 1), number + 1):  # YAML notices it one line late.
+    # YAML notices a no-break space only at the next line that has content.
+    with_content = [at for at in range(1, number) if lines[at - 1].partition("#")[0].strip()]
+    for above in [*with_content[-1:], number]:
         if "\xa0" in lines[above - 1]:
             message = f"{Place(source, above)}: a no-break space stands where YAML needs a space"
             return BadInput(message, NO_BREAK_HINT)

@@ -107,6 +107,7 @@ def test_a_wrong_job_does_not_hide_the_hosts(project):
         ("hosts: [a]\ncommand: x", "belongs under `job:`"),
         ("```yaml\nhosts: [a]\n```", "hosts.yaml:1: a Markdown fence"),
         ("hosts:\xa0a\ndefaults:", "hosts.yaml:1: a no-break space"),
+        ("hosts:\xa0a\n# a note\n\ndefaults:", "hosts.yaml:1: a no-break space"),
         ("defaults:\n  root:\xa0x", "No-break spaces"),
         ("- a", "must be a mapping"),
         ("hosts: [a]\n# café".encode("latin-1") + b"\n", "hosts.yaml:2: this is not UTF-8"),
