@@ -134,11 +134,15 @@ def _enter_changes(tree: Tree, ledger: Ledger, found: Dict[str, Entry]) -> bool:
     for path, known in list(ledger.entries.items()):
         if path in found or known.kind is Kind.DELETED:
             continue
-        if os.path.lexists(f"{tree.root}/{path}"):  # The tree no longer includes it.
+        try:
+            os.lstat(f"{tree.root}/{path}")
+        except PermissionError:
+            continue  # It may well be there, and a deletion would spread to the other hosts.
+        except OSError:
+            found[path] = Entry(path, Kind.DELETED, writer=tree.host)
+        else:  # The tree no longer includes it.
             del ledger.entries[path]
             has_changed = True
-        else:
-            found[path] = Entry(path, Kind.DELETED, writer=tree.host)
     for path, entry in found.items():
         before = ledger.entries.get(path)
         arriving = ledger.arriving.get(path)

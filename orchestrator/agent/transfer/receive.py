@@ -7,11 +7,12 @@ transfer that is cut short leaves the tree as it was, and the next one goes on f
 import errno
 import hashlib
 import os
+import stat
 import time
 import zlib
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Callable, Container, Dict, List, Optional
+from typing import Callable, Container, Dict, Iterator, List, Optional
 
 from orchestrator.agent.system import disk, linux, store
 from orchestrator.agent.transfer import ledger
@@ -92,6 +93,8 @@ def should_take(theirs: Entry, ours: Optional[Entry], host: str, writers: Contai
         return not (ours.follows(theirs) and host in writers)
     if ours.follows(theirs) or theirs.kind is Kind.DELETED:
         return False
+    if ours.writer == theirs.writer:  # That host has begun a new ledger, but has the same clock.
+        return theirs.written > ours.written
     # They were written independently, as when every rank saves a file of the same name.
     return ours.writer not in writers and theirs.modified > ours.modified
 
@@ -170,6 +173,8 @@ class _Receiver:
     def _download_file(self, entry: Entry, offset: int) -> bool:
         partial = self._partial(entry)
         checksum = 0
+        with suppress(FileNotFoundError):
+            os.chmod(partial, 0o600)  # An earlier try may have made it read-only.
         with open(partial, "r+b" if offset else "wb") as file:
             while offset and (block := file.read(BLOCK)):
                 checksum = zlib.crc32(block, checksum)
@@ -192,8 +197,12 @@ class _Receiver:
         taken.sort(key=lambda entry: entry.path)
         deleted = [entry for entry in reversed(taken) if entry.kind is Kind.DELETED]
         for entry in deleted + [entry for entry in taken if entry.kind is not Kind.DELETED]:
+            folder = os.path.dirname(f"{self._root}/{entry.path}")
             try:
-                self._own.entries[entry.path] = self._place(entry)
+                if os.path.realpath(folder) != folder:
+                    raise NotADirectoryError(folder)  # A link could lead out of the tree.
+                with _made_writable(folder):
+                    self._own.entries[entry.path] = self._place(entry)
             except (FileExistsError, NotADirectoryError, IsADirectoryError):
                 self._outcome.missed.append(entry.path)
         self._restore_folders(taken)
@@ -202,8 +211,6 @@ class _Receiver:
         """Return the entry as it now is on this disk, whose times may be coarser."""
         path = f"{self._root}/{entry.path}"
         folder = os.path.dirname(path)
-        if os.path.realpath(folder) != folder:
-            raise NotADirectoryError(folder)  # A link could lead out of the tree.
         ours = self._own.entries.get(entry.path)
         if ours and ours.kind not in (entry.kind, Kind.DELETED):
             _remove(path, ours.kind)
@@ -236,6 +243,20 @@ class _Receiver:
             if os.path.isdir(path) and os.path.realpath(path) == path:
                 with suppress(PermissionError):
                     os.utime(path, ns=(modified, modified))
+
+
+@contextmanager
+def _made_writable(folder: str) -> Iterator[None]:
+    """A job may guard its checkpoints by making their folder read-only."""
+    if not os.path.isdir(folder) or os.stat(folder).st_mode & stat.S_IRWXU == stat.S_IRWXU:
+        yield
+        return
+    mode = stat.S_IMODE(os.stat(folder).st_mode)
+    os.chmod(folder, mode | stat.S_IRWXU)
+    try:
+        yield
+    finally:
+        os.chmod(folder, mode)
 
 
 def _remove(path: str, kind: Kind) -> None:

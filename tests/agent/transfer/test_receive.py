@@ -1,6 +1,7 @@
 """Two ends of a transfer, on a socket pair and real folders."""
 
 import contextlib
+import ctypes
 import os
 import random
 import shutil
@@ -9,6 +10,7 @@ import threading
 import time
 import tracemalloc
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -60,6 +62,18 @@ class Side:
 @pytest.fixture
 def sides(tmp_path):
     return [Side(tmp_path, host) for host in "abc"]
+
+
+@pytest.fixture
+def plain_user():
+    """Drop this thread's capabilities, so that the modes of files bind root too."""
+    libc = ctypes.CDLL(None)
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    before = (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, before) == 0
+    assert libc.capset(header, (ctypes.c_uint32 * 6)(0, *before[1:])) == 0
+    yield
+    assert libc.capset(header, before) == 0
 
 
 def test_files_links_and_folders_arrive_as_they_are_and_only_once(sides):
@@ -127,6 +141,60 @@ def test_freeing_space_on_one_host_deletes_nothing_on_another(tmp_path):
     shutil.rmtree(b.root)
     a.take(b)
     assert a.files == {"one": b"1", "two": b"2"}
+
+
+def test_a_copy_from_before_its_writer_started_afresh_is_replaced(tmp_path):
+    a, b = (Side(tmp_path, host, may_be_cleared=True) for host in "ab")
+    a.write("last.pt", b"old training", age=HOUR)
+    b.take(a)
+    shutil.rmtree(a.root)
+    b.take(a)
+    a.write("last.pt", b"new training")
+    a.take(b, "ab")
+    b.take(a, "ab")
+    assert a.files == b.files == {"last.pt": b"new training"}
+
+
+def test_what_lies_in_an_unreadable_folder_is_not_deleted_elsewhere(sides, plain_user):
+    a, b, c = sides
+    a.write("ckpt/weights", b"w")
+    b.take(a)
+    (a.root / "ckpt").chmod(0)
+    b.take(a)
+    missed = c.take(a).missed
+    (a.root / "ckpt").chmod(0o700)
+    assert b.files == {"ckpt/weights": b"w"}
+    assert missed == ["ckpt/weights"]
+
+
+def test_a_read_only_folder_is_brought_up_to_date_and_stays_read_only(sides, plain_user):
+    a, b, _ = sides
+    a.write("ckpt/1", b"1")
+    (a.root / "ckpt").chmod(0o555)
+    b.take(a)
+    (b.root / "ckpt/1").unlink()
+    b.write("ckpt/next/2", b"2")
+    a.take(b)
+    assert a.files == {"ckpt/next/2": b"2"}
+    assert (a.root / "ckpt").stat().st_mode & 0o777 == 0o555
+    (a.root / "ckpt").chmod(0o700)
+
+
+def test_a_read_only_file_that_was_not_put_in_place_can_be_tried_again(sides, plain_user):
+    a, b, _ = sides
+    a.write("best", b"w").chmod(0o444)
+    rename = os.replace
+
+    def cut(source, target):
+        if target.endswith("/best"):
+            raise InterruptedError
+        rename(source, target)
+
+    with mock.patch("os.replace", cut), pytest.raises(InterruptedError):
+        b.take(a)
+    b.take(a)
+    assert b.files == {"best": b"w"}
+    assert (b.root / "best").stat().st_mode & 0o777 == 0o444
 
 
 def test_a_cut_transfer_shows_nothing_goes_on_and_is_checked_in_little_memory(sides):
