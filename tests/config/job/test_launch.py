@@ -34,6 +34,8 @@ def typed(project, line, **flags):
         ("torchrun --nnode 2 --nproc-per-node 3 --node_rank 0 x.py", 6, 2, SCRIPT),
         ("/v/bin/torchrun --nnodes=2:2 -m a.b", 2, 2, ["/v/bin/python3", "-m", "a.b"]),
         ("uv run torchrun --no-python ./x", 1, 1, ["uv", "run", "./x"]),
+        ("time -p taskset 3 torchrun x.py", 1, 1, ["time", "-p", "taskset", "3", *SCRIPT]),
+        ("uv run -p python3.9 torchrun x.py", 1, 1, ["uv", "run", "-p", "python3.9", *SCRIPT]),
         ("python -u -m torch.distributed.run x.py", 1, 1, ["python", "-u", "x.py"]),
         ("python3 -m torch.distributed.launch --use_env x.py", 1, 1, SCRIPT),
         (
@@ -79,6 +81,12 @@ def test_a_command_of_several_lines_keeps_its_quoting(project):
     assert (role.count, role.env) == (2, {"B": "1"})
 
 
+def test_the_variables_of_the_group_are_ours_as_they_would_be_the_launchers(project):
+    request = typed(project, "WORLD_SIZE=1 RANK=0 A=1 torchrun --nproc_per_node 2 x.py")
+    assert request.job.roles[0].env == {"A": "1"}
+    assert "replace WORLD_SIZE, RANK." in request.notes[0]
+
+
 def test_the_note_names_the_size_and_what_was_replaced(project):
     line = "CUDA_VISIBLE_DEVICES=2,3 torchrun --nproc_per_node 2 --master_port 1 --max-restarts 3 x"
     request = typed(project, line)
@@ -109,6 +117,12 @@ def test_the_note_names_the_size_and_what_was_replaced(project):
         ("accelerate launch --tpu x.py", {}, "type: accelerate launch x.py"),
         ("accelerate launch --config_file no.yaml x.py", {}, "no.yaml is not on this machine"),
         ("CUDA_VISIBLE_DEVICES=0,1 python x.py", {}, "Type: --gpus 2 -- python x.py"),
+        ("'CUDA_VISIBLE_DEVICES=1 python x.py'", {}, "--cards"),
+        ("'export CUDA_VISIBLE_DEVICES=0,1; python x.py'", {"cards": "0"}, "--cards"),
+        ("env CUDA_VISIBLE_DEVICES=1 python x.py", {}, "--cards"),
+        ("CUDA_VISIBLE_DEVICES=0,1 torchrun x.py", {}, "cards 0,1 for 1 rank"),
+        ("'torchrun x.py && deepspeed --num_gpus 4 y.py'", {}, "deepspeed after torchrun"),
+        ("'export RANK=0; torchrun --nproc_per_node 2 x.py'", {}, "RANK is set for each rank"),
         ("A=1", {}, "no program"),
     ],
 )
@@ -139,6 +153,10 @@ def test_leading_words_are_variables_and_one_word_is_a_bash_line(project):
     [
         ("python x.py deepspeed", {}),
         ("uv run --with deepspeed x.py torchrun", {}),
+        ("conda run --name deepspeed python x.py", {}),
+        ("uv run lightning fit --strategy deepspeed x.yaml", {}),
+        ("env CUDA_VISIBLE_DEVICES=1 python x.py", {"cards": "1"}),
+        ("env CUDA_VISIBLE_DEVICES={gpus} python x.py", {}),
         ("accelerate env", {}),
         ("torchrun --nnodes 1:2 x.py", {"framework": "none"}),
     ],

@@ -22,8 +22,13 @@ _MODULES = {
     "deepspeed.launcher.runner": "deepspeed",
 }
 # These run the rest of their words as a command, so they can run each rank instead.
-_WRAPPERS = ("env", "exec", "nice", "nohup", "time", "timeout")
+_WRAPPERS = ("env", "exec", "nice", "nohup", "time", "timeout", "stdbuf", "taskset", "numactl")
 _RUNNERS = ("uv", "poetry", "pdm", "pipenv", "pixi", "hatch", "conda", "mamba", "micromamba")
+# The word after one of these options of a wrapper is a name or a path, and never the program.
+_NAMING_OPTIONS = (
+    *("--with", "--extra", "--group", "--package", "--project", "--directory", "--python"),
+    *("-n", "--name", "-p", "--prefix", "--cwd", "-e", "--environment"),
+)
 _KEYWORDS = ("if", "then", "else", "do", "{", "!")
 # These only prepare the shell, so it does no harm that each rank runs them.
 _PREPARATIONS = ("cd", "export", "unset", "set", "source", ".", "module", "ulimit", "echo", "mkdir")
@@ -69,6 +74,26 @@ def find_launcher(command: Command) -> Line | None:
 
 
 _Spans = list[tuple[int, int]]
+
+
+def leading_variables(command: Command) -> list[tuple[str, str]]:
+    """Return what a command sets ahead of its programs, also by `export` or `env`."""
+    if isinstance(command, str):
+        parts = [
+            [_read_word(command[start:end]).text for start, end in spans]
+            for spans in _split_commands(command)
+        ]
+    else:
+        parts = [command]
+    found = []
+    for words in parts:
+        for word in words:
+            if ASSIGNMENT.match(word):
+                name, _, value = word.partition("=")
+                found.append((name, value))
+            elif word not in ("export", *_WRAPPERS, *_KEYWORDS):
+                break
+    return found
 
 
 def _with_surroundings(line: Line, command: str, own: _Spans, parts: list[_Spans]) -> Line:
@@ -136,11 +161,11 @@ def _read_call(words: list[Word]) -> Line | None:
         lead = words[:at]
         name = word.text.rpartition("/")[2]
         following = [each.text for each in words[at + 1 : at + 2]]
-        if ASSIGNMENT.match(word.text) or word.text in _KEYWORDS:
+        previous = [each.text for each in lead[-2:]]
+        if ASSIGNMENT.match(word.text) or word.text in _KEYWORDS or _is_name(previous):
             continue
         if name in _PROGRAMS:
-            if at == 0 or words[at - 1].text not in ("--with", "--extra", "--group", "-n", "-e"):
-                return Line(_PROGRAMS[name], lead, [word], [_python_beside(word)], words[at + 1 :])
+            return Line(_PROGRAMS[name], lead, [word], [_python_beside(word)], words[at + 1 :])
         elif name == "accelerate" and following == ["launch"]:
             call = words[at : at + 2]
             return Line("accelerate launch", lead, call, [_python_beside(word)], words[at + 2 :])
@@ -148,10 +173,24 @@ def _read_call(words: list[Word]) -> Line | None:
             return _read_module(words, at)
         elif name in _WRAPPERS or (name in _RUNNERS and following == ["run"]):
             is_wrapped = True
-        elif not is_wrapped or name.endswith((".py", ".sh")):
+        elif not (is_wrapped and _may_be_for_wrapper(word, previous[-1])):
             # A variable may hold the interpreter, as in `$PYTHON -m torch.distributed.run`.
             return None if word.is_literal else _read_module(words, at)
     return None
+
+
+def _is_name(previous: list[str]) -> bool:
+    """Tell whether the next word is the value of a wrapper's option. `time -p` takes none."""
+    return bool(previous) and previous[-1] in _NAMING_OPTIONS and previous != ["time", "-p"]
+
+
+def _may_be_for_wrapper(word: Word, previous: str) -> bool:
+    """Any other word is the program, whose own arguments may well name a launcher."""
+    if word.text.endswith((".py", ".sh")):
+        return False
+    if word.text == "run" and previous.rpartition("/")[2] in _RUNNERS:
+        return True
+    return previous.startswith("-") or bool(re.match(r"[-\d$]", word.text))
 
 
 def _read_module(words: list[Word], python_at: int) -> Line | None:

@@ -5,7 +5,13 @@ from pathlib import Path
 
 from orchestrator.config.document import Scalar
 from orchestrator.config.job.launch import accelerate, deepspeed, torchrun
-from orchestrator.config.job.launch.line import ASSIGNMENT, Line, Word, find_launcher
+from orchestrator.config.job.launch.line import (
+    ASSIGNMENT,
+    Line,
+    Word,
+    find_launcher,
+    leading_variables,
+)
 from orchestrator.config.job.launch.options import UNTOUCHED, Launch, Options, split_cards
 from orchestrator.config.job.sweep import swept_keys
 from orchestrator.config.problems import Place, Problems, quote
@@ -15,6 +21,11 @@ from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import PER_GPU, PER_HOST, Command, Env
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+# A launcher overwrites these, so what a line says of them must not reach the ranks.
+_GROUP_VARIABLES = (
+    *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    *("MASTER_ADDR", "MASTER_PORT"),
+)
 
 
 def read_launch_lines(job: Section, project: Path, problems: Problems) -> list[str]:
@@ -37,7 +48,21 @@ def read_launch_lines(job: Section, project: Path, problems: Problems) -> list[s
                 job.values["framework"] = "torch"
             elif not isinstance(command, str) and ASSIGNMENT.match(command[0]):
                 editor.read_variables(command)
+            else:
+                _check_cards_are_reserved(command, role)
     return notes
+
+
+def _check_cards_are_reserved(command: Command, role: Section) -> None:
+    """Refuse a command that would move itself to cards that the role does not name."""
+    reserved = {card.rpartition(":")[2] for card in role.get("cards", [])}
+    for name, value in leading_variables(command):
+        cards = split_cards(value) if name == _VISIBLE else []
+        if any(card.isdecimal() and card not in reserved for card in cards):
+            raise BadInput(
+                f"{_VISIBLE} is set from the cards reserved for each process",
+                "Remove it from the command, and use `gpus` or `cards` (--gpus, --cards).",
+            )
 
 
 def _check_holds_ranks(name: str, active: list[str], line: Line, job: Section) -> None:
@@ -90,7 +115,8 @@ class _RoleEditor:
                 f"{_VISIBLE} is set from the cards reserved for the ranks",
                 "Remove it from the command, or name the cards with --cards.",
             )
-        lead = _take_variables(line.lead, launch)
+        _check_surroundings(line)
+        lead = _take_variables(line.lead, launch, options)
         self._set_nodes(launch, line)
         self._set_count(launch, line)
         if line.once_only and self._role.get("count") != 1:
@@ -151,7 +177,8 @@ class _RoleEditor:
         nodes = role.get("nodes", 1)
         count = launch.ranks_per_host * nodes if launch.ranks_per_host else launch.ranks
         if launch.cards:
-            count = count or len(launch.cards)
+            if not count:  # Unless it is told more, torchrun starts one rank for all the cards.
+                count = len(launch.cards) if launch.fills_cards else role.get("count", nodes)
             if nodes > 1 or count != len(launch.cards):
                 raise BadInput(
                     f"the line names the cards {','.join(launch.cards)} for "
@@ -221,7 +248,18 @@ def _read_options(line: Line, project: Path) -> tuple[Options, Launch]:
     return options, torchrun.read(options)
 
 
-def _take_variables(lead: list[Word], launch: Launch) -> list[Word]:
+def _check_surroundings(line: Line) -> None:
+    if second := find_launcher(line.after):
+        raise BadInput(
+            f"the command calls {second.launcher} after {line.launcher}, but a role is one group",
+            "Deploy the second by itself, with --after.",
+        )
+    for name, _ in leading_variables(line.before):
+        if name in _GROUP_VARIABLES:
+            raise BadInput(f"{name} is set for each rank already", "Remove it from the command.")
+
+
+def _take_variables(lead: list[Word], launch: Launch, options: Options) -> list[Word]:
     """Move the variables ahead of the launcher into the launch, and return the other words."""
     kept: list[Word] = []
     for word in lead:
@@ -229,6 +267,8 @@ def _take_variables(lead: list[Word], launch: Launch) -> list[Word]:
         if name == _VISIBLE:
             if launch.cards is None:
                 launch.cards = split_cards(value)
+        elif name in _GROUP_VARIABLES:
+            options.replaced.append(name)
         elif ASSIGNMENT.match(word.text) and word.is_literal and not kept:
             launch.env.setdefault(name, value)
         else:
