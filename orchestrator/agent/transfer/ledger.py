@@ -119,13 +119,23 @@ def _read_with_changes(tree: Tree) -> Tuple[Ledger, bool]:
     """Return the ledger as the disk now is, and whether the stored one differs."""
     found = {entry.path: entry for entry in _scan(tree)}
     stored = store.load(Ledger, ledger_path(tree.records))
-    was_cleared = bool(stored and stored.entries and tree.may_be_cleared and _is_empty(found))
+    was_cleared = bool(stored and tree.may_be_cleared and _was_emptied(stored.entries, found))
     ledger = Ledger(os.urandom(6).hex()) if stored is None or was_cleared else stored
     return ledger, _enter_changes(tree, ledger, found) or was_cleared
 
 
-def _is_empty(found: Dict[str, Entry]) -> bool:
-    return all(entry.kind is Kind.FOLDER for entry in found.values())
+def _was_emptied(known: Dict[str, Entry], found: Dict[str, Entry]) -> bool:
+    """`rm -r *` leaves hidden files, and still counts as emptying."""
+    if all(entry.kind is Kind.FOLDER for entry in found.values()):
+        return bool(known)
+    return _has_visible_file(known) and not _has_visible_file(found)
+
+
+def _has_visible_file(entries: Dict[str, Entry]) -> bool:
+    return any(
+        entry.kind in (Kind.FILE, Kind.LINK) and not path.startswith(".")
+        for path, entry in entries.items()
+    )
 
 
 def _enter_changes(tree: Tree, ledger: Ledger, found: Dict[str, Entry]) -> bool:

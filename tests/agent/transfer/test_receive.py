@@ -143,6 +143,16 @@ def test_freeing_space_on_one_host_deletes_nothing_on_another(tmp_path):
     assert a.files == {"one": b"1", "two": b"2"}
 
 
+def test_emptying_a_tree_but_for_its_hidden_files_deletes_nothing_elsewhere(tmp_path):
+    a, b = (Side(tmp_path, host, may_be_cleared=True) for host in "ab")
+    a.write(".lock", b"")
+    a.write("last.pt", b"weights")
+    b.take(a)
+    (a.root / "last.pt").unlink()
+    b.take(a)
+    assert b.files == {".lock": b"", "last.pt": b"weights"}
+
+
 def test_a_copy_from_before_its_writer_started_afresh_is_replaced(tmp_path):
     a, b = (Side(tmp_path, host, may_be_cleared=True) for host in "ab")
     a.write("last.pt", b"old training", age=HOUR)

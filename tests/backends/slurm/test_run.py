@@ -46,7 +46,9 @@ def test_signal_restart_and_kill(cluster):
 
     assert "nothing is left" in killed
     assert desk.queue() == [] and not any(node.processes() for node in desk.nodes)
-    assert follower.communicate(timeout=60)[0].endswith(f"SIGTERM\nup 1 {port}\nSIGTERM\n")
+    *_, stopped, between, started, ended = follower.communicate(timeout=60)[0].splitlines()
+    assert (stopped, started, ended) == ("SIGTERM", f"up 1 {port}", "SIGTERM")
+    assert between.startswith("[orch: restart 1 at ")
     assert desk.status()["state"] == "killed"
 
     desk.orch("resume", "--args", "more")
