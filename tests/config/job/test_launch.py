@@ -36,6 +36,8 @@ def typed(project, line, **flags):
         ("uv run torchrun --no-python ./x", 1, 1, ["uv", "run", "./x"]),
         ("time -p taskset 3 torchrun x.py", 1, 1, ["time", "-p", "taskset", "3", *SCRIPT]),
         ("uv run -p python3.9 torchrun x.py", 1, 1, ["uv", "run", "-p", "python3.9", *SCRIPT]),
+        ("python3 -mtorch.distributed.run x.py", 1, 1, SCRIPT),
+        ("uv run --frozen torchrun x.py", 1, 1, ["uv", "run", "--frozen", *SCRIPT]),
         ("python -u -m torch.distributed.run x.py", 1, 1, ["python", "-u", "x.py"]),
         ("python3 -m torch.distributed.launch --use_env x.py", 1, 1, SCRIPT),
         (
@@ -82,7 +84,7 @@ def test_a_command_of_several_lines_keeps_its_quoting(project):
 
 
 def test_the_variables_of_the_group_are_ours_as_they_would_be_the_launchers(project):
-    request = typed(project, "WORLD_SIZE=1 RANK=0 A=1 torchrun --nproc_per_node 2 x.py")
+    request = typed(project, "WORLD_SIZE=1 RANK=0 A=0 A=1 torchrun --nproc_per_node 2 x.py")
     assert request.job.roles[0].env == {"A": "1"}
     assert "replace WORLD_SIZE, RANK." in request.notes[0]
 
@@ -123,6 +125,7 @@ def test_the_note_names_the_size_and_what_was_replaced(project):
         ("CUDA_VISIBLE_DEVICES=0,1 torchrun x.py", {}, "cards 0,1 for 1 rank"),
         ("'torchrun x.py && deepspeed --num_gpus 4 y.py'", {}, "deepspeed after torchrun"),
         ("'export RANK=0; torchrun --nproc_per_node 2 x.py'", {}, "RANK is set for each rank"),
+        ("'torchrun x.py &'", {}, "`&` would end each rank"),
         ("A=1", {}, "no program"),
     ],
 )
@@ -157,6 +160,7 @@ def test_leading_words_are_variables_and_one_word_is_a_bash_line(project):
         ("uv run lightning fit --strategy deepspeed x.yaml", {}),
         ("env CUDA_VISIBLE_DEVICES=1 python x.py", {"cards": "1"}),
         ("env CUDA_VISIBLE_DEVICES={gpus} python x.py", {}),
+        ("uv run --frozen fit --strategy deepspeed x.yaml", {}),
         ("accelerate env", {}),
         ("torchrun --nnodes 1:2 x.py", {"framework": "none"}),
     ],

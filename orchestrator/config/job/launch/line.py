@@ -29,6 +29,8 @@ _NAMING_OPTIONS = (
     *("--with", "--extra", "--group", "--package", "--project", "--directory", "--python"),
     *("-n", "--name", "-p", "--prefix", "--cwd", "-e", "--environment"),
 )
+# These options of a wrapper take no value, so the program may come next.
+_SWITCHES = ("--frozen", "--locked", "--no-sync", "--offline", "--no-capture-output", "--")
 _KEYWORDS = ("if", "then", "else", "do", "{", "!")
 # These only prepare the shell, so it does no harm that each rank runs them.
 _PREPARATIONS = ("cd", "export", "unset", "set", "source", ".", "module", "ulimit", "echo", "mkdir")
@@ -188,6 +190,8 @@ def _may_be_for_wrapper(word: Word, previous: str) -> bool:
     """Any other word is the program, whose own arguments may well name a launcher."""
     if word.text.endswith((".py", ".sh")):
         return False
+    if previous in _SWITCHES:
+        return word.text.startswith("-")
     if word.text == "run" and previous.rpartition("/")[2] in _RUNNERS:
         return True
     return previous.startswith("-") or bool(re.match(r"[-\d$]", word.text))
@@ -197,11 +201,14 @@ def _read_module(words: list[Word], python_at: int) -> Line | None:
     at = python_at + 1
     while at < len(words) and re.fullmatch(r"-[bBEIOqsSu]+|-[WX].*", words[at].text):
         at += 2 if words[at].text in ("-W", "-X") else 1
-    texts = [word.text for word in words[at : at + 2]]
-    if len(texts) < 2 or texts[0] != "-m" or texts[1] not in _MODULES:
-        return None
-    call = words[python_at : at + 2]
-    return Line(_MODULES[texts[1]], words[:python_at], call, words[python_at:at], words[at + 2 :])
+    # Python takes the module in the same word as -m, or in the next.
+    for end in (at + 1, at + 2):
+        option = "".join(word.text for word in words[at:end])
+        if option.startswith("-m") and option[2:] in _MODULES:
+            call = words[python_at:end]
+            launcher = _MODULES[option[2:]]
+            return Line(launcher, words[:python_at], call, words[python_at:at], words[end:])
+    return None
 
 
 def _python_beside(launcher: Word) -> Word:

@@ -254,6 +254,9 @@ def _check_surroundings(line: Line) -> None:
             f"the command calls {second.launcher} after {line.launcher}, but a role is one group",
             "Deploy the second by itself, with --after.",
         )
+    if line.after.strip() == "&":
+        message = f"`&` would end each rank of {line.launcher} as soon as it began"
+        raise BadInput(message, "Remove it. A run goes on by itself after the deploy.")
     for name, _ in leading_variables(line.before):
         if name in _GROUP_VARIABLES:
             raise BadInput(f"{name} is set for each rank already", "Remove it from the command.")
@@ -262,6 +265,7 @@ def _check_surroundings(line: Line) -> None:
 def _take_variables(lead: list[Word], launch: Launch, options: Options) -> list[Word]:
     """Move the variables ahead of the launcher into the launch, and return the other words."""
     kept: list[Word] = []
+    env: Env = {}
     for word in lead:
         name, _, value = word.text.partition("=")
         if name == _VISIBLE:
@@ -270,9 +274,10 @@ def _take_variables(lead: list[Word], launch: Launch, options: Options) -> list[
         elif name in _GROUP_VARIABLES:
             options.replaced.append(name)
         elif ASSIGNMENT.match(word.text) and word.is_literal and not kept:
-            launch.env.setdefault(name, value)
+            env[name] = value
         else:
             kept.append(word)
+    launch.env = env | launch.env
     return kept
 
 
