@@ -11,20 +11,24 @@ from tests.support.jobs import await_log, events_of, job_with_roles, log_of
 from tests.support.wait import until
 
 LIMIT = 4
-# The ranks take turns over TCP, so each falls silent as soon as the other is away.
+# The ranks take turns, so each falls silent as soon as the other is away. They use UDP, since the
+# back-off of TCP would keep them silent for longer than the limit after a cut is mended.
 RANK = """\
-import os, socket, time
+import contextlib, os, socket, time
 address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-if os.environ["RANK"] == "0":
-    peer = socket.create_server(("", address[1])).accept()[0]
-else:
-    while (peer := socket.socket()).connect_ex(address):
-        time.sleep(0.1)
+peer = socket.socket(type=socket.SOCK_DGRAM)
+is_first = os.environ["RANK"] == "0"
+peer.bind(("", address[1] if is_first else 0))
+peer.settimeout(None if is_first else 0.3)
 while True:
-    peer.send(b".")
-    assert peer.recv(1)
-    print("step of attempt", os.environ["ORCH_RESTARTS"], flush=True)
-    time.sleep(0.1)
+    with contextlib.suppress(OSError):
+        if is_first:
+            address = peer.recvfrom(1)[1]
+        peer.sendto(b".", address)
+        if not is_first:
+            peer.recv(1)
+        print("step of attempt", os.environ["ORCH_RESTARTS"], flush=True)
+    time.sleep(0 if is_first else 0.1)
 """
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
