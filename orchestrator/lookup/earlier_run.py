@@ -21,7 +21,7 @@ def with_earlier_run(desk: Desk, request: Request) -> Request:
             raise BadInput(
                 f"under Slurm, --after needs both runs on one cluster, and {plan.run} "
                 f"is on {plan.head}",
-                f"Deploy there, or use `orch wait {plan.run}` and `orch pull` first.",
+                f"Deploy there, or use `orch wait {plan.run}` and pull its files first.",
             )
     elif not request.job.link or (not plan.job.link and len(plan.current_hosts) > 1):
         raise BadInput(

@@ -50,7 +50,7 @@ def test_deploy_that_fails_on_one_host_leaves_nothing_on_the_others(desk):
     desk.inventory(job("touch ~/ran"), hosts={"gpu2": {"root": "/dev/null/runs"}})
     assert "gpu2: " in desk.orch("deploy", check=1).stderr
     bad.sshd.stop()
-    assert "gpu2: " in desk.orch("deploy", check=1).stderr
+    assert "gpu2: " in desk.orch("deploy", "--hosts", "gpu1,gpu2", check=1).stderr
     await_end(desk)
     assert runs_on(good) == []
     assert not (good.home / "ran").exists()
