@@ -117,7 +117,10 @@ def test_daemons_of_rc_files_serve_the_run_and_end_with_it(desk):
 
 def test_ssh_agent_that_was_there_before_stays(desk):
     host = desk.hosts["gpu1"]
-    pid = host.start("ssh-agent -D -a ~/agent")
+    # The system's is setgid, which hides it from a plain user's list of the test's processes.
+    shutil.copyfile(shutil.which("ssh-agent"), host.home / "ssh-agent")
+    (host.home / "ssh-agent").chmod(0o755)
+    pid = host.start("./ssh-agent -D -a agent")  # The whole path may be too long for a socket.
     host.sshd.stop()
     host.sshd.config = [
         f'ForceCommand cd; export SSH_AGENT_PID={pid}; eval "$SSH_ORIGINAL_COMMAND"'
