@@ -99,7 +99,7 @@ class Case:
         elif self.rng.random() < 0.5 or self.moment == "transfer":
             self.is_group = True
             job["framework"] = "torch"  # so that the workers stop and start as one group
-            roles["worker"]["nodes"] = len(desk.hosts)
+            roles["worker"]["nodes"] = 2
         if faults.notify_fails in self.faults:
             job["notify"] = self.rng.choice(FAILING_NOTIFY)
             roles["worker"]["restarts"] = 1
