@@ -9,14 +9,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.agent.rpc import give_up as give_up_rpc
-from orchestrator.agent.rpc.deploy import project_copy, sync
+from orchestrator.agent.rpc.deploy import sync
 from orchestrator.agent.rpc.pull import origin
 from orchestrator.agent.state.code_updates import Code
 from orchestrator.backends.base import Run
 from orchestrator.backends.staging import DeployInputs, PendingHost
 from orchestrator.client.connection import Connection
 from orchestrator.client.fleet import each
-from orchestrator.client.snapshot import Snapshot
+from orchestrator.client.snapshot import Snapshot, send_pieces
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan
@@ -213,16 +213,7 @@ class _CodeOnHost:
         for _ in range(_ROUNDS):
             if not missing:
                 return
-            batch: dict[str, bytes] = {}
-            size = 0
-            for name, piece, is_last in self.read(missing):
-                batch[name] = zlib.compress(piece, 1)
-                size += len(piece)
-                if not is_last or size >= _PIECE:
-                    connection.call(project_copy.receive, batch, None if is_last else name)
-                    batch = {}
-                    size = 0
-            connection.call(project_copy.receive, batch, None)
+            send_pieces(connection, self.read(missing))
             missing = build()
         raise OrchestratorError(
             f"{self.connection.host.name}: its cache of the run's code is damaged",

@@ -92,19 +92,12 @@ class Snapshot:
     ) -> None:
         contents = [self._contents[name] for name in names]
         total = sum(len(each) if isinstance(each, bytes) else each.size for each in contents)
-        batch: dict[str, bytes] = {}
-        done = 0
-        flushed = 0
-        for name, content in zip(names, contents, strict=True):
-            for piece, is_last in _pieces(content):
-                batch[name] = zlib.compress(piece, 1)
-                done += len(piece)
-                if not is_last or done - flushed >= _PIECE:
-                    connection.call(project_copy.receive, batch, None if is_last else name)
-                    batch = {}
-                    flushed = done
-                    progress(min(done, total - 1), total)
-        connection.call(project_copy.receive, batch, None)
+        pieces = (
+            (name, piece, is_last)
+            for name, content in zip(names, contents, strict=True)
+            for piece, is_last in _pieces(content)
+        )
+        send_pieces(connection, pieces, lambda done: progress(min(done, total - 1), total))
         progress(total, total)
 
     def _add(self, content: bytes) -> str:
@@ -186,3 +179,23 @@ def _stat_within_limits(project: Path, sync: Sync) -> dict[str, os.stat_result]:
                 "the hosts), or raise sync.max_size.",
             )
     return statuses
+
+
+def send_pieces(
+    connection: Connection,
+    pieces: Iterator[tuple[str, bytes, bool]],
+    progress: Callable[[int], None] = lambda done: None,
+) -> None:
+    """Send contents in batches. Each piece comes with its name, and whether it is the last."""
+    batch: dict[str, bytes] = {}
+    done = 0
+    flushed = 0
+    for name, piece, is_last in pieces:
+        batch[name] = zlib.compress(piece, 1)
+        done += len(piece)
+        if not is_last or done - flushed >= _PIECE:
+            connection.call(project_copy.receive, batch, None if is_last else name)
+            batch = {}
+            flushed = done
+            progress(done)
+    connection.call(project_copy.receive, batch, None)
