@@ -112,12 +112,20 @@ class MetricReader:
                 return True
         return False
 
-    def find_event_files(self, budget: Optional[float] = None) -> None:
-        """Look for files that have grown. With a `budget`, the next call goes on from there."""
+    def find_event_files(self, deadline: float = math.inf) -> None:
+        """Look everywhere for files that have grown."""
         for root, finder in self._finders.items():
-            for file in finder.find_grown(budget):
-                if self._is_ours(root, file):
-                    self._unread[file.source] = file.size
+            self._note_grown(root, finder.find_grown(deadline))
+
+    def poll_event_files(self, seconds: float) -> None:
+        """Look for about this long in each folder. The next call goes on from there."""
+        for root, finder in self._finders.items():
+            self._note_grown(root, finder.poll(seconds))
+
+    def _note_grown(self, root: str, files: List[EventFile]) -> None:
+        for file in files:
+            if self._is_ours(root, file):
+                self._unread[file.source] = file.size
 
     def read_event_files(self, deadline: float = math.inf) -> bool:
         """Return whether the end of every file found was reached before the deadline."""

@@ -1,9 +1,11 @@
 """Find TensorBoard's event files under a folder, cheaply enough to do it every second."""
 
+import math
 import os
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from itertools import islice
+from typing import TYPE_CHECKING, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from orchestrator.agent.state import working_copies
 from orchestrator.agent.system import control_socket
@@ -13,6 +15,10 @@ if TYPE_CHECKING:  # Only a run that has event files pays for this import.
 
 # An event file's first timestamp ends this many bytes in, so these bytes tell files apart.
 _HEADER_BYTES = 21
+_LARGE_FOLDER = 500  # Listing more entries than this would hold up the search of the others.
+_ENTRIES_PER_STEP = 100
+_TOP_FOLDERS = 32
+_MOST_ACTIVE = 64
 
 
 class EventFile(NamedTuple):
@@ -23,10 +29,42 @@ class EventFile(NamedTuple):
     size: int
 
 
-class _FolderScan(NamedTuple):
-    modified: Optional[int]  # It is None if the folder must be scanned again in any case.
+# A search yields the files that have grown, and None after each other step, so that it can pause.
+_Steps = Iterator[Optional[EventFile]]
+
+
+class _Listing(NamedTuple):
+    modified: Optional[int]  # It is None if the folder must be listed again in any case.
     folders: List[str]
     files: List[str]
+    is_large: bool = False
+
+
+_UNLISTED = _Listing(None, [], [])
+
+
+class _Rounds:
+    """Repeats a search, a slice of time at each call."""
+
+    def __init__(self, begin: Callable[[], _Steps]) -> None:
+        self._begin = begin
+        self._steps: Optional[_Steps] = None
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._steps is not None
+
+    def advance(self, deadline: float) -> List[EventFile]:
+        """Take one step at least, and stop at the deadline or at the end of the round."""
+        self._steps = self._steps or self._begin()
+        found = []
+        for file in self._steps:
+            if file:
+                found.append(file)
+            if time.monotonic() > deadline:
+                return found
+        self._steps = None
+        return found
 
 
 def read_at(source: str, offset: int, limit: int) -> bytes:
@@ -45,69 +83,97 @@ class Finder:
         self._root = root
         self._label = label
         self._is_mirror = is_mirror
-        self._scans: Dict[str, _FolderScan] = {}
+        self._listings: Dict[str, _Listing] = {}
         self._seen: Dict[Tuple[str, int], EventFile] = {}
-        self._current_walk: Iterator[Optional[EventFile]] = iter(())
+        self._active: Dict[str, float] = {}  # These event files were written last, at these times.
+        self._large_to_list: List[str] = []
+        self._large_folders = _Rounds(self._list_large_folders)
+        self._top_folders = _Rounds(lambda: self._walk(most_folders=_TOP_FOLDERS))
+        self._all_folders = _Rounds(self._walk)
 
-    def find_grown(self, budget: Optional[float] = None) -> List[EventFile]:
-        """Return the files that are new or longer than at the last call.
+    def find_grown(self, deadline: float = math.inf) -> List[EventFile]:
+        """Search everything, and return the files that are new or longer than when last found."""
+        return _Rounds(lambda: self._walk(skips_large=False)).advance(deadline)
 
-        With a `budget`, the search stops after that many seconds, and the next call continues it.
+    def poll(self, seconds: float) -> List[EventFile]:
+        """Search for about this long, and go on from there at the next call.
+
+        One call covers an ordinary tree. A larger one takes many, so the files that are being
+        written and the top of the tree do not wait for their turn.
         """
-        if budget is None:
-            return [file for file in self._walk() if file]
-        deadline = time.monotonic() + budget
+        began = time.monotonic()
         found: List[EventFile] = []
-        if self._continue_walk(found, deadline):
-            self._current_walk = self._walk()
-            self._continue_walk(found, deadline)
-        return found
+        if self._all_folders.is_under_way:
+            found += filter(None, map(self._if_grown, list(self._active)))
+            found += self._top_folders.advance(began + seconds / 3)
+        share = 2 / 3 if self._large_to_list else 1
+        found += self._all_folders.advance(began + seconds * share)
+        return found + self._large_folders.advance(began + seconds)
 
-    def _continue_walk(self, found: List[EventFile], deadline: float) -> bool:
-        """Add to `found`, and return whether the walk came to its end before the deadline."""
-        for file in self._current_walk:
-            if file:
-                found.append(file)
-            if time.monotonic() > deadline:
-                return False
-        return True
-
-    def _walk(self) -> Iterator[Optional[EventFile]]:
-        """Yield the grown files, and None after each other step, so that the caller can pause."""
+    def _walk(self, most_folders: Optional[int] = None, skips_large: bool = True) -> _Steps:
         queue = [self._root]
-        for folder in queue:
+        for folder in islice(queue, most_folders):
             with suppress(OSError):
-                scan = self._scan(folder)
-                queue += scan.folders
-                yield from map(self._if_grown, scan.files)
+                yield from self._update(folder, skips_large)
+                listing = self._listings.get(folder, _UNLISTED)
+                queue += listing.folders[:most_folders]
+                yield from map(self._if_grown, listing.files)
             yield None
 
-    def _scan(self, folder: str) -> _FolderScan:
+    def _list_large_folders(self) -> _Steps:
+        while self._large_to_list:
+            with suppress(OSError):
+                yield from self._update(self._large_to_list[0], skips_large=False)
+            del self._large_to_list[0]
+
+    def _update(self, folder: str, skips_large: bool) -> _Steps:
+        """List the folder if it has changed. A large one that is skipped is listed later."""
         status = os.stat(folder)
-        scan = self._scans.get(folder)
-        if scan is None or scan.modified != status.st_mtime_ns:
-            with os.scandir(folder) as iterator:
-                entries = list(iterator)
-            # A change within the same tick of the disk's clock would not show.
-            is_settled = abs(time.time() - status.st_mtime) > 2
-            scan = _FolderScan(
-                status.st_mtime_ns if is_settled else None,
-                [e.path for e in entries if e.is_dir(follow_symlinks=False)],
-                [e.path for e in entries if "tfevents" in e.name and e.is_file()],
-            )
-            self._scans[folder] = scan
-        return scan
+        old = self._listings.get(folder, _UNLISTED)
+        if old.modified == status.st_mtime_ns:
+            return
+        if old.is_large and skips_large:
+            return self._list_later(folder)
+        # A change within the same tick of the disk's clock would not show.
+        is_settled = abs(time.time() - status.st_mtime) > 2
+        folders = []
+        files = []
+        count = 0
+        with os.scandir(folder) as entries:
+            for count, entry in enumerate(entries, 1):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif "tfevents" in entry.name and entry.is_file():
+                    files.append(entry.path)
+                if count > _LARGE_FOLDER and skips_large:
+                    self._listings[folder] = old._replace(modified=None, is_large=True)
+                    return self._list_later(folder)
+                if count % _ENTRIES_PER_STEP == 0:
+                    yield None
+        folders.sort(key=set(old.folders).__contains__)  # The new ones are searched first.
+        modified = status.st_mtime_ns if is_settled else None
+        self._listings[folder] = _Listing(modified, folders, files, count > _LARGE_FOLDER)
+
+    def _list_later(self, folder: str) -> None:
+        if folder not in self._large_to_list:
+            self._large_to_list.append(folder)
 
     def _if_grown(self, source: str) -> Optional[EventFile]:
-        status = os.stat(source)
-        known = self._seen.get((source, status.st_ino))
-        if status.st_size < _HEADER_BYTES or (known and known.size == status.st_size):
+        try:
+            status = os.stat(source)
+            known = self._seen.get((source, status.st_ino))
+            if status.st_size < _HEADER_BYTES or (known and known.size == status.st_size):
+                return None
+            if not known and working_copies.is_from_project(source):
+                return None  # A file that came with the project would show again in each trial.
+            path = known.path if known else self._path_in_mirror(source, status)
+        except OSError:
             return None
-        if not known and working_copies.is_from_project(source):
-            return None  # A file that came with the project would show again in each trial.
-        path = known.path if known else self._path_in_mirror(source, status)
         file = EventFile(source, path, status.st_size)
         self._seen[source, status.st_ino] = file
+        self._active[source] = status.st_mtime
+        if len(self._active) > _MOST_ACTIVE:
+            del self._active[min(self._active, key=self._active.__getitem__)]
         return file
 
     def _original_inode(self, source: str, status: os.stat_result) -> int:

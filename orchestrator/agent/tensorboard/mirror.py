@@ -6,7 +6,7 @@ Files grow in place, because TensorBoard stops reading one that is replaced.
 import os
 import time
 from contextlib import suppress
-from typing import Callable, Dict, Optional, Union
+from typing import Callable, Dict, List, Optional, Union
 
 from orchestrator.agent.state.run_files import mirror_cut_mark
 from orchestrator.agent.system import control_socket, disk, store
@@ -17,7 +17,7 @@ from orchestrator.core.wire import messages
 
 _CHUNK = 1 << 18
 _SCAN_INTERVAL = 0.5
-_SCAN_BUDGET = 0.001
+_SCAN_SECONDS = 0.0015
 _OFFER_AGAIN_AFTER = 5.0
 # After a full disk the mirror refuses for this many seconds, so that hosts stop sending.
 _REFUSES_FOR = 30.0
@@ -42,7 +42,7 @@ class Source:
     def follow(self, labels: Dict[str, str]) -> None:
         """Watch only these folders from now on. Those that are dropped get one last scan."""
         for root in set(self._finders).difference(labels):
-            self._offer_grown(self._finders.pop(root), None)
+            self._offer(self._finders.pop(root).find_grown())
         for root in set(labels).difference(self._finders):
             self._finders[root] = Finder(root, labels[root], host_root=self._host_root)
 
@@ -50,7 +50,7 @@ class Source:
         if now - self._scanned_at >= _SCAN_INTERVAL:
             self._scanned_at = now
             for finder in self._finders.values():
-                self._offer_grown(finder, _SCAN_BUDGET)
+                self._offer(finder.poll(_SCAN_SECONDS))
             if now - self.heard > _OFFER_AGAIN_AFTER:
                 self.offer_again()
 
@@ -70,8 +70,8 @@ class Source:
         else:
             self.behind.pop(want.path, None)
 
-    def _offer_grown(self, finder: Finder, budget: Optional[float]) -> None:
-        for file in finder.find_grown(budget):
+    def _offer(self, grown: List[EventFile]) -> None:
+        for file in grown:
             if not self.behind:
                 self.heard = time.monotonic()
             if file.path not in self.behind:

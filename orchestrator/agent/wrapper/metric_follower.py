@@ -16,6 +16,7 @@ _INTERVAL = 0.4
 _INTERVAL_WITHOUT_GOAL = 30.0
 _SAVE_INTERVAL = 10.0
 _SLICE = 0.002  # The terminal is not read for about this long at a time.
+_SEARCH = 0.0015
 _LAST_READING = 10.0
 _SHORT_LAST_READING = 0.1
 _FLOOD = 1 << 18  # A process that prints more bytes than this in a second is flooding its log.
@@ -60,7 +61,7 @@ class MetricFollower:
         deadline = time.monotonic() + seconds
         with suppress(Exception):
             self._reader.read_log(has_ended=True, deadline=deadline)
-            self._reader.find_event_files(max(0, deadline - time.monotonic()))
+            self._reader.find_event_files(deadline)
             self._reader.read_event_files(deadline)
             self._reader.save(is_final=time.monotonic() < deadline)
         if self._has_goal:
@@ -74,7 +75,7 @@ class MetricFollower:
         is_whole = True
         with suppress(Exception):  # No output, however odd, may cost the process its wrapper.
             is_whole = self._reader.read_log(has_ended=False, deadline=began + _SLICE)
-            self._reader.find_event_files(_SLICE)
+            self._reader.poll_event_files(_SEARCH)
             is_whole &= self._reader.read_event_files(time.monotonic() + _SLICE)
         now = time.monotonic()
         if self._has_goal and (is_whole or now - self._told_at >= _INTERVAL):

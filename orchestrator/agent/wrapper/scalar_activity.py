@@ -28,7 +28,7 @@ class ScalarActivity:
         """Return when an event file grew since the last call, on the monotonic clock, or -inf."""
         now = time.monotonic()
         for finder in self._finders:
-            for file in finder.find_grown(_SEARCH_SECONDS):
+            for file in finder.poll(_SEARCH_SECONDS):
                 if file.source not in self._sizes and self._may_be_ours(file.source):
                     self._sizes[file.source] = 0
         latest = -inf
