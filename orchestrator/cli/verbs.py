@@ -89,7 +89,7 @@ _VERBS = (
     ),
     Verb(
         "show",
-        "Show what a run was, who deployed it, and all that has happened in it",
+        "Show a run's job, who deployed it, and its timeline",
         ("show", "show baseline --diff"),
         (RUN, Flag("diff", "", "Print the uncommitted changes that it was deployed with")),
         "RUN",
@@ -108,7 +108,7 @@ _VERBS = (
     ),
     Verb(
         "results",
-        "Rank trials or runs by a metric from their output or event files",
+        "Rank trials or runs by a metric that they print or log",
         ("results --minimize val_loss", "results --mean-over seed", "results base bigger --plot"),
         (
             RUN,
@@ -177,13 +177,13 @@ _VERBS = (
     ),
     Verb(
         "resume",
-        "Go on with an ended or interrupted run, on the same hosts or others",
+        "Continue an ended or interrupted run, on its hosts or others",
         ("resume --sync --args '--checkpoint last'", "resume --failed", "resume --without gpu3"),
         (
             RUN,
             Flag("sync", "", "Take the project's current code, and keep the outputs"),
             Flag("args", "WORDS", "Add these to the commands, in place of the last --args"),
-            Flag("hosts", "LIST", "Go on on these hosts; a live sweep adds them to its own"),
+            Flag("hosts", "LIST", "Move to these hosts; a live sweep adds them to its own"),
             WITHOUT,
             Flag("queue", "", JOB_FLAGS["queue"].help),
             Flag("share-gpus", "", JOB_FLAGS["share_gpus"].help),
@@ -202,7 +202,7 @@ _VERBS = (
     ),
     Verb(
         "pull",
-        "Bring a run's logs and outputs here; a second pull moves only what is new",
+        "Copy a run's logs and outputs here, or what is new in them",
         ("pull", "pull '*.ckpt' --run baseline --to results"),
         (
             RUN,
@@ -236,7 +236,7 @@ _VERBS = (
     ),
     Verb(
         "doctor",
-        "Check all that a deploy needs, and say how to mend what is wrong",
+        "Check what a deploy needs, and say how to mend each fault",
         ("doctor --hosts gpu1,gpu2", "doctor --notify-test"),
         (*JOB, Flag("notify-test", "", "Also run the job's `notify` once, with a test message")),
         takes_command=True,

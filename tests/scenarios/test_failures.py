@@ -17,10 +17,10 @@ def test_under_continue_the_others_finish_and_only_the_failed_one_is_retried(des
     assert re.fullmatch(f"try 0\n{between}\ntry 1\n", desk.orch("logs", "w-1").stdout)
     assert status["processes"][1]["last_ending"] == "exit code 1: try 0"
     assert events_of(desk, status, "w-1") == [
-        ("process_started", "it has its place"),
+        ("process_started", ""),
         ("process_failed", "exit code 1"),
         ("process_restarted", "it failed, so retry 1 of 1 follows at once"),
-        ("process_started", "it has its place"),
+        ("process_started", ""),
         ("process_succeeded", ""),
     ]
 
@@ -58,7 +58,7 @@ def test_under_stop_all_start_again_together_and_never_beside_the_old_ones(desk,
     assert trace == ["begin 0", "begin 0", "end 0", "begin 1", "begin 1", "end 1"]
     regroup = ("process_restarted", "it failed, so regroup 1 of 1 follows at once")
     assert events_of(desk, status, "w-0").count(regroup) == 1
-    attempt = [("process_started", "it has its place"), ("process_stopped", "w-0 failed")]
+    attempt = [("process_started", ""), ("process_stopped", "w-0 failed")]
     assert events_of(desk, status, "w-1") == attempt * 2
 
 

@@ -83,7 +83,7 @@ def test_a_sweep_goes_on_without_its_head_which_is_ended_when_it_comes_back(lab)
 
     said = desk.orch("resume", "--without", "gpu1").stderr
 
-    assert "gives up gpu1. Only there: the logs and outputs of t0" in said
+    assert "gives up gpu1. Only that host has the logs and outputs of t0" in said
     assert trial_states(desk.status())[:3] == ["succeeded"] * 3
     assert not is_empty(head)
     head.mend()

@@ -18,8 +18,14 @@ def test_it_tells_what_was_run_and_what_happened(local_desk):
 
     shown = desk.orch("show").stdout
     commit = desk.run("git", "rev-parse", "HEAD").stdout.strip()
-    for text in (f"from {desk.project}", "--timeout", f"{commit}, with changes", "restarts: 1"):
+    for text in (
+        f"Folder    {desk.project}",
+        "--timeout",
+        f"{commit}, with changes",
+        "restarts: 1",
+    ):
         assert text in shown
+    assert "tensorboard: false" in shown and "packs_ranks" not in shown and "null" not in shown
     assert re.search(r"GPUS +PROCESSES\n\S+ +0 +w-0\n", shown)
     assert re.search(
         r"(?s)deployed.* started .* failed +w-0 +\S+ +exit code 1: \[/x\] diverged"

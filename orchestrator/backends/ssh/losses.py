@@ -51,4 +51,6 @@ def _describe_loss(records: RunRecords, host: str) -> str:
         parts.append("the head's record of events")
         if not records.plan.slots:
             parts.append("the files of any unfinished trial that only it knew of")
-    return f"Only there: {'; '.join(parts)}." if parts else "Nothing of the run is only there."
+    if not parts:
+        return "No files of the run are lost with it."
+    return f"Only that host has {'; '.join(parts)}."

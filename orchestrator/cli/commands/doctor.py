@@ -56,7 +56,7 @@ def _examine(
 
 
 def _verdict(counts: Counter[Level], found: list[Finding]) -> str:
-    verdict = "A deploy would fail" if counts[Level.PROBLEM] else "Ready to deploy"
+    verdict = "Not ready to deploy" if counts[Level.PROBLEM] else "Ready to deploy"
     if {finding.check for finding in found if finding.level is Level.PROBLEM} == {"notify"}:
         verdict = "A run would not be able to notify you"
     levels = [level for level in (Level.PROBLEM, Level.WARNING) if counts[level]]

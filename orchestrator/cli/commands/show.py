@@ -4,7 +4,7 @@ import shlex
 import sys
 import textwrap
 import time
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -20,6 +20,19 @@ from orchestrator.core.text import first_few
 from orchestrator.lookup.find import find
 from orchestrator.ops import show
 from orchestrator.ops.show import RunHistory
+
+_MOST_ITEMS = 30
+# A deploy works these fields out from others, and hosts.yaml has no key for them.
+_DERIVED = ("collective", "fills_gpus", "leaves_cards_visible", "packs_ranks")
+# These are the defaults of hosts.yaml. Those of the stored fields are what release 0.1.0 did.
+_DEFAULTS = {"carry": True, "stall": None}
+
+
+class _JobDumper(yaml.SafeDumper):
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
+        """Write a list of plain values in brackets, and not with a line for each."""
+        is_plain = not any(isinstance(item, dict) for item in sequence)
+        return super().represent_sequence(tag, sequence, flow_style=is_plain)
 
 
 def run(desk: Desk, console: Console, options: Options) -> int:
@@ -48,7 +61,9 @@ def _show_diff(console: Console, diff: bytes) -> None:
 def _show_history(console: Console, history: RunHistory) -> None:
     console.out(Styled(history.run, "bold"), "  ", state_cell(history.state))
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(history.created))
-    console.out(f"Deployed  {when} by {history.deployed_by}")
+    console.out(f"Deployed  {when} by {replace(history.deployed_by, folder='')}")
+    if history.deployed_by.folder:
+        console.out(f"Folder    {history.deployed_by.folder}")
     console.out(f"Command   {shlex.join(history.command_line) or 'none is recorded'}")
     commit = history.commit or "none"
     if history.has_diff:
@@ -58,17 +73,21 @@ def _show_history(console: Console, history: RunHistory) -> None:
         console.out(f"Earlier   {', '.join(each or 'none' for each in history.earlier_commits)}")
     console.out(f"Head      {history.head}")
     console.out()
-    job = yaml.safe_dump(_without_defaults(history.job), sort_keys=False, allow_unicode=True)
+    keys = _without_defaults(history.job)
+    if history.job.tensorboard is None:
+        keys["tensorboard"] = False
+    job = yaml.dump(keys, Dumper=_JobDumper, sort_keys=False, allow_unicode=True, width=64)
     console.out("Job\n", textwrap.indent(job, "  "))
     rows = [
         [host.name, ",".join(map(str, host.gpus)), first_few(host.processes, 8)]
         for host in history.hosts
     ]
-    console.table(("HOST", "GPUS", "PROCESSES"), rows)
+    console.table(("HOST", "GPUS", "PROCESSES"), rows, wraps=True)
     console.out()
     show_timeline(console, history.timeline)
     for message in history.unreachable.values():
-        console.out(Styled("unreachable: ", "yellow"), message, "; what it recorded is missing")
+        label = Styled("unreachable: ", "yellow")
+        console.explain(f"{message}; what it recorded is missing", label=label)
 
 
 def _without_defaults(value: Any) -> Any:
@@ -76,7 +95,10 @@ def _without_defaults(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, list):
-        return [_without_defaults(item) for item in value]
+        items = [_without_defaults(item) for item in value[:_MOST_ITEMS]]
+        if hidden := len(value) - len(items):
+            items.append(f"and {hidden} more in --json")
+        return items
     if isinstance(value, dict):
         return {key: _without_defaults(item) for key, item in value.items()}
     if not is_dataclass(value):
@@ -84,6 +106,7 @@ def _without_defaults(value: Any) -> Any:
     shown = {}
     for field in fields(value):
         default = field.default if field.default_factory is MISSING else field.default_factory()
-        if getattr(value, field.name) != default:
+        default = _DEFAULTS.get(field.name, default)
+        if getattr(value, field.name) != default and field.name not in _DERIVED:
             shown[field.name] = _without_defaults(getattr(value, field.name))
     return shown

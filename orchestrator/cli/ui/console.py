@@ -1,5 +1,6 @@
 """Write results to stdout and all else to stderr. No text from elsewhere can drive the terminal."""
 
+import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -13,6 +14,9 @@ from orchestrator.core.text import printable
 
 if TYPE_CHECKING:
     from orchestrator.cli.ui.drawing import Canvas
+
+_COMMAND = r"`[^`]*`|\b[Tt]ype: .*"  # Messages give a command in one of these two forms.
+_NO_LABEL = Styled("")
 
 
 class Console:
@@ -38,15 +42,24 @@ class Console:
         """Print a line that is not part of the result, on stderr."""
         self._print(sys.stderr, render(cells, sys.stderr))
 
+    def explain(self, text: str, style: str = "", label: Styled = _NO_LABEL) -> None:
+        """Print sentences of the result, wrapped to fit a terminal."""
+        self.out(label, Styled(self._fit(text, label, sys.stdout), style))
+
     def note(self, text: str) -> None:
         """Print progress or advice, which -q leaves out."""
         if not self.is_quiet:
-            self.say(Styled(self.advice(text), "dim"))
+            self.say(Styled(self._fit(text, _NO_LABEL, sys.stderr), "dim"))
+
+    def warning(self, text: str) -> None:
+        label = Styled("warning: ", "yellow")
+        self.say(label, self._fit(text, label, sys.stderr))
 
     def error(self, error: OrchestratorError) -> None:
-        self.say(Styled("error: ", "red"), self.advice(error.message))
+        label = Styled("error: ", "red")
+        self.say(label, self._fit(error.message, label, sys.stderr))
         if error.hint:
-            self.say(self.advice(error.hint))
+            self.say(self._fit(error.hint, _NO_LABEL, sys.stderr))
 
     def advice(self, text: str) -> str:
         """Make the commands in a message start with the program that the user typed."""
@@ -67,9 +80,9 @@ class Console:
 
         self.show(write, ends_line=data.endswith(b"\n"))
 
-    def table(self, header: Sequence[str], rows: Sequence[Line]) -> None:
+    def table(self, header: Sequence[str], rows: Sequence[Line], wraps: bool = False) -> None:
         canvas = _canvas(sys.stdout)
-        lines = canvas.table(header, rows, terminal.width(sys.stdout))
+        lines = canvas.table(header, rows, terminal.width(sys.stdout), wraps)
         if lines:
             self._print(sys.stdout, "\n".join(map(canvas.render, lines)))
 
@@ -133,6 +146,13 @@ class Console:
             if progress_line and ends_line:
                 self.set_line(*progress_line)
 
+    def _fit(self, text: str, label: Styled, stream: TextIO) -> str:
+        text = self.advice(text)
+        width = terminal.width(stream)
+        if width is None:
+            return text
+        return _wrap(printable(text), width, len(label.text))
+
     def _erase_open_lines(self) -> None:
         if self._open_lines:
             from orchestrator.cli.ui.drawing import ERASE_LINE_ABOVE
@@ -164,6 +184,31 @@ def render(cells: Line, stream: TextIO) -> str:
         else:
             parts.append(printable(cell.text))
     return "".join(parts)
+
+
+def _wrap(text: str, width: int, first_column: int) -> str:
+    """Break lines between words. A command or a path stays whole, so that it can be copied.
+
+    An indented line is part of a list or of a program's output, and is left as it is.
+    """
+    lines = []
+    column = first_column
+    for line in text.split("\n"):
+        if column + len(line) > width and not line.startswith("  "):
+            import textwrap
+
+            glued = re.sub(_COMMAND, lambda command: command[0].replace(" ", "\0"), line)
+            wrapped = textwrap.fill(
+                glued,
+                width,
+                initial_indent=" " * column,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            line = wrapped[column:].replace("\0", " ")
+        lines.append(line)
+        column = 0
+    return "\n".join(lines)
 
 
 @cache

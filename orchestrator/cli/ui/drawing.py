@@ -3,6 +3,7 @@
 Rich is given `Text` objects and never strings, so it finds no markup and highlights nothing.
 """
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
@@ -23,6 +24,7 @@ ERASE_LINE_ABOVE = str(Control.move(y=-1)) + LINE_START + ERASE_REST_OF_LINE
 
 _UNLIMITED = 10**9
 _COLUMN_GAP = 2
+_NARROWEST_WRAP = 30
 
 
 class Canvas:
@@ -56,11 +58,13 @@ class Canvas:
         text.plain = text.plain.replace("\n", " ").replace("\t", " ")
         return _cut(text, width)
 
-    def table(self, header: Sequence[str], rows: Sequence[Line], width: int | None) -> list[Text]:
+    def table(
+        self, header: Sequence[str], rows: Sequence[Line], width: int | None, wraps: bool = False
+    ) -> list[Text]:
         """Return the lines of a table, without its empty columns.
 
         Lines are cut at `width`. Rich would rather narrow every column, but the first ones hold
-        names that users must read whole.
+        names that users must read whole. If the table `wraps`, a line goes on below instead.
         """
         table = Table(box=None, padding=0, show_header=False)
         columns = []
@@ -80,6 +84,10 @@ class Canvas:
         lines = [_join(line) for line in self.rich.render_lines(table, options, pad=False)]
         for line in lines:
             line.rstrip()
+        if wraps and width is not None:
+            last_column = sum(column.width or 0 for column in table.columns[:-1])
+            indent = min(last_column, width - _NARROWEST_WRAP)
+            return [part for line in lines for part in _wrap(line, width, indent)]
         return [_cut(line, width) for line in lines]
 
     def render(self, text: Text) -> str:
@@ -111,6 +119,19 @@ class Canvas:
 
 def _join(segments: Iterable[Segment]) -> Text:
     return Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+
+
+def _wrap(line: Text, width: int, indent: int) -> list[Text]:
+    parts = textwrap.wrap(
+        line.plain,
+        width,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    if len(parts) < 2:
+        return [line]
+    return [line[: len(parts[0])], *map(Text, parts[1:])]
 
 
 def _cut(text: Text, width: int | None) -> Text:

@@ -43,12 +43,13 @@ class ProgressReporter(Reporter):
             self._console.note(text)
 
     def warning(self, text: str) -> None:
-        self._console.say(Styled("warning: ", "yellow"), self._console.advice(text))
+        self._console.warning(text)
 
     def output(self, host: str, data: bytes) -> None:
         with self._lock:
             for line in self._buffers[host].feed(data):
-                self._console.note(f"{host} | {last_state(line)}")
+                if not self._console.is_quiet:
+                    self._console.say(Styled(f"{host} | {last_state(line)}", "dim"))
 
     def installing(self, host: str, is_done: bool) -> None:
         with self._lock:

@@ -23,7 +23,8 @@ _MOST_METRICS = 8
 _ROWS_AT_ONCE = 500
 _PLOT_HEIGHT = 16
 _PLOT_MARGIN = 28  # The labels of the axes take this many columns.
-_ROOM_FOR_LAST_POINT = 1.01
+_ROOM_FOR_LAST_POINT = 1.01  # plotille does not draw a point that lies on an upper limit.
+_COLUMNS_PER_TICK = 10
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -104,8 +105,15 @@ def show_curves(console: Console, metric: str, curves: list[tuple[Row, Curve]]) 
     figure.origin = False
     figure.x_label = "report"
     figure.y_label = printable(metric)
-    figure.set_x_limits(0, max(curve.reports[-1] for _, curve in curves) * _ROOM_FOR_LAST_POINT)
-    figure.x_ticks_fkt = lambda tick, _: f"{tick:.0f}" if tick >= 10 else f"{tick:.2g}"
+    ticks = plot_width() / _COLUMNS_PER_TICK
+    last_report = max(curve.reports[-1] for _, curve in curves)
+    reports_per_tick = math.ceil(last_report * _ROOM_FOR_LAST_POINT / ticks)
+    figure.set_x_limits(0, reports_per_tick * ticks)
+    values = [value for _, curve in curves for value in curve.values if math.isfinite(value)]
+    lowest = min(values)
+    if span := max(values) - lowest:  # plotille's own margin would take a loss below zero.
+        figure.set_y_limits(lowest, lowest + span * _ROOM_FOR_LAST_POINT)
+    figure.x_ticks_fkt = lambda tick, _: f"{tick:.0f}"
     figure.y_ticks_fkt = lambda tick, _: f"{tick:.4g}"
     coloured = list(zip(curves, CURVE_COLOURS, strict=False))
     for (_, curve), colour in reversed(coloured):  # The best is drawn last, over the others.

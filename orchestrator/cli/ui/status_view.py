@@ -36,7 +36,7 @@ def show(console: Console, status: RunStatus, chosen: list[ProcessStatus] | None
         rows = [_process_row(process) for process in chosen or status.processes]
         console.table((*header, goal_title(status), "VALUES"), rows)
     if status.waiting_for:
-        console.out(f"Waiting: {status.waiting_for}")
+        console.explain(f"Waiting: {status.waiting_for}")
     _show_last_endings(console, chosen or status.processes)
     show_trouble(console, status)
 
@@ -51,9 +51,9 @@ def show_summary(console: Console, status: RunStatus) -> None:
 
 def show_trouble(console: Console, status: RunStatus) -> None:
     for message in status.unreachable.values():
-        console.out(Styled("unreachable: ", "yellow"), message)
+        console.explain(message, label=Styled("unreachable: ", "yellow"))
     for note in status.notes:
-        console.out(Styled(console.advice(note), "yellow"))
+        console.explain(note, "yellow")
     _show_stalls(console, status)
     failure = status.failure
     if failure is None:
@@ -64,22 +64,22 @@ def show_trouble(console: Console, status: RunStatus) -> None:
     if failure.cause and failure.cause not in failure.ending:
         how += f": {failure.cause}"
     console.out()
-    console.out(Styled(f"{failure.process} {failed}", "red"), how)
+    console.explain(how, label=Styled(f"{failure.process} {failed}", "red"))
     if failure.excerpt:
         console.out(textwrap.indent(failure.excerpt, "  | ", lambda _: True))
     if failure.advice:
-        console.out(console.advice(failure.advice))
-    console.out(console.advice(f"All its output: `orch logs {failure.process} --run {status.run}`"))
+        console.explain(failure.advice)
+    console.explain(f"All its output: `orch logs {failure.process} --run {status.run}`")
 
 
 def _show_stalls(console: Console, status: RunStatus) -> None:
     stalled = [process for process in status.processes if process.stall]
     for process in stalled[:_MOST_STALLS]:
-        console.out(Styled("stalled: ", "yellow"), process.stall)
+        console.explain(process.stall, label=Styled("stalled: ", "yellow"))
     if hidden := len(stalled[_MOST_STALLS:]):
         console.out(f"and {hidden:,} more stalls; --json has them all")
     if stalled:
-        console.out(console.advice(f"Nothing was killed. See `orch stack --run {status.run}`."))
+        console.explain(f"Nothing was killed. See `orch stack --run {status.run}`.")
 
 
 def headline(status: RunStatus) -> Line:
@@ -152,7 +152,7 @@ def _show_last_endings(console: Console, processes: list[ProcessStatus]) -> None
             names.setdefault(process.last_ending, []).append(process.name)
     failures_first = sorted(names, key=lambda ending: ending.startswith("stopped"))
     for ending in failures_first[:_MOST_ENDINGS]:
-        console.out(f"Last attempt of {first_few(names[ending])}: {ending}")
+        console.explain(f"Last attempt of {first_few(names[ending])}: {ending}")
 
 
 def _quiet_cell(seconds: float | None) -> Cell:

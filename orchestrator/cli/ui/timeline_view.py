@@ -6,6 +6,7 @@ from orchestrator.cli.ui.cells import Line, Styled
 from orchestrator.cli.ui.console import Console
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.model.event import Event, EventKind
+from orchestrator.core.model.names import trial_of
 from orchestrator.core.text import plural
 
 _FOLDED_WITHIN = 2.0  # Events are folded only if they are at most this many seconds apart.
@@ -28,7 +29,8 @@ def show_timeline(console: Console, events: list[Event]) -> None:
     hidden = len(groups) - _MOST_LINES
     if hidden > 0:
         groups = groups[: _MOST_LINES // 2] + groups[-_MOST_LINES // 2 :]
-    console.table(("TIME", "EVENT", "WHAT", "HOST", "CAUSE"), [_row(group) for group in groups])
+    rows = [_row(group) for group in groups]
+    console.table(("TIME", "EVENT", "WHAT", "HOST", "CAUSE"), rows, wraps=True)
     if hidden > 0:
         console.out(f"{plural(hidden, 'line')} of the middle are left out; --json has every event")
 
@@ -56,6 +58,9 @@ def _fold_alike(events: list[Event]) -> list[list[Event]]:
 
 
 def _is_alike(first: Event, other: Event) -> bool:
+    """Each trial gets lines of its own, since the names of several trials do not fold."""
+    if trial_of(first.subject) != trial_of(other.subject):
+        return False
     says_the_same = (first.kind, first.attempt, first.cause, first.detail) == (
         other.kind,
         other.attempt,

@@ -136,6 +136,7 @@ def _alerts(status: RunStatus, stale_warning: str) -> list[Line]:
         warnings.append(f"unreachable: {fold(status.unreachable)}")
     if status.waiting_for:
         warnings.append(f"Waiting: {status.waiting_for}")
+    warnings += [f"stalled: {process.stall}" for process in status.processes if process.stall]
     for warning in warnings + status.notes:
         lines.append([Styled(warning.partition("\n")[0], "yellow")])
     return lines

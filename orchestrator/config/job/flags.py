@@ -204,7 +204,7 @@ class JobArguments(TypedDict, total=False):
     anywhere: Annotated[
         bool,
         _switch(
-            "Also use hosts that lack the files of a kept logdir",
+            "Start without a kept logdir's files on other hosts",
             FlagTarget.CUSTOM,
             deploy_only=True,
         ),

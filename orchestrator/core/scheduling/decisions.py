@@ -29,7 +29,7 @@ def trial_finished(number: Optional[int], outcome: State) -> Event:
 
 
 def process_started(name: str, attempt: int, host: str, role: Role) -> Event:
-    cause = f"it comes after {', '.join(role.after)}" if role.after else "it has its place"
+    cause = f"it comes after {', '.join(role.after)}" if role.after else ""
     return Event(EventKind.PROCESS_STARTED, name, cause, host, attempt)
 
 

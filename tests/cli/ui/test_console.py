@@ -40,12 +40,43 @@ def test_wide_letters_line_up_and_are_cut_at_the_terminals_edge(monkeypatch):
     assert printed().splitlines() == ["NAME    LAST", "漢字漢  漢漢…", "e\u0301       a b"]
 
 
+def test_sentences_wrap_between_words_and_commands_stay_whole(monkeypatch):
+    printed = draw(monkeypatch, 30, NO_COLOR="1")
+    console = Console("inv")
+    console.warning("gpu2 does not answer, so try `orch resume --without gpu2` later")
+    console.explain("It is refused. Type: torchrun --nnodes 2 train.py --epochs 10")
+    console.explain("It said:\n  | a line of its output, which is not ours to break")
+    assert printed().splitlines() == [
+        "warning: gpu2 does not answer,",
+        "so try",
+        "`inv resume --without gpu2`",
+        "later",
+        "It is refused.",
+        "Type: torchrun --nnodes 2 train.py --epochs 10",
+        "It said:",
+        "  | a line of its output, which is not ours to break",
+    ]
+
+
+def test_a_table_that_wraps_goes_on_under_its_last_column(monkeypatch):
+    printed = draw(monkeypatch, 40, NO_COLOR="1")
+    rows = [["t1", "its val_loss of 0.44 was not in the best third"], ["t2", ""]]
+    Console("orch").table(["WHAT", "CAUSE"], rows, wraps=True)
+    assert printed().splitlines() == [
+        "WHAT  CAUSE",
+        "t1    its val_loss of 0.44 was not in",
+        "      the best third",
+        "t2",
+    ]
+
+
 def test_a_pipe_gets_plain_whole_lines_whatever_the_environment_asks(monkeypatch):
     printed = draw(monkeypatch, COLUMNS="20", FORCE_COLOR="1", TTY_COMPATIBLE="1")
     console = Console("orch")
     console.set_line("Waiting")
     console.table(["A", "B"], [[Styled("x" * 500, "red"), Bar(0.5, "1/2", 4)], ["y", ""]])
-    assert printed().splitlines() == [f"{'A':502}B", f"{'x' * 500}  ━━   1/2", "y"]
+    console.note("word " * 50)
+    assert printed().splitlines() == [f"{'A':502}B", f"{'x' * 500}  ━━   1/2", "y", "word " * 50]
 
 
 @pytest.mark.parametrize(
