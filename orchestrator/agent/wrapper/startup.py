@@ -6,35 +6,43 @@ settled once it waits for something, or has had enough CPU to start an interpret
 
 import os
 import time
-from typing import Tuple
+from typing import Set, Tuple
 
 from orchestrator.agent.system import store
 
 POLL_INTERVAL = 0.01
 _ENOUGH_CPU = 0.1
-_LONGEST = 1.0
+_LONGEST = 1.0  # A command that waits for a slow disk neither sleeps nor uses the CPU.
+_LONGEST_WITHOUT_CPU = 5.0  # On a busy host, it may be waiting for its turn instead.
+_ASLEEP = b"S"
+_RUNNABLE = b"R"
 
 
 class Settling:
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._ends_at = time.monotonic() + _LONGEST
+        self._began_at = time.monotonic()
         self._ticks_before = _activity(pid)[1]  # `setup` has used these.
 
     def is_over(self) -> bool:
-        is_asleep, ticks = _activity(self._pid)
+        states, ticks = _activity(self._pid)
         used = (ticks - self._ticks_before) / os.sysconf("SC_CLK_TCK")
-        return is_asleep or used >= _ENOUGH_CPU or time.monotonic() > self._ends_at
+        if states == {_ASLEEP} or used >= _ENOUGH_CPU:
+            return True
+        longest = _LONGEST_WITHOUT_CPU if _RUNNABLE in states else _LONGEST
+        return time.monotonic() - self._began_at > longest
 
 
-def _activity(pid: int) -> Tuple[bool, int]:
-    """Return whether the process and its descendants all sleep, and the CPU that they have used."""
+def _activity(pid: int) -> Tuple[Set[bytes], int]:
+    """Return the states of the process and its descendants, and the CPU that they have used."""
     before = _read(pid, "stat").rpartition(b") ")[2].split()
     children = [_activity(int(child)) for child in _read(pid, f"task/{pid}/children").split()]
     # It is read again, since a child that ended meanwhile has woken it.
     after = _read(pid, "stat").rpartition(b") ")[2].split()
-    is_asleep = before[:1] == after[:1] == [b"S"] and all(asleep for asleep, _ in children)
-    return is_asleep, sum(map(int, before[11:15])) + sum(ticks for _, ticks in children)
+    states = {fields[0] if fields else b"" for fields in (before, after)}
+    for theirs, _ in children:
+        states |= theirs
+    return states, sum(map(int, before[11:15])) + sum(ticks for _, ticks in children)
 
 
 def _read(pid: int, name: str) -> bytes:

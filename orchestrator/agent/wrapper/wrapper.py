@@ -28,6 +28,7 @@ from orchestrator.agent.wrapper.conditions import (
 )
 from orchestrator.agent.wrapper.hangs import SilenceSpec, SilenceWatch, StackRequests
 from orchestrator.agent.wrapper.log_writer import Log
+from orchestrator.agent.wrapper.priority import LowPriority
 from orchestrator.agent.wrapper.spawn import spawn
 from orchestrator.agent.wrapper.terminal import Terminal
 from orchestrator.core import diagnosis
@@ -51,7 +52,6 @@ _TRACEBACK = diagnosis.TRACEBACK.encode()
 _IDLE_SLEEP = 10.0
 _CHECK_INTERVAL = 0.04  # Conditions are checked no more often, however much output there is.
 _OOM_INTERVAL = 10.0  # The kernel's count of kills is read this often, and four readings are kept.
-_LOW_PRIORITY_FOR = 10.0
 _DISK_RETRY_INTERVAL = 5.0
 _ORDERS_INTERVAL = 0.05  # Orders are read this often while the project is copied.
 
@@ -101,7 +101,7 @@ class Wrapper:
         if spec.timeout:
             self._triggers.append(spec.timeout)
         self._settling: Optional[startup.Settling] = None
-        self._has_low_priority = False
+        self._low_priority = LowPriority(time.monotonic()) if spec.low_priority else None
         self._silence: Optional[SilenceWatch] = None
         self._stack_requests = StackRequests(self._loop, folders, self.report.process)
         self._metrics: Optional[MetricFollower] = None
@@ -177,7 +177,7 @@ class Wrapper:
                 signal.signal(number, lambda *_: None)
         os.setsid()
         linux.adopt_orphans(f"orch:{self.report.process}")
-        self._has_low_priority = self._spec.low_priority and linux.set_session_niceness(19)
+        self._adjust_priority(time.monotonic())
         self._clients.listen()
         self._loop.on_signals({signal.SIGCHLD: self._reap, signal.SIGTERM: self._on_sigterm})
 
@@ -254,7 +254,7 @@ class Wrapper:
         if self._termination:
             return 1 if self._termination.is_stuck else 0.05
         needs_ticks = self._spec.in_slurm_step or self._terminal.needs_ticks
-        longest = 1 if needs_ticks or self._has_low_priority else _IDLE_SLEEP
+        longest = 1 if needs_ticks or self._low_priority else _IDLE_SLEEP
         return min([longest, *(t.condition.check_within(self.report) for t in self._triggers)])
 
     def _tick(self, now: float) -> None:
@@ -266,16 +266,19 @@ class Wrapper:
             self._publish(settling=False)
         if self._phase is WrapperPhase.EXITED:
             self._report_exit()
-        if self._has_low_priority and (
-            self._stop_order or now > self._began_at + _LOW_PRIORITY_FOR
-        ):
-            self._has_low_priority = not linux.set_session_niceness(0)
+        self._adjust_priority(now)
         if self._termination and now >= self._termination.kill_at:
             self._termination.step()
         if now - self._checked_at >= _CHECK_INTERVAL:
             self._check(now)
             self._checked_at = now
         self._report_log_gap()
+
+    def _adjust_priority(self, now: float) -> None:
+        if self._low_priority:
+            self._low_priority.tick(now, is_stopping=self._stop_order is not None)
+            if self._low_priority.is_over:
+                self._low_priority = None
 
     def _check(self, now: float) -> None:
         if int(now) != int(self._checked_at):

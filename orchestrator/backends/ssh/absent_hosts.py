@@ -13,21 +13,27 @@ from orchestrator.core.model.job import Host, Job, Role
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import placer
 
-_LATE_AFTER = 1.5  # A login is late this many seconds after the last other one has succeeded.
+# A login is late this many seconds after the last other one has succeeded. Slow logins differ more
+# from each other, so it also gets a multiple of the time that they took.
+_LATE_AFTER = 1.5
+_TIMES_THE_OTHERS = 2
 _POLL_INTERVAL = 0.005
 
 
 def await_logins(desk: Desk, connections: Iterable[Connection]) -> list[Connection]:
     """Wait while logins keep succeeding, and return those that have failed or are late."""
     waiting = list(connections)
+    began_at = time.monotonic()
     deadline = float("inf")
     while True:
-        absent = [connection for connection in waiting if not connection.is_logged_in]
-        if len(absent) < len(waiting):
-            deadline = time.monotonic() + _LATE_AFTER
-        waiting = absent
+        now = time.monotonic()
+        present = [connection for connection in waiting if connection.is_logged_in]
+        waiting = [connection for connection in waiting if connection not in present]
+        # A local host needs no login, so it says nothing of how long one takes.
+        if any(not connection.host.local for connection in present):
+            deadline = now + max(_LATE_AFTER, _TIMES_THE_OTHERS * (now - began_at))
         # A login that waits for the user's answer is not late.
-        is_late = time.monotonic() > max(deadline, desk.fleet.connector.last_asked + _LATE_AFTER)
+        is_late = now > max(deadline, desk.fleet.connector.last_asked + _LATE_AFTER)
         if is_late or all(connection.failure for connection in waiting):
             return waiting
         time.sleep(_POLL_INTERVAL)

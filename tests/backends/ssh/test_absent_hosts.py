@@ -1,5 +1,9 @@
 """Without --hosts, the inventory is a pool."""
 
+import json
+
+import pytest
+
 from tests.support.jobs import job
 from tests.support.verbs import mute_host
 
@@ -20,11 +24,25 @@ def test_a_dead_host_is_passed_over_unless_it_is_named_or_needed(desk):
 
 def test_a_silent_host_is_not_waited_for(desk):
     listener, mute = mute_host()
+    # On a busy machine, the usual timeout could pass before the host counts as late.
+    desk.ssh.config.write_text("Host *\n  ConnectTimeout 600\n" + desk.ssh.config.read_text())
     with listener:
         desk.inventory(job(workers=2), hosts={"mute": mute})
         assert "mute: it has not answered yet" in desk.orch("deploy").stderr
         assert hosts_of(desk.status()) == ["gpu1", "gpu2"]
         desk.orch("kill")
+
+
+@pytest.mark.slow
+def test_a_local_host_does_not_make_a_slow_login_late(desk):
+    here = desk.add_local_host("here")
+    gpu1 = desk.hosts["gpu1"]
+    dial = f"ssh -W {gpu1.address}:{gpu1.sshd.port} gpu2"
+    slow = f"Host gpu1\n  ConnectTimeout 60\n  ProxyCommand sh -c 'sleep 2; exec {dial}'\nHost *\n"
+    desk.ssh.config.write_text(slow + desk.ssh.config.read_text())
+    hosts = {"here": here.settings, "gpu1": gpu1.settings}
+    desk.write("hosts.yaml", json.dumps({"hosts": hosts, "job": job(workers=2)}))
+    assert hosts_of(desk.json("deploy", "--dry-run")) == ["here", "gpu1"]
 
 
 def test_ranks_take_few_hosts_unless_told_otherwise(local_desk):
