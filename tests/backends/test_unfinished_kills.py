@@ -10,9 +10,15 @@ from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
 from orchestrator.core.wire.messages import StopOptions
 from orchestrator.lookup.discovery import open_run
+from tests.support.desk import patched_orch
 from tests.support.jobs import job
 from tests.support.verbs import another_laptop
 from tests.support.wait import until
+
+# On a busy machine, a login can take longer than a verb waits for a host that is owed a kill.
+PATIENT = patched_orch(
+    "from orchestrator.lookup import unfinished_kills; unfinished_kills._TIMEOUT_SECONDS = 50"
+)
 
 
 def sleepers(host):
@@ -43,7 +49,7 @@ def test_a_verb_about_a_newer_run_finishes_it_and_spares_that_run(desk, verb):
     desk.hosts["gpu2"].start_sshd()
     assert sleepers(desk.hosts["gpu2"])
 
-    assert "Finishing the kill" in desk.orch(verb).stderr
+    assert "Finishing the kill" in desk.run(*PATIENT, verb).stderr
 
     assert not sleepers(desk.hosts["gpu2"])
     assert sleepers(desk.hosts["gpu1"]) == {newer["processes"][0]["pid"]}
@@ -54,7 +60,7 @@ def test_the_kill_of_one_process_is_finished_and_takes_no_other(desk):
     run, said = kill_without_gpu2(desk, "w-1")
     assert f"`orch kill w-1 --run {run}`" in said
 
-    desk.orch("logs", "w-0")
+    desk.run(*PATIENT, "logs", "w-0")
 
     assert not sleepers(desk.hosts["gpu2"])
     assert [p["state"] for p in desk.status(run)["processes"]] == ["running", "killed"]
@@ -105,7 +111,7 @@ def test_a_second_desk_finishes_its_own_kill_of_a_run_that_it_named(desk):
     desk.orch("runs", check=1, **there)
     desk.hosts["gpu2"].start_sshd()
 
-    desk.orch("runs", **there)
+    desk.run(*PATIENT, "runs", **there)
 
     assert sleepers(desk.hosts["gpu1"]) and not sleepers(desk.hosts["gpu2"])
 

@@ -16,7 +16,7 @@ def test_run_behind_a_bastion_by_each_transport(desk, ssh_terminal):
         with desk.ssh.config.open("a") as config:
             config.write("Host gpu*\n  ProxyJump bastion\n")
         desk.inventory(job("echo on {host}; read"), hosts={"gpu2": {"transport": "openssh"}})
-        status = desk.json("deploy")
+        status = desk.json("deploy", "--hosts", "gpu1,gpu2")
         assert bastion.log.read_text().count("Accepted") == 1
         await_log(desk, status, "w-1", "on gpu2")
         terminal = desk.on_terminal("attach", "w-1")

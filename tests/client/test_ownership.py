@@ -81,7 +81,7 @@ def test_wait_and_free_ports_leave_anothers_service(local_desk):
     bob = another_laptop(desk.folder / "bob")
     server = f"{sys.executable} -m http.server --bind 127.0.0.1 {{port}}"
     roles = {
-        "ps": {"command": server, "port": port, "hosts": "gpu1"},
+        "ps": {"command": server, "port": port, "ready": "port", "hosts": "gpu1"},
         "worker": {"command": "true", "hosts": "gpu2"},
     }
     desk.inventory(job(roles=roles, link=False, grace=1))

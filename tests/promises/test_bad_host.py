@@ -5,7 +5,10 @@ from tests.support.jobs import job_with_roles, trial_states
 
 def test_trials_leave_the_host_that_lacks_their_data_and_status_says_why(desk):
     desk.hosts["gpu1"].write("data.txt", "rows\n")
-    command = "python3 -c 'open(\"'$HOME'/data.txt\")' && sleep 0.3 && echo {seed}"
+    # The good host's trials last until the bad one has had three, however slowly it takes them.
+    tries = desk.hosts["gpu2"].write("tries", "")
+    work = f"until [ $(wc -l < {tries}) -ge 3 ]; do sleep 0.05; done; echo {{seed}}"
+    command = f"echo >> ~/tries; python3 -c 'open(\"'$HOME'/data.txt\")' || exit; {work}"
     desk.inventory(job_with_roles(command=command, matrix={"seed": list(range(8))}, parallel=3))
     desk.orch("deploy")
     status = desk.json("wait", timeout=120)

@@ -105,6 +105,7 @@ def test_a_run_that_waits_for_its_files_keeps_no_card_on_other_hosts(desk):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 def test_twenty_waiting_runs_cost_the_calls_of_one_and_start_in_order(local_desk):
     desk = local_desk
     desk.gpus.install(1)

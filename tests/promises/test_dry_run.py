@@ -10,7 +10,7 @@ from orchestrator.cli.verbs import VERBS
 from orchestrator.client.fleet import Fleet
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.job import Host
-from tests.support.jobs import await_log, job, states, tree
+from tests.support.jobs import await_end, await_log, job, states, tree
 
 # Each verb has its arguments and the exit code that it gives beside a live run.
 DRY_COMMANDS = {
@@ -46,6 +46,7 @@ def test_every_verb_has_a_dry_test():
 def test_no_verb_changes_a_host(desk):
     desk.inventory(job("echo done", name="ended"))
     desk.orch("deploy", "--follow")
+    await_end(desk)
     desk.inventory(job("echo up; sleep 600", setup="date +%N >> ~/setups", link=False))
     live = desk.json("deploy")
     await_log(desk, live, "w-0", "up")

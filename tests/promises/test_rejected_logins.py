@@ -1,8 +1,6 @@
 """No verb retries a rejected login, since servers block an address that keeps failing."""
 
-import os
 import re
-import signal
 import sys
 
 import pytest
@@ -39,8 +37,7 @@ def failed_logins(sshd):
 def expire_key(sshd):
     """Take the key away, and drop the connections that are open."""
     sshd.authorized_keys.write_text("")
-    for pid in sshd.pids()[1:]:
-        os.kill(pid, signal.SIGKILL)
+    sshd.drop_connections()
 
 
 @pytest.mark.parametrize(
@@ -118,8 +115,7 @@ def test_a_host_whose_key_is_no_longer_known_is_not_dialled_again_and_again(desk
     verb.stdout.readline()
 
     (desk.home / ".ssh/known_hosts").write_text("")
-    for pid in sshd.pids()[1:]:
-        os.kill(pid, signal.SIGKILL)
+    sshd.drop_connections()
     try:
         assert verb.wait(60) != 0
         assert "not in known_hosts" in verb.stderr.read()

@@ -88,7 +88,7 @@ def test_a_command_that_hangs_or_fails_is_tried_three_times_and_holds_nothing_up
     desk.inventory(job_with_roles(command="true", notify=notify))
     desk.orch("deploy")
     assert desk.json("wait")["state"] == "succeeded"
-    assert any(process.name == "orch:notify" for process in desk.processes())
+    until(lambda: "orch:notify" in [process.name for process in desk.processes()])
     (shared / "go").touch()
     await_end()
     assert kinds(shared) == ["succeeded"] * 3

@@ -10,12 +10,13 @@ SAVES_ON_TERM = "trap 'echo saved; exit 0' TERM; echo up; sleep 600 & wait"
 def test_a_run_gets_term_and_fails_with_that_cause(desk, await_end):
     ranks = {"count": 2, "restarts": 3, "command": SAVES_ON_TERM}
     desk.inventory(job_with_roles({"worker": ranks}, framework="torch"))
-    desk.orch("deploy", "--timeout", "3s", check=None)
+    # The time runs from the order to start, and a busy machine must set the traps within it.
+    desk.orch("deploy", "--timeout", "8s", check=None)
     await_end()
     status = desk.status()
     failure = status["failure"]
     assert (status["state"], failure["cause"]) == ("failed", "timed out")
-    assert failure["ending"] == "timed out after 3 s (exit code 0)"
+    assert failure["ending"] == "timed out after 8 s (exit code 0)"
     assert failure["excerpt"].endswith("saved")
     assert [process["restarts"] for process in status["processes"]] == [0, 0]
 

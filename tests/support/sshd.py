@@ -94,6 +94,11 @@ class Sshd:
         self._process.wait()
         self._process = None
 
+    def drop_connections(self):
+        for pid in self.pids()[1:]:
+            with contextlib.suppress(ProcessLookupError):  # One may follow its parent at once.
+                os.kill(pid, signal.SIGKILL)
+
     def pids(self):
         """The listener, then the sshd processes of its open connections."""
         found = [self.pid]

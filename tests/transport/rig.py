@@ -112,7 +112,8 @@ def failed_logins(server):
 @contextlib.contextmanager
 def frozen(pids):
     for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
+        with contextlib.suppress(ProcessLookupError):  # It has ended since it was listed.
+            os.kill(pid, signal.SIGSTOP)
     try:
         yield
     finally:

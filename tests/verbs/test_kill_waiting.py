@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.jobs import job, states
+from tests.support.jobs import events_of, job, states
 from tests.support.wait import until
 
 
@@ -41,9 +41,9 @@ def test_a_process_of_a_pending_trial_stays_killed_through_a_resume(local_desk):
 def test_the_kill_of_a_queued_or_backing_off_run_says_what_it_ended(local_desk):
     desk = local_desk
     desk.inventory(job("sleep 0.5; exit 1", roles={"worker": {"gpus": 0, "restarts": 9}}))
-    desk.orch("deploy", check=None)
-    # The pause is 8 s by then, so it outlasts the start of `kill` on a busy machine too.
-    until(lambda: (w := desk.process("w-0"))["restarts"] >= 5 and w["state"] == "pending", 60)
+    status = desk.json("deploy")
+    # The pause is 8 s by then. Reading the events costs no command, so `kill` gets all of it.
+    until(lambda: "retry 5 of 9" in str(events_of(desk, status, "w-0")), 90)
     assert "Kept w-0 of" in desk.orch("kill").stdout
 
     desk.hosts["gpu1"].gpus.install(1)

@@ -1,9 +1,7 @@
 """`logs`, on large files, progress bars and narrow or broken connections."""
 
-import contextlib
 import json
 import os
-import signal
 import subprocess
 
 from tests.support.jobs import await_log, folder_of, job
@@ -81,9 +79,7 @@ def test_twelve_workers_are_followed_over_one_session_and_a_lost_connection(desk
         follower = desk.spawn("logs", "-f", stderr=subprocess.DEVNULL)
         seen = [follower.stdout.readline() for _ in range(12)]
         until(lambda: sum(process.name == "cat" for process in host.processes()) == 24)
-        for connection in host.sshd.pids()[1:]:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(connection, signal.SIGKILL)
+        host.sshd.drop_connections()
     finally:
         os.close(gate)
     seen += follower.stdout.readlines()

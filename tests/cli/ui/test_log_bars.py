@@ -50,6 +50,6 @@ def test_bars_are_redrawn_in_place_at_80_columns(local_desk):
         assert [line[:4] for line in lines if line.endswith(NUMBERS)] == ["w-0 ", "w-1 "]
 
         local_desk.hosts["gpu1"].write("go", "")
-        lines = screen.expect("exit=0").strip().splitlines()
+        lines = screen.expect("exit=0\n$").strip().splitlines()
     assert sum(line.endswith(NUMBERS) for line in lines) == 2
     assert len(lines) == 8  # Each process has three lines, and then come the exit and the prompt.
