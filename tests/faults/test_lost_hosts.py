@@ -15,6 +15,8 @@ def host_given_up(case):
     case.victim.cut()
     desk.ssh.config.write_text("Host *\n  ConnectTimeout 5\n" + desk.ssh.config.read_text())
     words = ["resume", "--without", case.victim.name]
+    if case.is_group:  # It needs two hosts, and the third is not yet in the run.
+        words += ["--hosts", ",".join(name for name in desk.hosts if name != case.victim.name)]
     if case.is_interrupted:
         first_try = desk.spawn(*words)
         time.sleep(case.rng.uniform(0.5, 2.5))
@@ -23,6 +25,7 @@ def host_given_up(case):
     def has_given_up():
         done = desk.orch(*words, check=None, timeout=PATIENCE)
         assert "Traceback" not in done.stderr and "Add -v" not in done.stderr, done.stderr
+        print(done.stderr)  # A case that times out shows why.
         # The first try may have been committed, and a sweep may have been quicker than the cut.
         return not done.returncode or "still going" in done.stderr or "has finished" in done.stderr
 
