@@ -26,6 +26,7 @@ from orchestrator.backends.staging import send_plan
 from orchestrator.client.connection import Connection
 from orchestrator.client.fleet import each, gather
 from orchestrator.config.host_ranges import fold
+from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import qualified
@@ -114,7 +115,7 @@ class Resumption:
         """Do all that can fail before a live run is disturbed, and then make room for the new."""
         host_info = self._probe(launching)
         if self._changes_hosts:
-            self._plan = resume_plan.with_hosts(self._plan, self._hosts, host_info)
+            self._plan = self._with_new_hosts(host_info)
         is_live_run = self._is_changed and is_live(self._records)
         if is_live_run and self._moves_whole:
             freed = replacement.with_cards_freed(host_info, [self._run])
@@ -124,6 +125,17 @@ class Resumption:
             self._end_supervisors()
             host_info = self._probe(launching)
         return self._plan_launch(host_info, launching)
+
+    def _with_new_hosts(self, host_info: dict[str, HostInfo]) -> Plan:
+        try:
+            return resume_plan.with_hosts(self._plan, self._hosts, host_info)
+        except Unavailable as error:
+            if self._records.leaving and self._options.hosts is None:
+                error.hint = (
+                    f"Only the run's own hosts were tried. Add --hosts with {fold(host_info)} and "
+                    "enough others."
+                )
+            raise
 
     def _probe(self, connections: list[Connection]) -> dict[str, HostInfo]:
         return each(connections, lambda c: c.call(probe.look, self._plan.job, True)).all()
