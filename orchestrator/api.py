@@ -60,9 +60,8 @@ class Run:
     """
 
     def __init__(self, run: backend.Run, may_end: bool = True) -> None:
-        self._run = run
         self._may_end = may_end
-        self._close = weakref.finalize(self, run.desk.fleet.close)
+        self._open(run)
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
@@ -147,6 +146,46 @@ class Run:
             raise OrchestratorError(message, "Kill it again once its hosts answer.")
         return [*killed.processes, *killed.cancelled]
 
+    def resume(
+        self,
+        *,
+        sync: bool = False,
+        args: Sequence[str] | str | None = None,
+        hosts: Sequence[str] | str | None = None,
+        without: Sequence[str] | str | None = None,
+        queue: bool = False,
+        share_gpus: bool = False,
+        failed: bool = False,
+    ) -> RunStatus:
+        """Go on with the run as `orch resume` does, and return once its processes are ready."""
+        from orchestrator.lookup.without import leave_out, require_own_hosts
+        from orchestrator.ops.resume import resume
+
+        run = self._target(None).run
+        if not self._may_end:
+            raise permission.not_own_error(run.entry)
+        desk = run.desk
+        named = _host_list(hosts)
+        options = backend.ResumeOptions(
+            args=None if args is None else split_words(args),
+            failed_too=failed,
+            sync=sync,
+            hosts=None if named is None else desk.inventory.select(named),
+            queue=queue,
+            share_gpus=share_gpus,
+        )
+        try:
+            leave_out(desk, _host_list(without))
+            require_own_hosts(run)
+            status = resume(run, options)
+        finally:
+            desk.without = set()
+            if not (run.known_plan and run.known_plan.job.mode is Mode.CHILD):
+                self.close()  # These connections would keep `clean` away from the run.
+                self._open(open_run(_open_desk(desk.start, desk.inventory_path), run.entry))
+        _raise_if_not_started(status)
+        return status
+
     def pull(
         self, path: str | None = None, *, to: Location | None = None, trial: str | None = None
     ) -> Path:
@@ -160,6 +199,10 @@ class Run:
             message = "\n".join([*files, *pulled.unreachable.values()])
             raise OrchestratorError(message, "Pull again to go on from here.")
         return Path(pulled.folder)
+
+    def _open(self, run: backend.Run) -> None:
+        self._run = run
+        self._close = weakref.finalize(self, run.desk.fleet.close)
 
     def _target(self, what: str | None) -> find.Target:
         if not self._close.alive:
@@ -184,15 +227,12 @@ def deploy(
     such as `workers=4` or `env={"A": 1}`, and `JobArguments` gives their types.
     """
     flags = JobFlags(_text(job), split_words(command or []), convert_arguments(arguments))
-    named = hosts if hosts is None or isinstance(hosts, str) else ",".join(hosts)
     desk = _open_desk(folder, inventory)
     try:
-        request = load_request(desk.inventory_path, named, flags, desk.start, None)
+        request = load_request(desk.inventory_path, _host_list(hosts), flags, desk.start, None)
         finish_owed_kills(desk)
         started, status = ops_deploy.deploy(desk, request, replace, free_ports)
-        if (failure := status.failure) and failure.before_ready and status.state.has_ended:
-            message = f"{failure.process} could not start on {failure.host}, {failure.ending}"
-            raise OrchestratorError(f"{message}\n{failure.excerpt}", f"The run is {status.run}.")
+        _raise_if_not_started(status)
     except BaseException:
         desk.fleet.close()
         raise
@@ -207,7 +247,7 @@ def find_run(
 ) -> Run:
     """Open a run by name or id. The default is the latest run of the project in `folder`.
 
-    A run from another desk or folder can be killed only if it was opened by its id.
+    A run from another desk or folder can be killed or resumed only if it was opened by its id.
     """
     desk = _open_desk(folder, inventory)
     try:
@@ -217,6 +257,16 @@ def find_run(
     except BaseException:
         desk.fleet.close()
         raise
+
+
+def _raise_if_not_started(status: RunStatus) -> None:
+    if (failure := status.failure) and failure.before_ready and status.state.has_ended:
+        message = f"{failure.process} could not start on {failure.host}, {failure.ending}"
+        raise OrchestratorError(f"{message}\n{failure.excerpt}", f"The run is {status.run}.")
+
+
+def _host_list(hosts: Sequence[str] | str | None) -> str | None:
+    return hosts if hosts is None or isinstance(hosts, str) else ",".join(hosts)
 
 
 def _open_desk(folder: Location, inventory: Location | None) -> Desk:

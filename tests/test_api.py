@@ -1,6 +1,8 @@
 import re
 import sys
 
+import pytest
+
 from tests.support.jobs import job
 from tests.support.pythons import CHECKOUT
 
@@ -35,6 +37,34 @@ def test_deploys_and_manages_a_run(desk):
     desk.inventory(job())
     done = desk.run(sys.executable, "-c", PROGRAM, timeout=150)
     assert (done.stdout, done.stderr) == ("", "")
+
+
+RESUMES = """
+import pathlib, subprocess, sys, pytest
+from orchestrator import BadInput, State, deploy
+
+script = pathlib.Path("train.sh")
+script.write_text("echo old > $ORCH_LOGDIR/saved; exit 1")
+run = deploy("bash train.sh", hosts="gpu1")
+assert run.wait().state is State.FAILED
+with pytest.raises(BadInput, match="has no host gpu2"):
+    run.resume(without=["gpu2"])
+script.write_text('cat $ORCH_LOGDIR/saved; echo "$1"')
+status = run.resume(sync=True, hosts=["gpu2"], args=["a b"])
+assert [process.host for process in status.processes] == ["gpu2"]
+assert run.wait().state is State.SUCCEEDED
+assert run.logs("w-0") == "old\\na b\\n"
+with pytest.warns(RuntimeWarning, match="gives up gpu1"):
+    assert run.resume(without="gpu1").head == "gpu2"
+assert run.wait().state is State.SUCCEEDED
+subprocess.run([sys.executable, "-m", "orchestrator", "clean", "--run", run.id, "-y"], check=True)
+"""
+
+
+@pytest.mark.slow
+def test_resumes_a_run_with_other_code_and_hosts_and_does_not_keep_clean_away(desk):
+    desk.inventory({"tensorboard": False})
+    desk.run(sys.executable, "-c", RESUMES, timeout=150)
 
 
 def test_the_example_in_the_manual_runs(desk):
