@@ -67,6 +67,23 @@ def test_an_ended_run_goes_on_on_another_host(desk):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("matrix", [[], ["--matrix", "n=1"]], ids=["run", "sweep"])
+def test_without_its_last_host_a_process_goes_on_from_the_files_of_the_one_before(desk, matrix):
+    desk.add_ssh_host("gpu3")
+    command = "echo {host} $N >> {logdir}/steps; cat {logdir}/steps; [ {host} = gpu3 ]"
+    env = {"N": "{n}"} if matrix else {"N": "1"}
+    desk.inventory({"name": "j", "tensorboard": False, "command": command, "env": env})
+    desk.orch("deploy", "--hosts", "gpu1", "--follow", *matrix, check=1)
+    desk.orch("resume", "--hosts", "gpu2", "--failed", "--follow", check=1)
+
+    said = desk.orch("resume", "--without", "gpu2", "--hosts", "gpu3", "--failed").stderr
+
+    assert "goes on from the older files of" in said and "w-0 on gpu1" in said
+    (steps,) = folder(desk.hosts["gpu3"], desk.json("wait")["run"]).glob("logdir/**/steps")
+    assert steps.read_text() == "gpu1 1\ngpu3 1\n"
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_a_sweep_goes_on_without_its_head_which_is_ended_when_it_comes_back(lab):
     desk = lab(3)

@@ -4,13 +4,14 @@ from orchestrator.agent.rpc import give_up as give_up_rpc
 from orchestrator.backends.base import Run
 from orchestrator.backends.ssh.records import RunRecords
 from orchestrator.core.model.names import trial_name
+from orchestrator.core.scheduling import moving
 from orchestrator.core.text import first_few
 
 _MOST_NAMED = 8
 
 
 def describe_losses(run: Run, records: RunRecords) -> list[str]:
-    """Return a warning for each host that this command gives up."""
+    """Return a warning for each host that this command gives up, and one for what is left."""
     if not records.leaving:
         return []
     plan = records.plan
@@ -24,6 +25,12 @@ def describe_losses(run: Run, records: RunRecords) -> list[str]:
         else:
             loss = _describe_loss(records, host)
         warnings.append(f"{plan.run} gives up {host}. {loss}")
+    older = moving.older_files(records.history())
+    if older and not on_shared_disks.issuperset(records.leaving):
+        places = [f"{process} on {own[0]}" for process, own in sorted(older.items())]
+        warnings.append(
+            f"a resume goes on from the older files of {first_few(places, _MOST_NAMED)}"
+        )
     return warnings
 
 

@@ -40,7 +40,7 @@ def plan_fresh_start(
         earlier_hosts = recovery.fill_file_hosts(records.history(), queue[0]).file_hosts
     if earlier_hosts:  # A queued run has no placements that would keep it there.
         plan = replace(plan, file_hosts={name: [host] for name, host in earlier_hosts.items()})
-    plan = _without_files_on(plan, plan.given_up)
+    plan = _with_files_that_are_left(plan, records)
     if moves:
         layout = _lay_out_anew(plan, hosts, host_info)
     else:
@@ -63,7 +63,7 @@ def plan_continuation(
     is_new_head = plan.head != records.stored_plan.head
     if tensorboard and not tensorboard.port and (is_new_head or not head.is_live):
         plan = replace(plan, tensorboard_port=host_info[plan.head].tensorboard_port)
-    plan = _without_files_on(plan, plan.given_up)
+    plan = _with_files_that_are_left(plan, records)
     history = records.history()
     progress = {name: recovery.rebuild_progress(history, name, failed_too) for name in _heads(plan)}
     for each in progress.values():
@@ -92,6 +92,12 @@ def _with_earlier_hosts(plan: Plan, earlier: Plan) -> Plan:
         replace(planned, host=known.get(planned.host.name, planned).host) for planned in plan.sites
     ]
     return replace(plan, sites=sites + [known[name] for name in earlier.given_up])
+
+
+def _with_files_that_are_left(plan: Plan, records: RunRecords) -> Plan:
+    """Put older files in the place of those on the hosts that were given up."""
+    left = _without_files_on(plan, plan.given_up).file_hosts
+    return replace(plan, file_hosts=left | moving.older_files(records.history()))
 
 
 def _without_files_on(plan: Plan, hosts: list[str]) -> Plan:

@@ -388,14 +388,18 @@ class Scheduler:
     def _file_hosts(self, queued: QueuedTrial) -> FileHosts:
         """Return the hosts on which each process of the trial would find its files."""
         writers = {name: [host] for name, host in queued.file_hosts.items()}
+        older = self._kept_file_hosts.get(queued.number, {})
         found = {}
-        for name, hosts in (writers or self._kept_file_hosts.get(queued.number, {})).items():
+        for name, hosts in (writers or older).items():
             on_same_disk = [
                 host for host, free in self.resources.items() if set(hosts) & set(free.neighbours)
             ]
             # The files are fetched from the first, so one that answers comes first.
             unique = dict.fromkeys(hosts + on_same_disk)
-            if left := [host for host in unique if host not in self.plan.given_up]:
+            given_up = self.plan.given_up
+            left = [host for host in unique if host not in given_up]
+            left = left or [host for host in older.get(name, []) if host not in given_up]
+            if left:
                 found[name] = sorted(left, key=lambda host: host not in self.linked)
         return found
 
