@@ -40,7 +40,6 @@ def is_key(path: str, content: bytes) -> bool:
     return bool(_BLOCK.search(content))
 
 
-def without_removed_keys(diff: bytes) -> bytes:
-    """Leave out the part for a file that held a key in the last commit, since it quotes the key."""
-    parts = re.split(rb"(?m)^(?=diff --git )", diff)
-    return b"".join(part for part in parts if not _REMOVED.search(part))
+def is_quoted_in(diff: bytes) -> bool:
+    """Tell whether a diff removes a key that the last commit held, and so shows it."""
+    return bool(_REMOVED.search(diff))

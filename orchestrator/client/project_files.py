@@ -12,10 +12,14 @@ from pathlib import Path
 
 from orchestrator.client import private_keys
 from orchestrator.core.model.job import Sync
+from orchestrator.core.text import first_few, size
 
 _NEVER = (".git", ".hg", ".ssh", ".orchestrator", "__pycache__")
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta/history")
 _LARGEST_DIFF = 1_000_000
+_MOST_DIFFED_FILES = 1000  # Their paths must fit on git's command line.
+_BINARY = re.compile(rb"(?m)^Binary files ")
+DIFF_NOTE = b"# "  # A diff that is not whole begins with this.
 
 Matcher = Callable[[str], bool | None]  # It gives None if no pattern is about the path.
 
@@ -61,11 +65,32 @@ def commit_and_diff(project: Path, sent: set[str]) -> tuple[str, bytes]:
     if not commit:
         return "", b""
     changed = _paths(git(project, "diff", "--name-only", "--relative", "-z", "HEAD"))
-    shown = [path for path in changed if path in sent][:1000]
-    if not shown:
-        return commit, b""
-    diff = git(project, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", *shown)
-    return commit, private_keys.without_removed_keys(diff[: 2 * _LARGEST_DIFF])[:_LARGEST_DIFF]
+    shown = [path for path in changed if path in sent]
+    return commit, _diff(project, shown) if shown else b""
+
+
+def _diff(project: Path, paths: list[str]) -> bytes:
+    """Files are left out whole, so that `git apply` takes the rest. A first line names them."""
+    options = ("--no-ext-diff", "--no-color", "--no-renames", "--src-prefix=a/", "--dst-prefix=b/")
+    whole = git(project, "diff", *options, "HEAD", "--", *paths[:_MOST_DIFFED_FILES])
+    kept = bytearray()
+    left_out = []
+    for part in re.split(rb"(?m)^(?=diff --git )", whole):
+        fits = len(kept) + len(part) <= _LARGEST_DIFF
+        if fits and not _BINARY.search(part) and not private_keys.is_quoted_in(part):
+            kept += part
+        else:
+            header = part.partition(b"\n")[0]
+            left_out.append(os.fsdecode(re.split(rb' "?b/', header)[-1].removesuffix(b'"')))
+    left_out += paths[_MOST_DIFFED_FILES:]
+    if not left_out:
+        return bytes(kept)
+    names = first_few(left_out, 10).replace("\n", " ")
+    note = (
+        f"This diff lacks the changes to {names}. It holds at most {size(_LARGEST_DIFF)} and "
+        f"{_MOST_DIFFED_FILES:,} files, and no binary file or private key."
+    )
+    return DIFF_NOTE + os.fsencode(f"{note}\n") + kept
 
 
 def _list_by_git(project: Path, prefix: str, excluded: Matcher) -> Iterator[str]:

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.client.project_files import list_files
+from orchestrator.client import project_files
+from orchestrator.client.project_files import commit_and_diff, list_files
 from orchestrator.client.snapshot import Snapshot
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Sync
@@ -92,3 +93,27 @@ def test_too_large_a_project_is_refused_with_its_largest_part(project):
         file.truncate(10**12)
     with pytest.raises(BadInput, match=r"sync\.max_size.*src/ \(1\.0 TB\)"):
         Snapshot(project, Sync())
+
+
+def test_a_diff_names_the_files_that_it_leaves_out_and_the_rest_applies(tmp_path, monkeypatch):
+    monkeypatch.setattr(project_files, "_MOST_DIFFED_FILES", 4)
+    changes = {"a long.txt": "line\n" * 300_000, "b.bin": "\0", "c.py": "new\n", "d.py": "new\n"}
+    changes["e.py"] = "one too many\n"
+    for name in changes:
+        (tmp_path / name).write_text("old\n")
+    git(tmp_path, "init")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-m", "first")
+    for name, text in changes.items():
+        (tmp_path / name).write_text(text)
+
+    assert commit_and_diff(tmp_path, {"c.py"})[1].startswith(b"diff --git a/c.py")
+    _, diff = commit_and_diff(tmp_path, set(changes))
+    assert diff.startswith(b"# This diff lacks the changes to a long.txt, b.bin, e.py. ")
+    (tmp_path / "git.diff").write_bytes(diff)
+    git(tmp_path, "checkout", ".")
+    git(tmp_path, "apply", "git.diff")
+    assert [name for name in changes if (tmp_path / name).read_text() != "old\n"] == [
+        "c.py",
+        "d.py",
+    ]

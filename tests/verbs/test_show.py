@@ -10,10 +10,12 @@ def test_it_tells_what_was_run_and_what_happened(local_desk):
     command = "echo '[/x] diverged'; exit $((ORCH_RESTARTS == 0))"
     desk.inventory(job(command, roles={"worker": {"restarts": 1}}))
     desk.write("model.py", "old\n")
+    desk.write("data.bin", "\0old")
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Start"]):
         desk.run("git", *words)
     desk.write("model.py", "new\r\n")
+    desk.write("data.bin", "\0new")
     desk.orch("deploy", "--follow", "--timeout", "1h")
 
     shown = desk.orch("show").stdout
@@ -32,7 +34,8 @@ def test_it_tells_what_was_run_and_what_happened(local_desk):
         r".*retry 1 of 1 follows at once.* started again .* succeeded .* run ended",
         shown,
     )
-    assert "-old\n+new" in desk.orch("show", "--diff").stdout
+    diff = desk.orch("show", "--diff")
+    assert "-old\n+new" in diff.stdout and "lacks the changes to data.bin" in diff.stderr
 
 
 def test_a_run_of_the_first_release_shows_what_its_records_tell(desk):

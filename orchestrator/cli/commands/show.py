@@ -16,6 +16,7 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.status_view import state_cell
 from orchestrator.cli.ui.timeline_view import show_timeline
 from orchestrator.client.desk import Desk
+from orchestrator.client.project_files import DIFF_NOTE
 from orchestrator.core.text import first_few
 from orchestrator.lookup.find import find
 from orchestrator.ops import show
@@ -56,6 +57,9 @@ def _show_diff(console: Console, diff: bytes) -> None:
         console.out(diff.decode(errors="replace").removesuffix("\n"))
     else:
         console.raw(diff)  # `git apply` needs every byte as it was.
+    if diff.startswith(DIFF_NOTE):  # In a pipe or after many pages, its first line goes unseen.
+        note = diff.removeprefix(DIFF_NOTE).partition(b"\n")[0]
+        console.warning(note.decode(errors="replace"))
 
 
 def _show_history(console: Console, history: RunHistory) -> None:
