@@ -15,6 +15,7 @@ from orchestrator.core.model.names import trial_name
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
 from orchestrator.core.scheduling import addresses, carry, placer
+from orchestrator.core.scheduling.shortage import AwayFromFiles
 
 _MOST_PREVIEWED = 64
 _AFRESH = "To start afresh, use another --logdir, or add --anywhere."
@@ -82,7 +83,7 @@ def lay_out(
                 hosts = _needed_hosts(hosts, placements, kept.get(None, {}) if movable else {})
     except Unavailable as error:
         if not (job.queue or plan.after):
-            if isinstance(error, placer.AwayFromFiles) and not plan.resumes:
+            if isinstance(error, AwayFromFiles) and not plan.resumes:
                 raise Unavailable(
                     error.message, f"Add --queue to wait for it. {_AFRESH}"
                 ) from error
@@ -177,7 +178,7 @@ def _refuse_what_cannot_reach_its_files(
     for trial, file_hosts in reversed(distinct.values()):
         try:
             placer.place(job, hosts, empty, file_hosts=file_hosts)
-        except placer.AwayFromFiles as error:
+        except AwayFromFiles as error:
             whose = "" if trial is None else f"{trial_name(trial)}: "
             hint = f"Deploy there, or first copy the logdir over with `rsync -a`. {_AFRESH}"
             if job.carry and job.link:
