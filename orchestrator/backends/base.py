@@ -138,6 +138,16 @@ class ResumeOptions:
     share_gpus: bool = False
 
 
+@dataclass(frozen=True)
+class Brief:
+    """This asks for a status that may be a `BriefStatus`, which is quick for a large sweep.
+
+    It has all trials that run, enough of the others to fill a table, and these `trials`.
+    """
+
+    trials: tuple[int, ...] = ()
+
+
 class Run(ABC):
     """Reads and steers one run.
 
@@ -152,7 +162,7 @@ class Run(ABC):
     @property
     def plan(self) -> Plan:
         if self.known_plan is None:
-            self.status()
+            self.status(brief=Brief())
         assert self.known_plan
         return self.known_plan
 
@@ -169,11 +179,11 @@ class Run(ABC):
             run_index.save(self.entry)
 
     @abstractmethod
-    def status(self, detail: bool = False) -> RunStatus:
+    def status(self, detail: bool = False, brief: Brief | None = None) -> RunStatus:
         """Read how the run stands, and change nothing. `detail` adds CPU, memory and GPU use."""
 
     @abstractmethod
-    def reconcile(self, detail: bool = False) -> RunStatus:
+    def reconcile(self, detail: bool = False, brief: Brief | None = None) -> RunStatus:
         """Read the status, do what it calls for, and return the status after that.
 
         This finishes a partial kill, cancels queued jobs that have lost their purpose, and

@@ -17,7 +17,9 @@ from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import Report, ResourceUsage, State
 from orchestrator.core.model.status import (
     Board,
+    BriefStatus,
     Failure,
+    Omitted,
     ProcessStatus,
     RunStatus,
     SlurmProcessStatus,
@@ -91,6 +93,7 @@ class RunObservation:
     unreachable: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     login_host: str | None = None  # Under Slurm, it has all logs and shows for unplaced processes.
+    omitted: list[Omitted] = field(default_factory=list)  # `trials` lacks these.
 
 
 def build(plan: Plan, run: RunObservation) -> RunStatus:
@@ -113,7 +116,7 @@ def build(plan: Plan, run: RunObservation) -> RunStatus:
             trials.append(_describe_trial(plan, trial.number, trial, own))
     failures = [failure for _, failure in sorted(blamed, key=lambda pair: pair[0])]
     culprit = failures[0] if failures else None
-    return RunStatus(
+    status = RunStatus(
         run=plan.run,
         name=plan.job.name,
         state=run.state,
@@ -124,7 +127,7 @@ def build(plan: Plan, run: RunObservation) -> RunStatus:
         failure=culprit,
         later_failures=failures[1:],
         trials=trials,
-        seconds_left=_estimate_seconds_left(trials) if run.state is State.RUNNING else None,
+        seconds_left=_estimate_seconds_left(run, trials),
         created=plan.origin.created,
         folder=plan.folders(plan.head).shared,
         waiting_for=run.waiting_for,
@@ -138,6 +141,9 @@ def build(plan: Plan, run: RunObservation) -> RunStatus:
         + input_notes(plan.run, processes)
         + _stray_notes(processes),
     )
+    if run.omitted:
+        return BriefStatus(**vars(status), omitted={each.like: each.count for each in run.omitted})
+    return status
 
 
 def preview(plan: Plan, placed: Mapping[int | None, list[Placement]]) -> RunStatus:
@@ -301,15 +307,21 @@ def _explain(failure: Failure, explanation: Explanation | None) -> Failure:
     return replace(failure, ending=ending, cause=explanation.cause, advice=explanation.advice)
 
 
-def _estimate_seconds_left(trials: list[TrialStatus]) -> float | None:
+def _estimate_seconds_left(run: RunObservation, trials: list[TrialStatus]) -> float | None:
     """Assume that trials take the mean time of those that ended well, as many at once as now."""
+    if run.state is not State.RUNNING:
+        return None
     endings = (State.SUCCEEDED, State.PRUNED)
     times = [t.seconds for t in trials if t.state in endings and t.seconds is not None]
     spent = [trial.seconds or 0 for trial in trials if trial.state is State.RUNNING]
     if not times or not spent:
         return None
-    mean = sum(times) / len(times)
+    states = {trial.name: trial.state for trial in trials}
+    others = [each for each in run.omitted if states[each.like] in endings]
+    total = sum(times) + sum(each.seconds for each in others)
+    mean = total / (len(times) + sum(each.count for each in others))
     waiting = sum(trial.state is State.PENDING for trial in trials)
+    waiting += sum(each.count for each in run.omitted if states[each.like] is State.PENDING)
     work_left = waiting * mean + sum(max(0, mean - seconds) for seconds in spent)
     return work_left / len(spent)
 

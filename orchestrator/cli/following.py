@@ -21,7 +21,7 @@ def follow(console: Console, run: Run, up_since: float | None, from_start: bool)
     # Under --json, stdout is kept for the final status.
     if not console.is_json:
         _show_logs(console, run, up_since, from_start)
-    return conclude(console, wait(run))
+    return conclude(console, wait(run, may_omit=not console.is_json))
 
 
 def _show_logs(console: Console, run: Run, up_since: float | None, from_start: bool) -> None:

@@ -6,11 +6,12 @@ Throughout, `what` is the word after the verb, such as `w-3`, and `run` is the v
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from orchestrator.backends.base import Run
+from orchestrator.backends.base import Brief, Run
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
 from orchestrator.client.ownership import is_of_this_desk, is_own
 from orchestrator.core.errors import BadInput, OrchestratorError
+from orchestrator.core.model.names import trial_of
 from orchestrator.core.model.selection import EVERYTHING, Selection, select
 from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.lookup import search, trials
@@ -28,6 +29,17 @@ class Target:
     @property
     def is_whole(self) -> bool:
         return self.selection is EVERYTHING
+
+    @property
+    def brief(self) -> Brief | None:
+        """Return the request for a brief status, unless the part has processes in every trial."""
+        selection = self.selection
+        if self.is_whole:
+            return Brief()
+        if selection.trials:
+            return Brief(tuple(int(name[1:]) for name in selection.trials))
+        trial = trial_of(selection.process) if selection.process else selection.trial
+        return None if trial is None else Brief((trial,))
 
     def processes(self, status: RunStatus) -> list[ProcessStatus]:
         """Return the selected processes. Raise if a part was named and the status lacks it."""

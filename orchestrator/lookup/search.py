@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator.backends import choose
-from orchestrator.backends.base import NoSuchRun, OnlyRemains, Run
+from orchestrator.backends.base import Brief, NoSuchRun, OnlyRemains, Run
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import combine_errors
@@ -94,7 +94,7 @@ def every_live_run(desk: Desk) -> list[Run]:
 def state_of(run: Run) -> State | None:
     """Reconcile the run and return its state, or None if it does not exist."""
     try:
-        return run.reconcile().state
+        return run.reconcile(brief=Brief()).state
     except OnlyRemains:
         run.note(has_ended=True)
         return None

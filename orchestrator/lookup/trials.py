@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from orchestrator.backends.base import Run
+from orchestrator.backends.base import Brief, Run
 from orchestrator.client import run_index
 from orchestrator.core.errors import BadInput
 from orchestrator.core.metrics.sources import row_role
@@ -40,7 +40,7 @@ def _select_name(entry: run_index.Entry, name: str, word: str) -> Selection:
 
 
 def _best(run: Run) -> str:
-    status = run.status()
+    status = run.status(brief=Brief())
     if not (status.trials or row_role(run.plan)):
         raise BadInput(f"{run.entry.run} has no trials, so none is the best", "Leave out `best`.")
     goal = status.goal

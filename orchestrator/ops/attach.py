@@ -11,7 +11,8 @@ def command(target: Target) -> tuple[Host, list[str]]:
     """Return the host, and the command that attaches there. Running workers are preferred."""
     if target.selection.word == TENSORBOARD:
         return target.run.attach_command(TENSORBOARD)
-    running = [p for p in target.processes(target.run.status()) if p.state is State.RUNNING]
+    status = target.run.status(brief=target.brief)
+    running = [p for p in target.processes(status) if p.state is State.RUNNING]
     if not running:
         word = target.selection.word
         run = target.run.entry.run

@@ -88,7 +88,7 @@ def kill(target: Target, stop_options: StopOptions) -> Killed:
     waiting: list[str] = []
     unlisted: list[str] = []
     if is_part or run.desk.dry:
-        status = run.reconcile()
+        status = run.reconcile(brief=target.brief if is_part else None)
         unlisted = _find_unlisted(target, status)
         chosen = [] if unlisted else target.processes(status)
         if ends and not status.state.has_ended:

@@ -41,7 +41,8 @@ def read(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChu
         raise combine_errors(answers.errors)
     is_empty = not any(batch.pieces for batch in answers.results.values())
     if is_empty and target.selection.is_of_job and not target.run.entry.places:
-        target.processes(target.run.status())  # This raises if there is no such process.
+        # This raises if there is no such process.
+        target.processes(target.run.status(brief=target.brief))
 
 
 def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChunk | None]:
@@ -62,7 +63,7 @@ def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogC
             except queue.Empty:
                 yield None
             if watcher is None and time.monotonic() > poll_at and target.selection.is_of_job:
-                watcher = in_background(target.run.status)
+                watcher = in_background(target.run.status, False, target.brief)
             if watcher and watcher.done():
                 error = watcher.exception()
                 if isinstance(error, LoginRejected) or not isinstance(error, Unreachable):

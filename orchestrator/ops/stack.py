@@ -21,7 +21,7 @@ class RunStacks:
 def read(target: Target, saved: bool) -> RunStacks:
     """Return the stacks of the running processes, or the saved ones if asked or if none runs."""
     run = target.run
-    status = run.status()
+    status = run.status(brief=target.brief)
     chosen = target.processes(status)
     running = [process for process in chosen if process.state is State.RUNNING]
     is_any_hidden = any(process.state is State.UNREACHABLE for process in chosen)

@@ -15,13 +15,18 @@ _TICK = 0.25
 _LATE_AFTER = 6.0
 
 
-def read(target: Target, detail: bool = False) -> RunStatus:
-    """Reconcile the run, and return its status with only the target's processes."""
-    status = target.run.reconcile(detail)
+def read(target: Target, detail: bool = False, may_omit: bool = False) -> RunStatus:
+    """Reconcile the run, and return its status with only the target's processes.
+
+    With `may_omit`, the status of a large sweep is a brief one.
+    """
+    status = target.run.reconcile(detail, target.brief if may_omit else None)
     return status if target.is_whole else status.restrict_to(target.processes(status))
 
 
-def watch(target: Target, first: RunStatus) -> Iterator[RunStatus | Unreachable | None]:
+def watch(
+    target: Target, first: RunStatus, may_omit: bool
+) -> Iterator[RunStatus | Unreachable | None]:
     """Yield each new status, or why there is none, until the run has ended.
 
     In between, this yields None several times a second, so that the caller can redraw its screen.
@@ -31,7 +36,7 @@ def watch(target: Target, first: RunStatus) -> Iterator[RunStatus | Unreachable 
 
     def read_after(pause: float) -> RunStatus:
         run.await_change(pause)
-        return read(target, detail=True)
+        return read(target, detail=True, may_omit=may_omit)
 
     status = first
     yield status

@@ -1,11 +1,10 @@
 """Block until a run ends."""
 
 import time
-from collections.abc import Callable
 
-from orchestrator.backends.base import Run
+from orchestrator.backends.base import Brief, Run
 from orchestrator.backends.status import input_notes
-from orchestrator.core.model.status import ProcessStatus, RunStatus
+from orchestrator.core.model.status import BriefStatus, ProcessStatus, RunStatus
 from orchestrator.core.wire.messages import StopOptions
 
 _INTERVAL = 3.0
@@ -21,23 +20,25 @@ def warn_of_questions(run: Run, processes: list[ProcessStatus], known: list[str]
 
 
 def wait(
-    run: Run,
-    timeout: float | None = None,
-    on_status: Callable[[RunStatus], None] = lambda _: None,
-    may_stop: bool = True,
+    run: Run, timeout: float | None = None, may_stop: bool = True, may_omit: bool = False
 ) -> RunStatus:
     """Return the run's status once it has ended or stalled, or after `timeout` seconds.
 
     With no link, only a desk can stop the services once the work has ended, if it `may_stop`.
+    With `may_omit`, the status of a large sweep is a brief one.
     """
+    status = _await_end(run, timeout, may_stop)
+    return run.reconcile() if isinstance(status, BriefStatus) and not may_omit else status
+
+
+def _await_end(run: Run, timeout: float | None, may_stop: bool) -> RunStatus:
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     was_stalled = False
     unreachable: set[str] = set()
     questions: list[str] = []
     while True:
         began = time.monotonic()
-        status = run.reconcile()
-        on_status(status)
+        status = run.reconcile(brief=Brief())
         if status.stalled and not run.plan.job.link:
             if run.desk.dry or not may_stop:
                 return status

@@ -16,6 +16,7 @@ from orchestrator.core.model.job import Host, Job, Role
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
 from orchestrator.core.model.report import Report, ResourceUsage, State
+from orchestrator.core.model.status import Omitted
 
 LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 
@@ -140,6 +141,9 @@ def test_time_left_counts_the_waiting_trials_and_the_rest_of_the_running_ones():
 
     assert status.build(plan, RunObservation(State.RUNNING, trials)).seconds_left == (10 + 6) / 2
     assert status.build(plan, RunObservation(State.RUNNING, trials[1:])).seconds_left is None
+    omitted = [Omitted("t0", 2, seconds=50), Omitted("t1", 9, seconds=9), Omitted("t4", 3)]
+    brief = status.build(plan, RunObservation(State.RUNNING, trials, omitted=omitted))
+    assert brief.seconds_left == (4 * 20 + 16) / 2
 
 
 def test_a_preview_shows_commands_only_for_the_trials_that_would_start_first():

@@ -105,8 +105,7 @@ def own_attempts(session: Session, run: str, skipped: List[int], detail: bool) -
     """Return the latest attempt of each process on this host, but for the `skipped` trials."""
     folders = session.folders(run)
     live = control_socket.connect_all(folders)
-    skip = set(skipped)
-    names = [name for name in process_names(folders.process("")) if trial_of(name) not in skip]
+    names = process_names(folders.process(""), set(skipped))
     found = (attempts.latest(folders, name) for name in names if is_of_job(name))
     reports = [r if r.process in live else _judge_without_wrapper(folders, r) for r in found if r]
     trials = list({trial_of(report.process) for report in reports})

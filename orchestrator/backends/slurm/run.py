@@ -9,7 +9,7 @@ from orchestrator.agent.rpc.slurm import deploy as slurm_deploy_rpc
 from orchestrator.agent.rpc.slurm import kill as slurm_kill_rpc
 from orchestrator.agent.rpc.slurm import status as slurm_status_rpc
 from orchestrator.backends import unfinished_kills
-from orchestrator.backends.base import Killed, NoSuchRun, ResumeOptions, Run, read_plan
+from orchestrator.backends.base import Brief, Killed, NoSuchRun, ResumeOptions, Run, read_plan
 from orchestrator.backends.deploy import all_or_nothing, describe_dropped_args, plan_for_resume
 from orchestrator.backends.slurm import checks, submission
 from orchestrator.backends.slurm import status as slurm_status
@@ -39,14 +39,14 @@ class SlurmRun(Run):
         """Every node's files are reached through the login node."""
         return self.entry.head
 
-    def status(self, detail: bool = False) -> RunStatus:
+    def status(self, detail: bool = False, brief: Brief | None = None) -> RunStatus:
         try:
             plan, records = self._read_records(detail)
         except Unreachable as error:
             return self._describe_unreachable(error)
         return build(plan, slurm_status.observe(plan, records))
 
-    def reconcile(self, detail: bool = False) -> RunStatus:
+    def reconcile(self, detail: bool = False, brief: Brief | None = None) -> RunStatus:
         try:
             plan, records = self._read_records(detail)
             if records.needs_tidying and not self.desk.dry:

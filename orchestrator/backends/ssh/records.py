@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.agent.rpc import status as status_rpc
-from orchestrator.backends.base import NoSuchRun, OnlyRemains, Run, read_plan
+from orchestrator.backends.base import Brief, NoSuchRun, OnlyRemains, Run, read_plan
 from orchestrator.backends.ssh.index_entry import follow_plan
 from orchestrator.client.connection import Connection
 from orchestrator.client.fleet import combine_errors
 from orchestrator.core.errors import OrchestratorError, Unreachable
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.model.status import Omitted
 from orchestrator.core.scheduling import recovery
 from orchestrator.core.scheduling.progress import Progress, drop_finished, read_journal
 from orchestrator.core.scheduling.trial import Trial
@@ -20,6 +21,17 @@ from orchestrator.core.wire import codec
 
 # This gives the head's records from a request that was sent earlier, which saves a round trip.
 AskedAhead = Callable[[], bytes] | None
+
+_LARGE_SWEEP = 500  # With no more trials than this, a brief status would omit few.
+
+
+@dataclass(frozen=True)
+class Omissions:
+    """A brief status has not fetched these finished trials, and must list the `wanted` ones."""
+
+    numbers: set[int]
+    groups: list[Omitted]
+    wanted: tuple[int, ...]
 
 
 @dataclass
@@ -32,6 +44,7 @@ class RunRecords:
     finished: dict[int, Trial]
     attempts: dict[str, status_rpc.Attempts] = field(default_factory=dict)
     recovered: list[Trial] = field(default_factory=list)  # Only the hosts know of these.
+    omissions: Omissions | None = None  # Only a brief status of a large sweep has these.
 
     @property
     def heads(self) -> list[str]:
@@ -90,6 +103,8 @@ class RunRecords:
             return set()
         known = {trial.number for trial in self.active}
         known.update(queued.number for queued in progress.turns)
+        if self.omissions:
+            known.update(self.omissions.numbers)
         return set(range(progress.next_trial)).difference(known, self.finished, progress.cancelled)
 
     def history(self) -> recovery.RunHistory:
@@ -107,7 +122,10 @@ class StateCollector:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._finished: dict[int, Trial] = {}
+        self._brief: Brief | None = None
+        self._finished: dict[int, Trial] = {}  # This is the journal, or an excerpt of it.
+        self._omissions: Omissions | None = None
+        self._journal: dict[int, Trial] = {}
         self._journal_offset = 0
         self._journal_host = ""
         self._newest_plan: Plan | None = None
@@ -116,15 +134,23 @@ class StateCollector:
         self._errors: dict[str, OrchestratorError] = {}
 
     def collect(
-        self, detail: bool, everyone: bool = False, head_reply: AskedAhead = None
+        self,
+        detail: bool,
+        everyone: bool = False,
+        head_reply: AskedAhead = None,
+        brief: Brief | None = None,
     ) -> RunRecords:
         """Ask the head, and then the hosts that it cannot speak for, or else `everyone`."""
+        if brief != self._brief:
+            self._brief = brief
+            self._drop_excerpt()
         self._newest_plan = None
         self._errors = {}
         records = self._collect(detail, everyone, head_reply)
         while records is None:
             records = self._collect(detail, everyone, None)
-        if records.plan.given_up and records.plan.head not in records.progress:
+        lacks_journal = records.plan.head not in records.progress and not records.omissions
+        if records.plan.given_up and lacks_journal:
             records.finished = self._read_journal_copies(records.finished)
         records.recovered = recovery.recover_trials(records.history())
         return records
@@ -146,7 +172,8 @@ class StateCollector:
         if head != self._journal_host:
             self._journal_host = head
             self._journal_offset = 0
-            self._finished = {}
+            self._journal = {}
+            self._drop_excerpt()
         if head in names and head not in self._errors:
             self._ask([head], detail, with_attempts=False, reply=head_reply)
         records = self._merge()
@@ -192,10 +219,12 @@ class StateCollector:
             if not (host.exists or entry.made_here):  # The name may lead to another machine now.
                 raise Unreachable(f"{name}: it has no record of this run")
             if entry.is_sweep and name == entry.head.name:
-                self._read_journal(connection)
+                self._read_finished(connection, host)
             if with_attempts:
                 # Any trial that did not succeed may have been resumed since.
                 skipped = [n for n, trial in self._finished.items() if trial.has_succeeded]
+                if self._omissions:
+                    skipped += self._omissions.numbers
                 attempts = connection.call(status_rpc.own_attempts, entry.run, skipped, detail)
                 self._attempts[name] = attempts
             self._hosts[name] = host
@@ -205,12 +234,37 @@ class StateCollector:
         for name in errors:
             self._hosts.pop(name, None)
 
+    def _read_finished(self, head: Connection, host: status_rpc.HostRecords) -> None:
+        """Read the head's journal, or an excerpt if its progress shows which trials go on."""
+        plan = read_plan(host.plan)
+        is_large = plan and plan.job.trial_count > _LARGE_SWEEP
+        if self._brief and plan and is_large and (progress := _read_progress(host)):
+            self._read_excerpt(head, plan, progress, self._brief)
+        else:
+            self._read_journal(head)
+            self._drop_excerpt()
+
+    def _read_excerpt(self, head: Connection, plan: Plan, progress: Progress, brief: Brief) -> None:
+        from orchestrator.agent.rpc import journal_excerpt
+
+        wanted = list(brief.trials)
+        wanted += [trial.number or 0 for trial in progress.trials]
+        wanted += [queued.number or 0 for queued in progress.turns]
+        excerpt = head.call(journal_excerpt.read, plan.run, plan.job.goal, wanted)
+        numbers = {number for pair in excerpt.omitted_ranges for number in range(*pair)}
+        self._finished = read_journal(zlib.decompress(excerpt.lines))
+        self._omissions = Omissions(numbers, excerpt.omitted, brief.trials)
+
+    def _drop_excerpt(self) -> None:
+        self._finished = self._journal
+        self._omissions = None
+
     def _read_journal(self, head: Connection) -> None:
         while True:
             packed = head.call(status_rpc.journal, self._run.entry.run, self._journal_offset)
             text = zlib.decompress(packed)
             self._journal_offset += len(text)
-            self._finished = self._finished | read_journal(text)
+            self._journal = self._journal | read_journal(text)
             if len(text) < status_rpc.JOURNAL_PIECE:
                 return
 
@@ -224,13 +278,20 @@ class StateCollector:
             return None
         progress = {}
         for name, host in self._hosts.items():
-            with suppress(*codec.MALFORMED):
-                progress[name] = codec.loads(Progress, host.progress or b"")
-                drop_finished(progress[name], self._finished)
+            if own := _read_progress(host):
+                drop_finished(own, self._finished)
+                progress[name] = own
         unreachable = {name: error.message for name, error in self._errors.items()}
         plan = stored.without(self._run.desk.without)
         return RunRecords(
-            plan, stored, self._hosts, unreachable, progress, self._finished, self._attempts
+            plan,
+            stored,
+            self._hosts,
+            unreachable,
+            progress,
+            self._finished,
+            self._attempts,
+            omissions=self._omissions,
         )
 
     def _has_any_attempt(self) -> bool:
@@ -286,6 +347,12 @@ def _hosts_to_ask_directly(records: RunRecords) -> list[str]:
         names = [name for name in names if name in busy]
     heard = records.heard
     return [name for name in names if name not in heard]
+
+
+def _read_progress(host: status_rpc.HostRecords) -> Progress | None:
+    with suppress(*codec.MALFORMED):
+        return codec.loads(Progress, host.progress or b"")
+    return None
 
 
 def _read_history(attempts: status_rpc.Attempts | None) -> recovery.HostHistory:

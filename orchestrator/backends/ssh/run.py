@@ -8,7 +8,7 @@ from orchestrator.agent.rpc import attach as attach_rpc
 from orchestrator.agent.rpc import kill as kill_rpc
 from orchestrator.agent.rpc import wait as wait_rpc
 from orchestrator.backends import unfinished_kills
-from orchestrator.backends.base import Killed, ResumeOptions, Run
+from orchestrator.backends.base import Brief, Killed, ResumeOptions, Run
 from orchestrator.backends.ssh.index_entry import follow_plan, forget_run
 from orchestrator.backends.ssh.kill import kill_everywhere
 from orchestrator.backends.ssh.records import AskedAhead, RunRecords, StateCollector
@@ -37,20 +37,22 @@ class SshRun(Run):
         super().__init__(desk, entry, plan)
         self._collector = StateCollector(self)
 
-    def status(self, detail: bool = False) -> RunStatus:
-        records = self._collect(detail)
+    def status(self, detail: bool = False, brief: Brief | None = None) -> RunStatus:
+        records = self._collect(detail, brief)
         return build(records.plan, observe(records))
 
-    def reconcile(self, detail: bool = False) -> RunStatus:
-        return self._reconcile(self._collect(detail), detail)
+    def reconcile(self, detail: bool = False, brief: Brief | None = None) -> RunStatus:
+        if self.entry.owed_processes:  # One that is omitted would be taken to have ended.
+            brief = None
+        return self._reconcile(self._collect(detail, brief), detail, brief)
 
     def status_after_start(self, head_reply: AskedAhead) -> RunStatus:
         """Do as `reconcile`, but use the head's reply if one came with the start."""
-        return self._reconcile(self._collect(False, head_reply), detail=False)
+        return self._reconcile(self._collect(False, None, head_reply), detail=False, brief=None)
 
-    def _reconcile(self, records: RunRecords, detail: bool) -> RunStatus:
+    def _reconcile(self, records: RunRecords, detail: bool, brief: Brief | None) -> RunStatus:
         if self._finish_kill(records):
-            records = self._collect(detail)
+            records = self._collect(detail, brief)
         status = build(records.plan, observe(records))
         has_ended = status.state.has_ended and status.state is not State.LOST
         if records.leaving:  # Those hosts are not given up yet, and may still run their part.
@@ -147,7 +149,7 @@ class SshRun(Run):
         return found, {host: error.message for host, error in answers.errors.items()}
 
     def attach_command(self, process: str) -> tuple[Host, list[str]]:
-        status = self.status()
+        status = self.status(brief=Brief())
         name = next((p.host for p in status.processes if p.name == process), None) or status.head
         if name in self.plan.given_up:
             message = f"{process} ran on {name}, which the run has given up"
@@ -160,9 +162,11 @@ class SshRun(Run):
         connection = self.desk.fleet.one(host)
         return host, connection.call(attach_rpc.command, self.entry.run, process, not self.desk.dry)
 
-    def _collect(self, detail: bool, head_reply: AskedAhead = None) -> RunRecords:
+    def _collect(
+        self, detail: bool, brief: Brief | None, head_reply: AskedAhead = None
+    ) -> RunRecords:
         # A head that has given up on a host says that the run has ended, so each one is asked.
-        records = self._collector.collect(detail, self.entry.kill_is_owed, head_reply)
+        records = self._collector.collect(detail, self.entry.kill_is_owed, head_reply, brief)
         self.known_plan = records.plan
         return records
 

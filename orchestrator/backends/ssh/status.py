@@ -1,9 +1,10 @@
 """Turn the records of a run's SSH hosts into observations for the status builder."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from orchestrator.backends import status
-from orchestrator.backends.ssh.records import RunRecords
+from orchestrator.backends.ssh.records import Omissions, RunRecords
 from orchestrator.backends.status import (
     Location,
     ProcessObservation,
@@ -12,9 +13,9 @@ from orchestrator.backends.status import (
 )
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.command.process import Group
-from orchestrator.core.model.names import qualified
+from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.report import Report, ResourceUsage, State
-from orchestrator.core.model.status import MIRROR_IS_CUT, Board
+from orchestrator.core.model.status import MIRROR_IS_CUT, TRIALS_SHOWN, Board, Omitted
 from orchestrator.core.scheduling import carry, policy
 from orchestrator.core.scheduling.trial import Member, Trial
 
@@ -34,6 +35,7 @@ class _Observer:
         self.is_killed = records.is_killed
         self.heard = records.heard
         self.barred = set(self.progress.barred) if self.progress else set()
+        self.cancelled = set(self.progress.cancelled) if self.progress else set()
         self.unsupervised = [name for name, host in records.hosts.items() if not host.is_supervised]
         was_stopped = any(host.was_stopped for host in records.hosts.values())
         self.state_after_kill = State.STOPPED if was_stopped else State.KILLED
@@ -47,11 +49,15 @@ class _Observer:
 
     def observe(self) -> RunObservation:
         placed = self._placed_trials()
+        numbers: Sequence[int | None] = self.job.trials()
+        omitted: list[Omitted] = []
+        if self.records.omissions:
+            numbers, omitted = self._choose_trials(placed, self.records.omissions)
         trials = [
             self._observe_placed(number, placed[number])
             if number in placed
             else self._observe_unplaced(number)
-            for number in self.job.trials()
+            for number in numbers
         ]
         processes = [process for trial in trials for process in trial.processes]
         has_leftovers = self._has_leftovers(placed)
@@ -65,7 +71,32 @@ class _Observer:
             is_stalled=state is State.RUNNING and not has_leftovers and self._is_stalled(processes),
             unreachable=self.records.unreachable,
             notes=self._notes(state),
+            omitted=omitted,
         )
+
+    def _choose_trials(
+        self, placed: Collection[int | None], omissions: Omissions
+    ) -> tuple[list[int], list[Omitted]]:
+        """Return the trials that a brief status lists, and the counts of the rest.
+
+        Of those that have no place, it lists the ones near the last to be started.
+        """
+        special = {*placed, *omissions.wanted, *map(trial_of, self.barred)}
+        listed = []
+        unplaced: dict[State, list[int]] = {}
+        for number in range(self.job.trial_count):
+            if number in special:
+                listed.append(number)
+            elif number not in omissions.numbers:
+                unplaced.setdefault(self._unplaced_state(number), []).append(number)
+        last_started = max((number or 0 for number in placed), default=0)
+        omitted = list(omissions.groups)
+        for numbers in unplaced.values():
+            numbers.sort(key=lambda number: abs(number - last_started))
+            listed += numbers[:TRIALS_SHOWN]
+            if others := numbers[TRIALS_SHOWN:]:
+                omitted.append(Omitted(trial_name(numbers[0]), len(others)))
+        return sorted(listed), omitted
 
     def _placed_trials(self) -> dict[int | None, list[Trial]]:
         """Return the trials that have a place. Without a link, each host has a part of the run."""
@@ -175,8 +206,7 @@ class _Observer:
     def _unplaced_state(self, number: int | None) -> State:
         if self.progress is None and self.records.unreachable:
             return State.UNREACHABLE
-        is_cancelled = self.progress and number in self.progress.cancelled
-        if is_cancelled or (number is None and self.is_killed):
+        if number in self.cancelled or (number is None and self.is_killed):
             return State.KILLED
         if self.progress and self.progress.why_never_started:
             return State.STOPPED

@@ -13,7 +13,7 @@ from orchestrator.ops.status import read, watch
 
 def run(desk: Desk, console: Console, options: Options) -> int:
     target = find(desk, options.word, options.text("run"))
-    status = read(target, detail=options.on("watch"))
+    status = read(target, detail=options.on("watch"), may_omit=not console.is_json)
     if not options.on("watch") or status.state.has_ended:
         _show(console, target, status)
     elif terminal.can_redraw(sys.stdout) and not console.is_json:
@@ -35,11 +35,11 @@ def _show(console: Console, target: Target, status: RunStatus) -> None:
 def _show_changes(console: Console, target: Target, first: RunStatus) -> None:
     """Print the status when a state or the best trial changes. As JSON, print each reading."""
     shown = None
-    for update in watch(target, first):
+    for update in watch(target, first, may_omit=not console.is_json):
         if isinstance(update, RunStatus):
             states: list[object] = [
                 update.state,
-                *((p.state, p.ready, p.restarts) for p in update.processes),
+                *((p.name, p.state, p.ready, p.restarts) for p in update.processes),
             ]
             states.append(update.goal.leader if update.goal else None)
             if console.is_json or states != shown:

@@ -16,7 +16,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     word = options.word or options.text("run")
     awaited = find(desk, None, word).run
     may_stop = may_change(awaited, word)
-    status = wait(awaited, timeout, may_stop=may_stop)
+    status = wait(awaited, timeout, may_stop=may_stop, may_omit=not console.is_json)
     code = conclude(console, status)
     has_idle_services = status.stalled and not awaited.plan.job.link
     if has_idle_services and not may_stop:

@@ -5,17 +5,17 @@ Rich is given `Text` objects and never strings, so it finds no markup and highli
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
+from rich.cells import cell_len
 from rich.console import Console as RichConsole
 from rich.control import Control
 from rich.progress_bar import ProgressBar
 from rich.segment import ControlType, Segment, Segments
-from rich.table import Table
-from rich.text import Text
+from rich.text import Span, Text
 
 from orchestrator.cli.ui import terminal
-from orchestrator.cli.ui.cells import Bar, Line, Styled
+from orchestrator.cli.ui.cells import Bar, Cell, Line, Styled
 from orchestrator.core.text import printable
 
 LINE_START = str(Control(ControlType.CARRIAGE_RETURN))
@@ -25,6 +25,12 @@ ERASE_LINE_ABOVE = str(Control.move(y=-1)) + LINE_START + ERASE_REST_OF_LINE
 _UNLIMITED = 10**9
 _COLUMN_GAP = 2
 _NARROWEST_WRAP = 30
+
+
+class _DrawnCell(NamedTuple):
+    plain: str
+    width: int
+    spans: list[Span]
 
 
 class Canvas:
@@ -66,26 +72,16 @@ class Canvas:
         Lines are cut at `width`. Rich would rather narrow every column, but the first ones hold
         names that users must read whole. If the table `wraps`, a line goes on below instead.
         """
-        table = Table(box=None, padding=0, show_header=False)
         columns = []
         for index, title in enumerate(header):
-            cells = [self.line([row[index]]) for row in rows]
-            if any(cells):
-                cells.insert(0, Text(title, "bold"))
-                # With a given width and ready segments, Rich neither measures nor wraps each
-                # cell, which would take seconds for a run of thousands of processes.
-                table.add_column(width=max(cell.cell_len for cell in cells) + _COLUMN_GAP)
-                columns.append([self._segments(cell) for cell in cells])
-        for row_cells in zip(*columns, strict=True):
-            table.add_row(*row_cells)
-        if not columns:
-            return []
-        options = self.rich.options.update_width(_UNLIMITED)
-        lines = [_join(line) for line in self.rich.render_lines(table, options, pad=False)]
-        for line in lines:
-            line.rstrip()
+            cells = [self._cell(row[index]) for row in rows]
+            if any(cell.plain for cell in cells):
+                columns.append([self._cell(Styled(title, "bold")), *cells])
+        # Rich's own table would take seconds for thousands of rows.
+        widths = [max(cell.width for cell in column) + _COLUMN_GAP for column in columns]
+        lines = [_table_line(row_cells, widths) for row_cells in zip(*columns, strict=True)]
         if wraps and width is not None:
-            last_column = sum(column.width or 0 for column in table.columns[:-1])
+            last_column = sum(widths[:-1])
             indent = min(last_column, width - _NARROWEST_WRAP)
             return [part for line in lines for part in _wrap(line, width, indent)]
         return [_cut(line, width) for line in lines]
@@ -97,6 +93,12 @@ class Canvas:
         with self.rich.capture() as capture:
             self.rich.print(self._segments(text), crop=False, end="")
         return capture.get()
+
+    def _cell(self, cell: Cell) -> _DrawnCell:
+        if isinstance(cell, str) and cell.isprintable():  # Most are, and this is far quicker.
+            return _DrawnCell(cell, cell_len(cell), [])
+        text = self.line([cell])
+        return _DrawnCell(text.plain, text.cell_len, text.spans)
 
     def _segments(self, text: Text) -> Segments:
         return Segments(
@@ -115,6 +117,17 @@ class Canvas:
         text = _join(self.rich.render(drawn))
         text.align("left", bar.width)  # Without colours, Rich draws only the filled part.
         return text.append(f" {printable(bar.label)}")
+
+
+def _table_line(cells: Sequence[_DrawnCell], widths: list[int]) -> Text:
+    plain = ""
+    spans = []
+    for cell, width in zip(cells, widths, strict=True):
+        spans += [span.move(len(plain)) for span in cell.spans]
+        plain += cell.plain + " " * (width - cell.width)
+    line = Text(plain, spans=spans)
+    line.rstrip()
+    return line
 
 
 def _join(segments: Iterable[Segment]) -> Text:

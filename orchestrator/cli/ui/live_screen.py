@@ -28,7 +28,7 @@ def show_until_ended(console: Console, target: Target, status: RunStatus) -> Run
     stale_warning = ""
     drawn_size = None
     with _alternate_screen(canvas) as live:
-        for update in watch(target, status):
+        for update in watch(target, status, may_omit=True):
             if isinstance(update, RunStatus):
                 status = update
                 shown = replace(status, notes=[console.advice(note) for note in status.notes])

@@ -7,7 +7,7 @@ from collections import Counter
 from orchestrator.cli.ui.cells import Bar, Cell, Line, Styled, warning_if
 from orchestrator.cli.ui.console import Console
 from orchestrator.core.model.report import State
-from orchestrator.core.model.status import ProcessStatus, RunStatus, TrialStatus
+from orchestrator.core.model.status import TRIALS_SHOWN, ProcessStatus, RunStatus, TrialStatus
 from orchestrator.core.text import duration, first_few, number
 
 LONG_SILENCE = 300  # A process that prints nothing for this many seconds is marked.
@@ -21,7 +21,6 @@ _COLOURS = {
     State.PRUNED: "dim",
     State.KILLED: "magenta",
 }
-_MOST_TRIALS = 200
 _MOST_STALLS = 5
 _MOST_ENDINGS = 5
 
@@ -58,7 +57,7 @@ def show_trouble(console: Console, status: RunStatus) -> None:
     failure = status.failure
     if failure is None:
         return
-    failures = sum(process.state.is_failure for process in status.processes)
+    failures = sum(status.weight(p.trial) for p in status.processes if p.state.is_failure)
     failed = "failed" if failures == 1 else "failed first"
     how = f" on {failure.host}, {failure.ending}"
     if failure.cause and failure.cause not in failure.ending:
@@ -92,9 +91,9 @@ def headline(status: RunStatus) -> Line:
 
 
 def sweep_bar(status: RunStatus) -> Bar:
-    counts = Counter(trial.state for trial in status.trials)
-    done = sum(trial.state.has_ended for trial in status.trials)
-    total = len(status.trials)
+    counts = _count_trials(status)
+    done = sum(count for state, count in counts.items() if state.has_ended)
+    total = counts.total()
     parts = [f"{counts[state]} {state.value}" for state in State if counts[state]]
     if status.seconds_left is not None:
         parts.append(f"{duration(status.seconds_left)} left")
@@ -174,6 +173,13 @@ def _process_row(process: ProcessStatus) -> Line:
     ]
 
 
+def _count_trials(status: RunStatus) -> Counter[State]:
+    counts: Counter[State] = Counter()
+    for trial in status.trials:
+        counts[trial.state] += status.weight(trial.name)
+    return counts
+
+
 def _show_trials(console: Console, status: RunStatus) -> None:
     quiet: dict[str | None, float] = {}  # A trial is as quiet as its least quiet process.
     for process in status.processes:
@@ -182,13 +188,14 @@ def _show_trials(console: Console, status: RunStatus) -> None:
     shown = _choose_trials(status.trials)
     rows = [_trial_row(trial, quiet.get(trial.name)) for trial in shown]
     console.table(("TRIAL", "HOST", "STATE", "TIME", "QUIET", goal_title(status), "VALUES"), rows)
-    if hidden := len(status.trials) - len(shown):
+    if hidden := _count_trials(status).total() - len(shown):
         console.out(f"and {hidden:,} more; --json has them all")
 
 
 def _choose_trials(trials: list[TrialStatus]) -> list[TrialStatus]:
     """Choose running trials first, then failed ones, then those near the last to be started."""
-    last_started = max((index for index, trial in enumerate(trials) if trial.hosts), default=0)
+    numbers = [int(trial.name[1:]) for trial in trials]
+    last_started = max((numbers[at] for at, trial in enumerate(trials) if trial.hosts), default=0)
 
     def priority(index: int) -> tuple[int, int]:
         state = trials[index].state
@@ -198,9 +205,9 @@ def _choose_trials(trials: list[TrialStatus]) -> list[TrialStatus]:
             rank = 1
         else:
             rank = 0
-        return rank, abs(index - last_started)
+        return rank, abs(numbers[index] - last_started)
 
-    chosen = sorted(range(len(trials)), key=priority)[:_MOST_TRIALS]
+    chosen = sorted(range(len(trials)), key=priority)[:TRIALS_SHOWN]
     return [trials[index] for index in sorted(chosen)]
 
 

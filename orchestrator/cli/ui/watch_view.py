@@ -56,9 +56,10 @@ class WatchView:
         """
         processes = [process for process in status.processes if process.host or not status.trials]
         lines = [self._canvas.line(line, width) for line in _top(status, stale_warning, height)]
-        if len(lines) + 1 + len(processes) <= height:
+        total = sum(status.weight(process.trial) for process in processes)
+        if len(lines) + 1 + total <= height:
             return lines + self._process_table(status, processes, width)
-        if role_rows := self._role_rows(processes)[: height // 4]:
+        if role_rows := self._role_rows(status, processes)[: height // 4]:
             lines += self._canvas.table(_ROLE_HEADER, role_rows, width)
             lines.append(Text())
         rows_left = max(0, height - len(lines) - 2)  # The header and the last line take two.
@@ -66,7 +67,7 @@ class WatchView:
         names = {process.name for process in by_priority[:rows_left]}
         shown = [each for each in processes if each.name in names]
         lines += self._process_table(status, shown, width)
-        footer = f"and {len(processes) - len(names):,} more; those in trouble are shown first"
+        footer = f"and {total - len(names):,} more; those in trouble are shown first"
         lines.append(self._canvas.line([Styled(footer, "dim")], width))
         return lines[:height]
 
@@ -91,13 +92,15 @@ class WatchView:
             status_view.metric_cell(process),
         ]
 
-    def _role_rows(self, processes: list[ProcessStatus]) -> list[Line]:
+    def _role_rows(self, status: RunStatus, processes: list[ProcessStatus]) -> list[Line]:
         by_role: dict[str, list[ProcessStatus]] = {}
         for process in processes:
             by_role.setdefault(process.role, []).append(process)
         rows: list[Line] = []
         for role, members in by_role.items():
-            counts = Counter(process.state for process in members)
+            counts: Counter[State] = Counter()
+            for process in members:
+                counts[process.state] += status.weight(process.trial)
             states = [f"{counts[state]:,} {state.value}" for state in State if counts[state]]
             rows.append([role, *self._usage_cells(members), ", ".join(states)])
         return rows

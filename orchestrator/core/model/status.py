@@ -8,6 +8,7 @@ from typing import Dict, List, Optional
 
 from orchestrator.core.model.report import State
 
+TRIALS_SHOWN = 200  # The table of a sweep has at most this many rows.
 MIRROR_IS_CUT = (
     "The head's TensorBoard lacks some curves, because its disk was nearly full. "
     "TensorBoard on the desk has them all."
@@ -122,9 +123,32 @@ class RunStatus:
     scripts: Dict[str, str] = field(default_factory=dict)  # A dry run would submit these.
     goal: Optional[GoalStatus] = None
 
+    def weight(self, trial: Optional[str]) -> int:
+        """Return how many trials this one stands for, itself included."""
+        return 1
+
     def restrict_to(self, chosen: List[ProcessStatus]) -> "RunStatus":
         """Return this status with only the chosen processes, and the failures among them."""
         names = {process.name for process in chosen}
         failures = [f for f in [self.failure, *self.later_failures] if f and f.process in names]
         first = failures[0] if failures else None
         return replace(self, processes=chosen, failure=first, later_failures=failures[1:])
+
+
+@dataclass(frozen=True)
+class Omitted:
+    """These trials' processes are in the same states as those of a trial that is listed."""
+
+    like: str
+    count: int
+    seconds: float = 0  # They took this long in all.
+
+
+@dataclass(frozen=True)
+class BriefStatus(RunStatus):
+    """This status of a large sweep only counts most trials. Neither JSON nor the API gives one."""
+
+    omitted: Dict[Optional[str], int] = field(default_factory=dict)  # The keys are as in `like`.
+
+    def weight(self, trial: Optional[str]) -> int:
+        return 1 + self.omitted.get(trial, 0)
