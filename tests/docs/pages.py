@@ -27,6 +27,11 @@ def commands(page, *programs):
     return [text for text in found if re.match(pattern, text)]
 
 
+def sections(page):
+    """The text under each heading, up to the next one of any level."""
+    _, *parts = re.split(r"(?m)^#+ (.*)\n", prose(page))
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
 def anchors(page):
-    titles = re.findall(r"(?m)^#+ (.*)", prose(page))
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in sections(page)}
