@@ -27,6 +27,12 @@ def commands(page, *programs):
     return [text for text in found if re.match(pattern, text)]
 
 
+def shape(output):
+    """Output without what differs from run to run: the id, times, ports and the spacing."""
+    output = re.sub(r"\d{8}-\d{6}-\w+", "ID", output)
+    return " ".join(re.sub(r"(\d+m ?)?\d+s\b|\b\d{5}\b|\d+\.\d+", "N", output).split())
+
+
 def sections(page):
     """The text under each heading, up to the next one of any level."""
     _, *parts = re.split(r"(?m)^#+ (.*)\n", prose(page))

@@ -6,7 +6,9 @@ from html import escape
 from pathlib import Path
 
 from tests.docs.pages import blocks
+from tests.docs.servers import Http, serve
 from tests.support.desk import Desk
+from tests.support.jobs import await_end
 from tests.support.pythons import CHECKOUT
 
 PICTURE = CHECKOUT / "docs/session.svg"
@@ -19,10 +21,12 @@ import os, time
 while not os.path.exists(os.path.expanduser("~/go")):
     time.sleep(0.1)
 """
+_CAPTION = "\x1b[2m# You close the laptop. When the run ends, this reaches your phone:\x1b[0m"
 _STYLES = {
     "1": 'font-weight="bold" fill="#ffffff"',
     "2": 'fill="#9198a1"',
     "32": 'fill="#56d364"',
+    "33": 'fill="#e3b341"',
     "36": 'fill="#39c5cf"',
 }
 
@@ -33,10 +37,14 @@ def play(desk):
     desk.write("train.py", _AWAIT_GO + _TRAIN.read_text())
     for host in desk.hosts.values():
         host.gpus.install(2)
-    lines = _run_command(desk, "deploy")
-    for host in desk.hosts.values():
-        host.write("go", "")
-    return [*lines, "", *_run_command(desk, "wait"), "", *_run_command(desk, "results")]
+    with serve(Http) as (address, received):
+        started = _run_command(desk, "deploy", env={"NTFY_URL": f"http://{address}/topic"})
+        for host in desk.hosts.values():
+            host.write("go", "")
+        await_end(desk)
+    _, message = received[-1]
+    told = [f"  \x1b[33m{line}\x1b[0m" for line in message.splitlines()]
+    return [*started, "", _CAPTION, *told, "", *_run_command(desk, "results")]
 
 
 def plain(line):
@@ -63,8 +71,8 @@ def draw_svg(lines):
     )
 
 
-def _run_command(desk, words):
-    terminal = desk.on_terminal(*words.split())
+def _run_command(desk, words, env=None):
+    terminal = desk.on_terminal(*words.split(), env=env)
     assert terminal.wait() == 0, terminal.shown
     rows = terminal.shown.removesuffix("\r\n").split("\r\n")
     kept = [row.rpartition("\r")[2].replace("\x1b[0K", "") for row in rows]

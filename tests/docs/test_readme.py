@@ -1,19 +1,12 @@
 """What the README shows is what happens."""
 
-import re
 import shlex
 from xml.etree import ElementTree
 
 from tests.docs import session
-from tests.docs.pages import blocks
+from tests.docs.pages import blocks, shape
 
 ON_A_SLOW_DAY = ("Waiting for processes to be ready", "The head cannot hear")
-
-
-def shape(line):
-    """Without what differs from run to run: the id, times, ports and the width of columns."""
-    line = re.sub(r"\d{8}-\d{6}-\w+", "ID", line)
-    return re.sub(r"(\d+m ?)?\d+s\b|\b\d{5}\b|(?<=epoch )\d+|\d+\.\d+", "N", line).split()
 
 
 def test_the_picture_is_the_output_for_the_hosts_yaml_above_it(desk):
