@@ -2,29 +2,26 @@
 
 import json
 import os
-import zlib
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from orchestrator.agent.rpc import give_up as give_up_rpc
-from orchestrator.agent.rpc.deploy import sync
+from orchestrator.agent.rpc.deploy import contents, sync
 from orchestrator.agent.rpc.pull import origin
 from orchestrator.agent.state.code_updates import Code
+from orchestrator.agent.transfer import batches
+from orchestrator.agent.transfer.batches import Batch, Span
 from orchestrator.backends.base import Run
 from orchestrator.backends.staging import DeployInputs, PendingHost
 from orchestrator.client.connection import Connection
+from orchestrator.client.delivery import deliver
 from orchestrator.client.fleet import each
-from orchestrator.client.snapshot import Snapshot, send_pieces
+from orchestrator.client.snapshot import Snapshot
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.text import first_few
-
-_PIECE = 1 << 20
-_NAMES_AT_ONCE = 1000
-_ROUNDS = 4  # The lists go first, then the files, and then any that the host finds damaged.
 
 
 class RunCode:
@@ -150,11 +147,9 @@ class RunCode:
         snapshot = self._snapshot if source else None
         if not (source and snapshot):
             return []
-        texts = {name: b"" for name in source.parts if name not in snapshot.parts}
         try:
-            for name, piece, _ in source.read(list(texts)):
-                texts[name] += piece
-            old = {tuple(file) for text in texts.values() for file in json.loads(text)}
+            texts = source.read_whole([name for name in source.parts if name not in snapshot.parts])
+            old = {tuple(file) for text in texts for file in json.loads(text)}
         except (OrchestratorError, ValueError):
             return ["which files is not known"]
         new_parts = [name for name in snapshot.parts if name not in source.parts]
@@ -186,53 +181,35 @@ class RunCode:
 
         missing = try_update()
         if source:
-            source.deliver(
-                connection,
-                missing,
-                try_update,
-                lambda done, total: self._desk.reporter.transfer(f"copy to {name}", done, total),
-            )
+            progress = partial(self._desk.reporter.transfer, f"copy to {name}")
+            deliver(source, connection, missing, try_update, progress)
         return kept
 
 
 class _CodeOnHost:
-    """The desk passes a run's code from a host that has it to one that lacks it."""
+    """This is the `CodeSource` of a host that has a run's code. The desk passes it on."""
 
     def __init__(self, connection: Connection, parts: list[str]) -> None:
         self.connection = connection
         self.parts = parts
         self.paths: set[str] = set()  # Only a project's own are ever looked at.
 
-    def deliver(
-        self,
-        connection: Connection,
-        missing: list[str],
-        build: Callable[[], list[str]],
-        progress: Callable[[int, int], None],
-    ) -> None:
-        for _ in range(_ROUNDS):
-            if not missing:
-                return
-            send_pieces(connection, self.read(missing))
-            missing = build()
-        raise OrchestratorError(
+    def spans(self, names: list[str]) -> list[Span]:
+        sizes = self.connection.call(contents.sizes, names)
+        return [Span(name, 0, size) for name, size in zip(names, sizes, strict=True)]
+
+    def read(self, spans: list[Span], may_deflate: bool) -> Batch:
+        return self.connection.call(contents.read, spans, may_deflate)
+
+    def explain_damage(self, host: str, names: list[str]) -> OrchestratorError:
+        return OrchestratorError(
             f"{self.connection.host.name}: its cache of the run's code is damaged",
             "Add --sync to send the project as it is.",
         )
 
-    def read(self, names: list[str]) -> Iterator[tuple[str, bytes, bool]]:
-        """Yield the contents in pieces, each with its name and whether it is the last."""
-        position = 0
-        offset = 0
-        while position < len(names):
-            asked = names[position : position + _NAMES_AT_ONCE]
-            packed = self.connection.call(sync.read_objects, asked, offset, _PIECE)
-            header, _, data = zlib.decompress(packed).partition(b"\n")
-            start = 0
-            for length, is_last in json.loads(header):
-                yield names[position], data[start : start + length], is_last
-                start += length
-                offset += length
-                if is_last:
-                    position += 1
-                    offset = 0
+    def read_whole(self, names: list[str]) -> list[bytes]:
+        found = dict.fromkeys(names, b"")
+        for spans in batches.divide(self.spans(names)):
+            for span, chunk in zip(spans, batches.unpack(self.read(spans, True)), strict=True):
+                found[span.source] += chunk.data
+        return list(found.values())

@@ -2,36 +2,23 @@
 
 import posixpath
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from orchestrator import hooks
 from orchestrator.agent.rpc.deploy import install, prepare, project_copy
 from orchestrator.agent.state import deployers, locks
 from orchestrator.client import project_files
 from orchestrator.client.connection import Connection
+from orchestrator.client.delivery import CodeSource, Sender, deliver, no_peer
 from orchestrator.client.desk import Desk
 from orchestrator.client.snapshot import Snapshot
 from orchestrator.config.job.request import Request
 from orchestrator.core.model.job import Framework, Host, Job
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire import codec
-
-
-class CodeSource(Protocol):
-    """A version of the project comes from here. `Snapshot` describes the members."""
-
-    parts: list[str]
-    paths: set[str]
-
-    def deliver(
-        self,
-        connection: Connection,
-        missing: list[str],
-        build: Callable[[], list[str]],
-        progress: Callable[[int, int], None],
-    ) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -91,7 +78,13 @@ class PendingHost:
         """Ask for the host's part of the plan. The returned function waits for the link's port."""
         return self.connection.send(prepare.reserve, needs)
 
-    def stage(self, desk: Desk, needs: prepare.Needs, inputs: DeployInputs) -> None:
+    def stage(
+        self,
+        desk: Desk,
+        needs: prepare.Needs,
+        inputs: DeployInputs,
+        from_peer: AbstractContextManager[Sender] | None = None,
+    ) -> None:
         """Make the run's folder, copy the project into it, and install what the job needs."""
         plan = self.plan
         connection = self.connection
@@ -112,12 +105,12 @@ class PendingHost:
         if name in plan.source_hosts:
             return
         if inputs.snapshot:
-            inputs.snapshot.deliver(
-                connection,
-                prepared.missing,
-                lambda: connection.call(project_copy.build, plan.run, parts, plan.job.sync.links),
-                lambda done, total: desk.reporter.transfer(f"copy to {name}", done, total),
+            build = partial(
+                connection.call, project_copy.build, plan.run, parts, plan.job.sync.links
             )
+            progress = partial(desk.reporter.transfer, f"copy to {name}")
+            with from_peer or nullcontext(no_peer) as sender:
+                deliver(inputs.snapshot, connection, prepared.missing, build, progress, sender)
         # A queued run may start hours from now, so a mistake in `setup` is looked for at once.
         if plan.job.installs or (plan.job.queue and (plan.job.setup or connection.host.setup)):
             self.install(desk, inputs.secrets)

@@ -1,27 +1,25 @@
-"""Capture the project at the moment of a deploy, and send each host the parts that it lacks."""
+"""Capture the project at the moment of a deploy."""
 
-import hashlib
 import json
 import os
 import stat
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.agent.rpc.deploy import project_copy
+from orchestrator.agent.state import objects
+from orchestrator.agent.transfer import batches
+from orchestrator.agent.transfer.batches import Batch, Chunk, Span
 from orchestrator.client import private_keys, project_files, repository
-from orchestrator.client.connection import Connection
 from orchestrator.core import text
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Sync
 
 MOST_FILES = 200_000
 _PARTS = 64
-_PIECE = 1 << 20
+_LARGEST_KEPT = 1 << 20
 _KEPT_IN_MEMORY = 64 << 20
-_ROUNDS = 5  # The lists go first, then the files, and then any that the host finds damaged.
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,8 @@ class _OnDisk:
 
 
 class Snapshot:
+    """This is the `CodeSource` of the project on the desk's disk."""
+
     def __init__(self, project: Path, sync: Sync) -> None:
         self._contents: dict[str, bytes | _OnDisk] = {}
         self._kept = 0
@@ -56,53 +56,42 @@ class Snapshot:
             raise BadInput(message, "Add it to sync.exclude or .gitignore.") from error
         if not project_files.excludes_repository(sync):
             for path, content in repository.files(project, self.paths - {*self.keys_sent}).items():
-                entry = [path, project_copy.FILE, self._add(content)]
+                entry = [path, objects.FILE, self._add(content)]
                 listings[zlib.crc32(os.fsencode(path)) % _PARTS].append(entry)
         self.parts = [self._add(json.dumps(sorted(each)).encode()) for each in listings if each]
 
     def listing(self, part: str) -> list[list[str]]:
         """Return the path, kind and hash of each file in one of `parts`."""
-        text = b"".join(piece for piece, _ in _pieces(self._contents[part]))
-        return list(json.loads(text))
+        (span,) = self.spans([part])
+        return list(json.loads(bytes(self._read(span).data)))
 
-    def deliver(
-        self,
-        connection: Connection,
-        missing: list[str],
-        build: Callable[[], list[str]],
-        progress: Callable[[int, int], None],
-    ) -> None:
-        """Send what is missing and `build` again, until nothing is."""
-        for _ in range(_ROUNDS):
-            if not missing:
-                return
-            self._send(
-                connection, missing, (lambda *_: None) if missing[0] in self.parts else progress
-            )
-            missing = build()
-        changing = [c.path for name in missing if isinstance(c := self._contents[name], _OnDisk)]
-        raise OrchestratorError(
-            f"{connection.host.name}: files changed while they were sent: "
-            f"{', '.join(changing[:3])}",
+    def spans(self, names: list[str]) -> list[Span]:
+        contents = ((name, self._contents[name]) for name in names)
+        return [
+            Span(name, 0, len(content) if isinstance(content, bytes) else content.size)
+            for name, content in contents
+        ]
+
+    def read(self, spans: list[Span], may_deflate: bool) -> Batch:
+        return batches.pack(spans, self._read, may_deflate)
+
+    def explain_damage(self, host: str, names: list[str]) -> OrchestratorError:
+        changing = [c.path for name in names if isinstance(c := self._contents[name], _OnDisk)]
+        return OrchestratorError(
+            f"{host}: files changed while they were sent: {', '.join(changing[:3])}",
             "Deploy again, or add them to sync.exclude.",
         )
 
-    def _send(
-        self, connection: Connection, names: list[str], progress: Callable[[int, int], None]
-    ) -> None:
-        contents = [self._contents[name] for name in names]
-        total = sum(len(each) if isinstance(each, bytes) else each.size for each in contents)
-        pieces = (
-            (name, piece, is_last)
-            for name, content in zip(names, contents, strict=True)
-            for piece, is_last in _pieces(content)
-        )
-        send_pieces(connection, pieces, lambda done: progress(min(done, total - 1), total))
-        progress(total, total)
+    def _read(self, span: Span) -> Chunk:
+        """A file that has changed or gone is found out by its hash, on the host."""
+        content = self._contents[span.source]
+        if isinstance(content, bytes):
+            return Chunk(content[span.offset : span.end])
+        return batches.read_path(span._replace(source=content.path))
 
     def _add(self, content: bytes) -> str:
         self._kept += len(content)
-        name = project_copy.name_of(content)
+        name = objects.name_of(content)
         self._contents[name] = content
         return name
 
@@ -111,20 +100,19 @@ class Snapshot:
     ) -> tuple[str, str]:
         full = f"{project}/{path}"
         if stat.S_ISLNK(status.st_mode):
-            return project_copy.LINK, self._add(os.fsencode(self._link_target(project, path)))
-        kind = project_copy.PROGRAM if status.st_mode & stat.S_IXUSR else project_copy.FILE
+            return objects.LINK, self._add(os.fsencode(self._link_target(project, path)))
+        kind = objects.PROGRAM if status.st_mode & stat.S_IXUSR else objects.FILE
         if content is not None and self._kept < _KEPT_IN_MEMORY:
             return kind, self._add(content)
         if content is not None:
-            name = project_copy.name_of(content)
+            name = objects.name_of(content)
             self._contents[name] = _OnDisk(full, len(content))
             return kind, name
-        large = _OnDisk(full, status.st_size)
-        digest = hashlib.sha256()
-        for piece, _ in _pieces(large):
-            digest.update(piece)
-        name = digest.hexdigest()[: project_copy.NAME_LENGTH]
-        self._contents[name] = large
+        with open(full, "rb", buffering=0):  # This raises the cause if it cannot be read.
+            name = objects.name_of_file(full, status.st_size)
+        if not name:
+            raise OSError(0, "it changed while it was read", full)
+        self._contents[name] = _OnDisk(full, status.st_size)
         return kind, name
 
     def _link_target(self, project: Path, path: str) -> str:
@@ -143,19 +131,10 @@ class Snapshot:
 
 
 def _read_if_small(path: str, status: os.stat_result) -> bytes | None:
-    if stat.S_ISLNK(status.st_mode) or status.st_size > _PIECE:
+    if stat.S_ISLNK(status.st_mode) or status.st_size > _LARGEST_KEPT:
         return None
     with open(path, "rb", buffering=0) as file:
         return file.read()
-
-
-def _pieces(content: bytes | _OnDisk) -> Iterator[tuple[bytes, bool]]:
-    if isinstance(content, bytes):
-        yield content, True
-        return
-    with open(content.path, "rb") as file:
-        for start in range(0, content.size or 1, _PIECE):
-            yield file.read(min(_PIECE, content.size - start)), start + _PIECE >= content.size
 
 
 def _stat_within_limits(project: Path, sync: Sync) -> dict[str, os.stat_result]:
@@ -179,23 +158,3 @@ def _stat_within_limits(project: Path, sync: Sync) -> dict[str, os.stat_result]:
                 "the hosts), or raise sync.max_size.",
             )
     return statuses
-
-
-def send_pieces(
-    connection: Connection,
-    pieces: Iterator[tuple[str, bytes, bool]],
-    progress: Callable[[int], None] = lambda done: None,
-) -> None:
-    """Send contents in batches. Each piece comes with its name, and whether it is the last."""
-    batch: dict[str, bytes] = {}
-    done = 0
-    flushed = 0
-    for name, piece, is_last in pieces:
-        batch[name] = zlib.compress(piece, 1)
-        done += len(piece)
-        if not is_last or done - flushed >= _PIECE:
-            connection.call(project_copy.receive, batch, None if is_last else name)
-            batch = {}
-            flushed = done
-            progress(done)
-    connection.call(project_copy.receive, batch, None)

@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.agent.rpc.deploy import project_copy
 from orchestrator.agent.session import Session
+from orchestrator.client.delivery import deliver
 from orchestrator.client.snapshot import Snapshot
 from orchestrator.core.model.job import Sync
 
@@ -56,12 +57,12 @@ class Host:
             links = sync.get("links", {})
             return project_copy.build(self.session, folders.run, snapshot.parts, links)
 
-        snapshot.deliver(self, build(), build, lambda *_: None)
+        deliver(snapshot, self, build(), build, lambda *_: None)
         return self.root / folders.code
 
-    def call(self, function, contents, unfinished):
-        self.received += sum(map(len, contents.values()))
-        function(self.session, contents, unfinished)
+    def send(self, function, spans, batch):
+        self.received += len(batch.data)
+        return lambda: function(self.session, spans, batch)
 
 
 @pytest.fixture

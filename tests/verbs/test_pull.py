@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from orchestrator.agent.rpc.pull.outputs import File
-from orchestrator.ops.pull.local_files import Download
+from orchestrator.agent.rpc.pull.listing import File, Folder
+from orchestrator.ops.pull.local_files import Download, LocalFolder
 from tests.records.test_format1 import restore
 from tests.support.desk import patched_orch
 from tests.support.jobs import job
@@ -16,8 +16,8 @@ WRITES = "echo {host} > {logdir}/model.pt; echo made > result.txt; echo said {in
 HELD_UP = """\
 import os, time
 from orchestrator.ops.pull.local_files import Download
-def write(download, data, really=Download.write):
-    really(download, data)
+def write(download, span, chunk, really=Download.write):
+    really(download, span, chunk)
     while not os.path.exists(os.path.expanduser("~/go")):
         time.sleep(0.05)
 Download.write = write
@@ -141,8 +141,9 @@ def test_a_shared_folder_comes_once_and_no_link_at_the_desk_is_written_through(l
     ],
 )
 def test_a_name_from_a_host_cannot_leave_the_folder(tmp_path, host, path):
-    with pytest.raises(PermissionError):
-        Download(tmp_path, host, File(path, "", 1, 0, False, ""))
+    for folder_path, name in [(path, "x"), ("logdir", path)]:
+        with pytest.raises(PermissionError):
+            Download(LocalFolder(tmp_path, host, Folder(folder_path, "", "", [])), File(name, 1, 0))
 
 
 @pytest.mark.slow

@@ -108,6 +108,12 @@ class Originals:
                 return entry
         return None
 
+    def may_know(self, folder: str) -> bool:
+        """Say whether `of` can have an answer for any file in this folder."""
+        while folder and not self._entries(folder):
+            folder = folder.rpartition("/")[0]
+        return bool(folder)
+
     def _entries(self, folder: str) -> Dict[str, Entry]:
         if self._is_live or folder not in self._ledgers:
             path = ledger_path(_records(self._root, folder))

@@ -1,1 +1,1 @@
-"""Bring a tree of files up to date from one on another host, over any stream socket."""
+"""Move files between machines, and bring a tree of them up to date from another host's."""

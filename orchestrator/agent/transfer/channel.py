@@ -1,15 +1,12 @@
-"""Exchange lines of JSON and raw bytes over a blocking socket."""
+"""Exchange values over a blocking socket."""
 
-import json
 import socket
 from itertools import islice
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, List
 
-from orchestrator.core.wire import codec
+from orchestrator.core.wire import codec, frames
 
-BLOCK = 1 << 20
-_ITEMS_PER_LINE = 500
-_LONGEST_LINE = 16 << 20
+_ITEMS_PER_FRAME = 500
 
 
 class Channel:
@@ -20,37 +17,27 @@ class Channel:
         self._writer = connection.makefile("wb", 1 << 16)
 
     def send(self, value: object) -> None:
-        self._writer.write(codec.dumps(value) + b"\n")
+        self._writer.write(frames.pack(value))
 
     def send_all(self, items: Iterable[object]) -> None:
         remaining = iter(items)
-        while batch := list(islice(remaining, _ITEMS_PER_LINE)):
-            self.send(batch)
+        while some := list(islice(remaining, _ITEMS_PER_FRAME)):
+            self.send(some)
         self.send([])
-
-    def write(self, data: bytes) -> None:
-        self._writer.write(data)
 
     def flush(self) -> None:
         self._writer.flush()
 
     def receive(self, kind: Any) -> Any:
         self.flush()
-        line = self._reader.readline(_LONGEST_LINE)
-        if not line.endswith(b"\n"):
-            raise ConnectionError("the connection was lost")
-        return codec.decode(kind, json.loads(line))
+        return codec.decode(kind, frames.read(self._read))
 
     def receive_all(self, kind: Any) -> Iterator[Any]:
-        while batch := self.receive(list):
-            for item in batch:
-                yield codec.decode(kind, item)
+        while some := self.receive(List[kind]):
+            yield from some
 
-    def read(self, count: int) -> Iterator[bytes]:
-        """Yield exactly this many bytes, a block at a time."""
-        while count > 0:
-            block = self._reader.read(min(count, BLOCK))
-            if not block:
-                raise ConnectionError("the connection was lost")
-            count -= len(block)
-            yield block
+    def _read(self, count: int) -> bytes:
+        data = self._reader.read(count)
+        if len(data) < count:
+            raise ConnectionError("the connection was lost")
+        return data

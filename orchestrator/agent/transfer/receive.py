@@ -9,16 +9,16 @@ import hashlib
 import os
 import stat
 import time
-import zlib
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Callable, Container, Dict, Iterator, List, Optional
+from typing import Callable, Container, Dict, Iterator, List, Optional, Set
 
 from orchestrator.agent.system import disk, linux, store
-from orchestrator.agent.transfer import ledger
-from orchestrator.agent.transfer.channel import BLOCK, Channel
+from orchestrator.agent.transfer import batches, ledger
+from orchestrator.agent.transfer.batches import Batch, Span
+from orchestrator.agent.transfer.channel import Channel
 from orchestrator.agent.transfer.ledger import PARTIAL, Entry, Kind, Ledger, Tree
-from orchestrator.agent.transfer.send import Greeting, Wanted
+from orchestrator.agent.transfer.send import Greeting
 
 OnProgress = Callable[[int, int], None]  # It gets the bytes that are there, and their total.
 
@@ -141,26 +141,45 @@ class _Receiver:
         return f"{self._staging}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
     def _download(self, files: List[Entry]) -> None:
-        offsets: Dict[str, int] = {}
+        partials = {entry.path: self._partial(entry) for entry in files}
+        wanted = []
         if files:
             os.makedirs(self._staging, mode=0o700, exist_ok=True)
             kept = set(os.listdir(self._staging))
             for entry in files:
-                name = os.path.basename(self._partial(entry))
-                size = os.path.getsize(self._partial(entry)) if name in kept else 0
-                offsets[entry.path] = min(size, entry.size)
-            self._done = sum(offsets.values())
-            self._total = sum(entry.size for entry in files)
+                offset = 0
+                if os.path.basename(partials[entry.path]) in kept:
+                    os.chmod(partials[entry.path], 0o600)  # It may have been made read-only.
+                    offset = min(entry.size, os.path.getsize(partials[entry.path]))
+                wanted.append(Span(entry.path, offset, entry.size))
+            self._done = sum(span.offset for span in wanted)
+            self._total = sum(span.end for span in wanted)
             self._check_room()
-        self._channel.send_all(Wanted(path, offset) for path, offset in offsets.items())
+        self._channel.send_all(wanted)
         self._channel.flush()
-        whole = []
-        for entry in files:
-            if self._channel.receive(bool) and self._download_file(entry, offsets[entry.path]):
-                whole.append(self._partial(entry))
-            else:
-                self._outcome.missed.append(entry.path)
-        _make_durable(whole)
+        missed = self._receive_contents(wanted, partials)
+        for path in sorted(missed):
+            store.remove(partials.pop(path))
+            self._outcome.missed.append(path)
+        _make_durable(list(partials.values()))
+
+    def _receive_contents(self, wanted: List[Span], partials: Dict[str, str]) -> Set[str]:
+        """Return the paths whose contents have not arrived as they were listed."""
+        missed = set()
+        for spans in batches.divide(wanted):
+            for span, chunk in zip(spans, batches.unpack(self._channel.receive(Batch))):
+                if len(chunk.data) != span.length or chunk.error:
+                    missed.add(span.source)
+                if span.source not in missed:
+                    batches.write_file(partials[span.source], span, chunk, 0o600)
+                self._done += span.length
+            self._on_progress(self._done, self._total)
+        for span in wanted:
+            if span.offset:
+                ours = batches.digest(Span(partials[span.source], 0, span.offset))
+                if self._channel.receive(str) != ours or not ours:
+                    missed.add(span.source)
+        return missed
 
     def _check_room(self) -> None:
         """The last of the disk is left for the checkpoints of those that already run."""
@@ -169,24 +188,6 @@ class _Receiver:
         allowed = max(free - reserve, free // 2)
         if self._total > allowed:
             raise NoRoom(self._total, allowed)
-
-    def _download_file(self, entry: Entry, offset: int) -> bool:
-        partial = self._partial(entry)
-        checksum = 0
-        with suppress(FileNotFoundError):
-            os.chmod(partial, 0o600)  # An earlier try may have made it read-only.
-        with open(partial, "r+b" if offset else "wb") as file:
-            while offset and (block := file.read(BLOCK)):
-                checksum = zlib.crc32(block, checksum)
-            for block in self._channel.read(entry.size - offset):
-                file.write(block)
-                checksum = zlib.crc32(block, checksum)
-                self._done += len(block)
-                self._on_progress(self._done, self._total)
-        if self._channel.receive(int) == checksum:
-            return True
-        os.unlink(partial)
-        return False
 
     def _put_in_place(self, taken: List[Entry]) -> None:
         if not taken:

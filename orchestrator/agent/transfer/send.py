@@ -2,13 +2,12 @@
 
 import os
 import time
-import zlib
 from dataclasses import dataclass
-from typing import BinaryIO, Optional
 
-from orchestrator.agent.transfer import ledger
-from orchestrator.agent.transfer.channel import BLOCK, Channel
-from orchestrator.agent.transfer.ledger import PARTIAL, Entry, Kind, Tree
+from orchestrator.agent.transfer import batches, ledger
+from orchestrator.agent.transfer.batches import Chunk, Span
+from orchestrator.agent.transfer.channel import Channel
+from orchestrator.agent.transfer.ledger import PARTIAL, Kind, Tree
 
 
 @dataclass(frozen=True)
@@ -17,12 +16,6 @@ class Greeting:
 
     is_same_folder: bool
     now: int  # This is the sender's clock, in nanoseconds.
-
-
-@dataclass(frozen=True)
-class Wanted:
-    path: str
-    offset: int  # The receiver has kept this many bytes from an earlier try.
 
 
 def send_tree(channel: Channel, tree: Tree) -> None:
@@ -35,37 +28,21 @@ def send_tree(channel: Channel, tree: Tree) -> None:
         return
     entries = ledger.current_entries(tree)
     channel.send_all(entries.values())
-    for wanted in list(channel.receive_all(Wanted)):
-        entry = entries[wanted.path]  # Nothing is sent that was not listed.
-        file = _open(tree, entry)
-        channel.send(file is not None)
-        if file:
-            with file:
-                channel.send(_send_file(channel, file, entry, wanted.offset))
+
+    def read(span: Span) -> Chunk:
+        entry = entries[span.source]  # Nothing is sent that was not listed.
+        try:
+            chunk = batches.read_file(f"{tree.root}/{entry.path}", span, os.O_NOFOLLOW)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+            return Chunk(b"", error=str(error))
+        if (Kind.FILE, chunk.size, chunk.modified) != (entry.kind, entry.size, entry.modified):
+            return Chunk(b"", error="it is no longer as it was listed")
+        return chunk
+
+    wanted = list(channel.receive_all(Span))
+    for spans in batches.divide(wanted):
+        channel.send(batches.pack(spans, read))
+    for span in wanted:
+        if span.offset:  # The receiver checks the bytes that it has kept from an earlier try.
+            channel.send(batches.digest(Span(span.source, 0, span.offset), read))
     channel.flush()
-
-
-def _open(tree: Tree, entry: Entry) -> Optional[BinaryIO]:
-    if entry.kind is not Kind.FILE:
-        return None
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    try:
-        return open(os.open(f"{tree.root}/{entry.path}", flags), "rb", buffering=0)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return None
-
-
-def _send_file(channel: Channel, file: BinaryIO, entry: Entry, offset: int) -> Optional[int]:
-    """Return the checksum of the whole file, or None if it is no longer as it was listed."""
-    checksum = 0
-    position = 0
-    while position < entry.size:
-        count = min(BLOCK, entry.size - position)
-        # The receiver counts on the listed size, even if the file has shrunk since.
-        block = file.read(count) or bytes(count)
-        checksum = zlib.crc32(block, checksum)
-        channel.write(block[max(0, offset - position) :])
-        position += len(block)
-    status = os.fstat(file.fileno())
-    is_as_listed = (status.st_size, status.st_mtime_ns) == (entry.size, entry.modified)
-    return checksum if is_as_listed else None

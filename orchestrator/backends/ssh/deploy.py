@@ -13,6 +13,7 @@ from orchestrator.backends.deploy import BaseDeployment
 from orchestrator.backends.ssh import absent_hosts, kept_logdir, start
 from orchestrator.backends.ssh.layout import Layout, lay_out
 from orchestrator.backends.ssh.link_key import new_link_key
+from orchestrator.backends.ssh.relay import Relay
 from orchestrator.backends.ssh.run import SshRun
 from orchestrator.backends.staging import PendingHost, send_plan
 from orchestrator.backends.status import preview
@@ -214,15 +215,19 @@ class SshDeployment(BaseDeployment):
 
     def _stage(self, pending: dict[str, PendingHost], layout: Layout) -> None:
         """Stage the hosts that no earlier attempt has staged."""
+        new = [self.connections[name] for name in pending if name not in self._staged]
+        relay = Relay(self._link_key, new if self._is_linked else [])
 
         def stage_on(connection: Connection) -> None:
             name = connection.host.name
-            pending[name].stage(self.desk, layout.needs(name), self.inputs)
+            from_peer = relay.sender(connection)
+            pending[name].stage(self.desk, layout.needs(name), self.inputs, from_peer)
             if self.request.job.queue and name not in layout.plan.source_hosts:
                 connection.call(preflight.try_commands, self.inputs.secrets)
 
-        new = [self.connections[name] for name in pending if name not in self._staged]
-        each(new, stage_on).all()
+        staged = each(new, stage_on)
+        relay.close()
+        staged.all()
         self._staged.update(pending)
 
     def _can_reserve_before_staging(self) -> bool:

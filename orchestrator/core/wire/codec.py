@@ -9,7 +9,7 @@ import json
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import lru_cache
-from typing import Any, Callable, Type, TypeVar, Union, get_args, get_origin
+from typing import Any, Callable, Type, TypeVar, Union, cast, get_args, get_origin
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
         return _record_decoder(kind)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return lru_cache(maxsize=None)(kind)
+    if hasattr(kind, "_fields"):  # A named tuple of plain values travels as a list.
+        return cast(Callable[[Any], Any], kind._make)
     return _as_is
 
 

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from typing import Any, Dict, Iterator, List
+from typing import Any, Callable, Dict, Iterator, List, Tuple, Union
 
 _HEADER = struct.Struct("!II")
 _LARGEST = 256 * 2**20
@@ -25,6 +25,12 @@ def pack(value: object) -> bytes:
     return b"".join([_HEADER.pack(len(text), size), text, *blobs])
 
 
+def read(read_exactly: Callable[[int], bytes]) -> Any:
+    """Return the next value from a stream that blocks."""
+    text_size, blob_size = _sizes(read_exactly(_HEADER.size))
+    return _parse(read_exactly(text_size), read_exactly(blob_size))
+
+
 class Unpacker:
     def __init__(self) -> None:
         self._buffer = bytearray()
@@ -34,20 +40,26 @@ class Unpacker:
         buffer = self._buffer
         buffer += data
         while len(buffer) >= _HEADER.size:
-            text_size, blob_size = _HEADER.unpack_from(buffer)
-            if text_size + blob_size > _LARGEST:
-                raise ValueError("not a frame")
+            text_size, blob_size = _sizes(buffer)
             middle = _HEADER.size + text_size
             end = middle + blob_size
             if len(buffer) < end:
                 return
-            text = buffer[_HEADER.size : middle]
-            blob = bytes(buffer[middle:end])
+            with memoryview(buffer) as view:
+                text = bytes(view[_HEADER.size : middle])
+                blob = bytes(view[middle:end])
             del buffer[:end]
             yield _parse(text, blob)
 
 
-def _parse(text: bytearray, blob: bytes) -> Any:
+def _sizes(header: Union[bytes, bytearray]) -> Tuple[int, int]:
+    text_size, blob_size = _HEADER.unpack_from(header)
+    if text_size + blob_size > _LARGEST:
+        raise ValueError("not a frame")
+    return text_size, blob_size
+
+
+def _parse(text: bytes, blob: bytes) -> Any:
     def with_bytes(item: Dict[str, Any]) -> object:
         return blob[slice(*item[_BYTES])] if _BYTES in item else item
 

@@ -1,77 +1,119 @@
 """Write pulled files into a folder. Whatever names a host sends, they stay inside it."""
 
 import os
+import stat
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from orchestrator.agent.rpc.pull.outputs import File
+from orchestrator.agent.rpc.pull.listing import File, Folder
+from orchestrator.agent.system import store
+from orchestrator.agent.transfer import batches
+from orchestrator.agent.transfer.batches import Chunk, Span
 
 _PARTIAL = ".partial"
 
 
 def path_inside(base: Path, path: str) -> Path:
     """Return `base/path`, or raise if a part of `path` would lead out of `base`."""
-    parts = path.split("/")
-    if {"", ".", ".."}.intersection(parts) or "\0" in path:
-        raise PermissionError(0, "its name leads out of the folder")
     reached = str(base)
-    for part in parts:
-        reached = f"{reached}/{part}"
-        if os.path.islink(reached):
-            raise PermissionError(0, f"{reached} is a link, which is never written through")
+    for name in path.split("/"):
+        reached = _join(reached, name)
+        _status(reached)
     return Path(reached)
 
 
-def is_up_to_date(target: Path, file: File) -> bool:
+def remove_partial_folder(base: Path) -> None:
+    with suppress(OSError):  # It stays if it holds files that the next pull can go on with.
+        os.rmdir(base / _PARTIAL)
+
+
+class LocalFolder:
+    """The files of one of a host's folders go here."""
+
+    def __init__(self, base: Path, host: str, listed: Folder) -> None:
+        self.listed = listed
+        self.path = str(path_inside(base, f"{host}/{listed.path}"))
+        self.label = f"{host}/{listed.path}"
+        self.partials = str(path_inside(base, _PARTIAL))
+        self.is_there = os.path.isdir(self.path)
+
+    def status(self, file: File) -> os.stat_result | None:
+        """Return what is here under the file's name, or raise if it may not be written."""
+        path = _join(self.path, file.name)
+        return _status(path) if self.is_there else None
+
+
+def is_up_to_date(status: os.stat_result | None, file: File) -> bool:
     """Compare size and time. A disk that rounds times never matches, so contents are compared."""
-    status = target.stat() if target.is_file() else None
-    return bool(status and (status.st_size, status.st_mtime_ns) == (file.size, file.modified))
+    if status is None or not stat.S_ISREG(status.st_mode):
+        return False
+    return status.st_size == file.size and status.st_mtime_ns == file.modified
+
+
+def partial_names(base: Path) -> set[str]:
+    return set(store.listing(f"{base}/{_PARTIAL}"))
+
+
+def make_partial_folder(base: Path) -> None:
+    path_inside(base, _PARTIAL).mkdir(exist_ok=True)
 
 
 class Download:
     """One file that is being pulled. An old version stays as it is until the new one is whole."""
 
-    def __init__(self, folder: Path, host: str, file: File) -> None:
+    def __init__(self, folder: LocalFolder, file: File) -> None:
+        self.folder = folder
         self.file = file
-        self.target = path_inside(folder, f"{host}/{file.path}")
-        name = sha256(os.fsencode(f"{host}/{file.path}")).hexdigest()[:32]
-        self.partial = path_inside(folder, f"{_PARTIAL}/{name}")
-        self.resume_from(self.partial, 0)
+        self.source = folder.listed.source_of(file)
+        self.target = _join(folder.path, file.name)
+        self.partial_name = sha256(os.fsencode(f"{folder.label}/{file.name}")).hexdigest()[:32]
+        self.partial = f"{folder.partials}/{self.partial_name}"
+        self.destination = self.partial
+        self.start = 0
         self.source_has_changed = False
+        self.has_failed = False
 
-    def possible_prefixes(self) -> list[tuple[Path, int]]:
-        """Return the local files that may hold the first part of this one, with their sizes."""
-        sizes = [(p, p.stat().st_size) for p in (self.partial, self.target) if p.is_file()]
-        return [(path, size) for path, size in sizes if 0 < size <= self.file.size]
+    def possible_prefixes(self) -> list[Span]:
+        """Return the local files that may hold the first part of this one."""
+        found = [(path, _status(path)) for path in (self.partial, self.target)]
+        sizes = [(path, s.st_size) for path, s in found if s and stat.S_ISREG(s.st_mode)]
+        return [Span(path, 0, size) for path, size in sizes if 0 < size <= self.file.size]
 
-    def resume_from(self, path: Path, length: int) -> None:
-        self.destination = path
-        self.offset = length
-        self._start = length
+    def resume_from(self, prefix: Span) -> None:
+        self.destination = prefix.source
+        self.start = prefix.end
 
     def roll_back(self) -> None:
         """Take back what was added to the old version."""
         if self.destination == self.target:
-            os.truncate(self.target, self._start)
+            os.truncate(self.target, self.start)
 
-    def write(self, data: bytes) -> None:
-        self.destination.parent.mkdir(exist_ok=True)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | (0 if self.offset else os.O_TRUNC)
-        with open(
-            os.open(self.destination, flags, 0o777 if self.file.is_program else 0o666), "wb"
-        ) as out:
-            out.seek(self.offset)
-            out.write(data)
-        self.offset += len(data)
+    def write(self, span: Span, chunk: Chunk) -> None:
+        batches.write_file(self.destination, span, chunk, 0o777 if self.file.is_program else 0o666)
 
     def finish(self) -> None:
         os.utime(self.destination, ns=(self.file.modified, self.file.modified))
-        self.target.parent.mkdir(parents=True, exist_ok=True)
-        self.destination.replace(self.target)
-        self.partial.unlink(missing_ok=True)
+        if self.destination == self.target:
+            store.remove(self.partial)
+            return
+        if not self.folder.is_there:
+            os.makedirs(self.folder.path, exist_ok=True)
+            self.folder.is_there = True
+        os.replace(self.partial, self.target)
 
 
-def remove_partial_folder(folder: Path) -> None:
-    partial = path_inside(folder, _PARTIAL)
-    if partial.is_dir() and not any(partial.iterdir()):
-        partial.rmdir()
+def _join(folder: str, name: str) -> str:
+    if name in ("", ".", "..") or "/" in name or "\0" in name:
+        raise PermissionError(0, "its name leads out of the folder")
+    return f"{folder}/{name}"
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISLNK(status.st_mode):
+        raise PermissionError(0, f"{path} is a link, which is never written through")
+    return status

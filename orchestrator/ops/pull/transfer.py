@@ -1,39 +1,24 @@
 """Bring a run's logs and outputs to the desk, moving only what is not here yet."""
 
-import errno
 import shutil
-from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.agent.rpc import locks
-from orchestrator.agent.rpc.pull import outputs, receipts
-from orchestrator.agent.rpc.pull.outputs import File, FileListing, Span
+from orchestrator.agent.rpc.pull import outputs
+from orchestrator.agent.rpc.pull.listing import File, Folder, Listing
 from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.backends.base import Run
 from orchestrator.client.connection import Connection
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Host
+from orchestrator.core.model.plan import Plan
 from orchestrator.core.text import size
 from orchestrator.lookup.find import Target
 from orchestrator.ops.pull import local_files, origin, trial_paths
-from orchestrator.ops.pull.local_files import Download
-
-_BATCH = 4 << 20
-_FILES_PER_BATCH = 1000
-
-
-@dataclass
-class HostResult:
-    """These files came from one host, or in a dry run would come."""
-
-    files: list[str] = field(default_factory=list)
-    bytes: int = 0
-    unchanged: int = 0
-    links: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+from orchestrator.ops.pull.host_transfer import HostResult, HostTransfer
 
 
 @dataclass(frozen=True)
@@ -69,36 +54,42 @@ def pull(
     hosts = [host for host in hosts or run.entry.hosts if host.name in placed]
     results: dict[str, HostResult] = {}
     errors: dict[str, OrchestratorError] = {}
-    seen: set[str] = set()
-    listings: dict[str, FileListing] = {}
+    seen: set[int] = set()
+    listings: dict[str, Listing] = {}
     written: list[str] = []
     with _open_folder(run, base) as folder, closing(_RunLocks(run, wanted)) as run_locks:
 
-        def list_on(connection: Connection) -> FileListing:
+        def list_on(connection: Connection) -> Listing:
             run_locks.take(connection)
-            listing = connection.call(outputs.listing, plan, wanted)
-            listing.files = [file for file in listing.files if file.path.startswith(prefixes)]
-            listing.links = [path for path in listing.links if path.startswith(prefixes)]
-            return listing
+            return _list(connection, plan, wanted, prefixes)
 
-        def transfer(name: str, listed: list[File]) -> _Transfer:
-            files = [file for file in listed if file.identity not in seen]
-            seen.update(file.identity for file in files)
-            return _Transfer(run, run.host(name), results[name], folder, files)
+        def is_new(listed: Folder, file: File) -> bool:
+            # The identities themselves would take more memory than the listings.
+            identity = hash(listed.identity(file))
+            if identity in seen:
+                return False
+            seen.add(identity)
+            return True
+
+        def transfer(name: str, listed: list[Folder]) -> HostTransfer:
+            new = _select(listed, is_new) if len(hosts) > 1 else listed
+            return HostTransfer(run, name, results[name], folder, new)
 
         for answers in desk.fleet.as_completed(hosts, list_on, awaits_work=True):
             transfers = {}
             for name, listing in answers.results.items():
                 results[name] = HostResult(links=listing.links, problems=listing.problems)
                 listings[name] = listing
-                transfers[name] = transfer(name, [f for f in listing.files if not f.writer])
+                own = _select(listing.folders, lambda _, file: not file.writer)
+                transfers[name] = transfer(name, own)
             errors |= answers.errors | _run_transfers(run, transfers, folder, run_locks)
         if copies := _copies_without_original(listings):
-            transfers = {name: transfer(name, files) for name, files in copies.items()}
+            transfers = {name: transfer(name, listed) for name, listed in copies.items()}
             errors |= _run_transfers(run, transfers, folder, run_locks)
         if not wanted and plan.head in results and plan.head not in errors:
             written = origin.write(run, folder)
-    if wanted and not seen and not errors and not any(result.links for result in results.values()):
+    has_found = any(listing.folders or listing.links for listing in listings.values())
+    if wanted and not has_found and not errors:
         raise OrchestratorError(
             f"no file of {run.entry.run} matches {wanted!r}",
             f"`orch pull -n --run {run.entry.run}` lists its files. "
@@ -108,21 +99,54 @@ def pull(
     return Pulled(run.entry.run, str(folder), results, unreachable, written)
 
 
-def _copies_without_original(listings: dict[str, FileListing]) -> dict[str, list[File]]:
+def _list(
+    connection: Connection, plan: Plan, wanted: str | None, prefixes: tuple[str, ...]
+) -> Listing:
+    """Return all that a host has under these prefixes. It lists a page as we read the last."""
+    await_beginning = connection.send(outputs.begin_listing, plan, wanted)
+    await_page = connection.send(outputs.next_page)
+    await_beginning()
+    folders = []
+    while True:
+        await_next = connection.send(outputs.next_page)
+        page = await_page()
+        folders += page.folders
+        if page.is_last:
+            break
+        await_page = await_next
+    if prefixes != ("",):
+        folders = _select(folders, lambda at, file: f"{at.path}/{file.name}".startswith(prefixes))
+    links = [path for path in page.links if path.startswith(prefixes)]
+    return Listing(folders, links, page.problems)
+
+
+def _select(folders: Iterable[Folder], is_kept: Callable[[Folder, File], object]) -> list[Folder]:
+    selected = (
+        replace(folder, files=[file for file in folder.files if is_kept(folder, file)])
+        for folder in folders
+    )
+    return [folder for folder in selected if folder.files]
+
+
+def _copies_without_original(listings: dict[str, Listing]) -> dict[str, list[Folder]]:
     """Return the carried files whose writer does not offer them, by the host that has them."""
-    writers = {file.writer for listing in listings.values() for file in listing.files}
+    copies = {
+        name: _select(listings[name].folders, lambda _, file: file.writer)
+        for name in sorted(listings)
+    }
+    writers = {file.writer for each in copies.values() for folder in each for file in folder.files}
     originals = {
-        (name, file.path)
+        (name, folder.path, file.name)
         for name in writers.intersection(listings)
-        for file in listings[name].files
+        for folder in listings[name].folders
+        for file in folder.files
         if not file.writer
     }
-    copies: dict[str, list[File]] = {}
-    for name in sorted(listings):
-        for file in listings[name].files:
-            if file.writer and (file.writer, file.path) not in originals:
-                copies.setdefault(name, []).append(file)
-    return copies
+    without = {
+        name: _select(folders, lambda at, file: (file.writer, at.path, file.name) not in originals)
+        for name, folders in copies.items()
+    }
+    return {name: folders for name, folders in without.items() if folders}
 
 
 class _RunLocks:
@@ -149,7 +173,7 @@ class _RunLocks:
 
 
 def _run_transfers(
-    run: Run, transfers: dict[str, "_Transfer"], folder: Path, run_locks: _RunLocks
+    run: Run, transfers: dict[str, HostTransfer], folder: Path, run_locks: _RunLocks
 ) -> dict[str, OrchestratorError]:
     """Copy the files if the disk has room for all, and return the errors by host."""
     fleet = run.desk.fleet
@@ -195,108 +219,4 @@ def _open_folder(run: Run, base: Path) -> Iterator[Path]:
         if not lock.try_take():
             raise OrchestratorError(f"another pull is writing to {folder}", "Wait for it to end.")
         yield folder
-        with suppress(OSError):
-            local_files.remove_partial_folder(folder)
-
-
-class _Transfer:
-    """Copies the files of one host."""
-
-    def __init__(
-        self, run: Run, host: Host, result: HostResult, folder: Path, files: list[File]
-    ) -> None:
-        self.desk = run.desk
-        self.host = host
-        self.result = result
-        self.run = run.entry.run
-        self.pulled: receipts.Stamps = {}
-        self.downloads: deque[Download] = deque()
-        for file in files:
-            with self._record_problems(file):
-                target = local_files.path_inside(folder, f"{host.name}/{file.path}")
-                if local_files.is_up_to_date(target, file):
-                    result.unchanged += 1
-                    self.pulled[file.source] = [file.size, file.modified]
-                else:
-                    self.downloads.append(Download(folder, host.name, file))
-
-    @property
-    def bytes_left(self) -> int:
-        return sum(download.file.size - download.offset for download in self.downloads)
-
-    def compare(self, connection: Connection) -> int:
-        """Skip the part of each file that is here already, and return the bytes left to copy."""
-        starts = [(each, *start) for each in self.downloads for start in each.possible_prefixes()]
-        spans = [Span(download.file.source, 0, length) for download, _, length in starts]
-        remote_digests = connection.call(outputs.digests, spans) if spans else []
-        for (download, path, length), digest in zip(starts, remote_digests, strict=True):
-            if length > download.offset and digest == outputs.digest(str(path), length):
-                download.resume_from(path, length)
-        return self.bytes_left
-
-    def copy(self, connection: Connection) -> None:
-        result = self.result
-        total = result.bytes + self.bytes_left  # A host's carried files come in a second round.
-        label = f"pull from {self.host.name}"
-        if self.desk.dry:
-            result.files += [download.file.path for download in self.downloads]
-            result.bytes = total
-            return
-        while self.downloads:
-            if result.bytes < total:
-                self.desk.reporter.transfer(label, result.bytes, total)
-            batch = self._next_batch()
-            chunks = connection.call(outputs.read, [span for _, span in batch])
-            for (download, span), chunk in zip(batch, chunks, strict=True):
-                with self._record_problems(download.file):
-                    self._store_chunk(connection, download, span, chunk)
-        if total:
-            self.desk.reporter.transfer(label, result.bytes, result.bytes)
-        connection.call(receipts.record, self.run, self.pulled)
-
-    def _next_batch(self) -> list[tuple[Download, Span]]:
-        batch: list[tuple[Download, Span]] = []
-        bytes_left = _BATCH
-        while self.downloads and bytes_left and len(batch) < _FILES_PER_BATCH:
-            download = self.downloads.popleft()
-            length = min(bytes_left, download.file.size - download.offset)
-            batch.append((download, Span(download.file.source, download.offset, length)))
-            bytes_left -= length
-        return batch
-
-    def _store_chunk(
-        self, connection: Connection, download: Download, span: Span, chunk: outputs.FileChunk
-    ) -> None:
-        file = download.file
-        changed = "it changed while it was copied; pull again"
-        if chunk.error or len(chunk.data) != span.length:
-            download.roll_back()
-            raise OSError(0, chunk.error or changed)
-        download.write(chunk.data)
-        if chunk.modified != file.modified:
-            download.source_has_changed = True
-        self.result.bytes += span.length
-        if download.offset < file.size:
-            self.downloads.appendleft(download)
-            return
-        # A log that has only grown is whole as far as it goes. A rewritten checkpoint is not.
-        if download.source_has_changed:
-            remote_digests = connection.call(outputs.digests, [Span(file.source, 0, file.size)])
-            if remote_digests != [outputs.digest(str(download.destination), file.size)]:
-                download.roll_back()
-                raise OSError(0, changed)
-        download.finish()
-        self.pulled[file.source] = [file.size, file.modified]
-        self.result.files.append(file.path)
-
-    @contextmanager
-    def _record_problems(self, file: File) -> Iterator[None]:
-        """Note an error with one file and go on with the others, unless the disk is full."""
-        try:
-            yield
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise OrchestratorError(
-                    "this machine's disk is full; pull again to go on"
-                ) from error
-            self.result.problems.append(f"{file.path}: {error.strerror}")
+        local_files.remove_partial_folder(folder)

@@ -1,27 +1,17 @@
-"""Build a run's frozen copy of the project from a store of contents, each named by its hash.
+"""Build a run's frozen copy of the project from the host's store of contents."""
 
-The file list is stored there too, in parts, so that one changed file costs one part and itself.
-"""
-
-import json
 import os
 import time
-import zlib
 from contextlib import suppress
-from hashlib import sha256
-from io import FileIO
-from typing import Dict, List, Optional
+from typing import Dict, List
 
 from orchestrator.agent.rpc.deploy import repository
 from orchestrator.agent.session import Session, SessionState
+from orchestrator.agent.state import objects
 from orchestrator.agent.system import store
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
 
-FILE = "file"
-PROGRAM = "program"
-LINK = "link"
-NAME_LENGTH = 32
 _STALLED_AFTER = 10.0
 
 
@@ -64,22 +54,6 @@ class CopyLock(SessionState):
             self.mark = ""
 
 
-def name_of(content: bytes) -> str:
-    return sha256(content).hexdigest()[:NAME_LENGTH]
-
-
-def receive(session: Session, contents: Dict[str, bytes], unfinished: Optional[str]) -> None:
-    """Store deflated contents. More of the one named `unfinished` follows in the next request."""
-    objects = store.private_folder(session.root, "objects")
-    session.state(CopyLock).show_progress()
-    for name, deflated in contents.items():
-        staging = f"{objects}/{name}.{session.host}.{os.getpid()}.tmp"
-        with open(staging, "ab") as file:
-            file.write(zlib.decompress(deflated))
-        if name != unfinished:
-            os.replace(staging, f"{objects}/{name}")
-
-
 def build(session: Session, run: str, parts: List[str], links: Dict[str, str]) -> List[str]:
     """Return the contents that are missing or damaged; with none, the copy is complete."""
     folders = session.folders(run)
@@ -101,23 +75,19 @@ def build(session: Session, run: str, parts: List[str], links: Dict[str, str]) -
 
 
 def _build(folders: Folders, parts: List[str], links: Dict[str, str], lock: CopyLock) -> List[str]:
-    objects = store.private_folder(folders.root, "objects")
-    listings = {name: store.read(f"{objects}/{name}") or b"" for name in parts}
-    missing = [name for name, text in listings.items() if name_of(text) != name]
+    store.private_folder(folders.root, "objects")
+    missing = objects.missing(folders.root, parts)
     if missing:
         return missing
-    files = [entry for text in listings.values() for entry in json.loads(text)]
-    missing = [name for _, _, name in files if not os.path.exists(f"{objects}/{name}")]
-    if missing:
-        return sorted(set(missing))
+    files = objects.list_files(folders.root, parts)
     staging = f"{folders.own}/code.tmp"
     try:
-        for parent in {"", *map(os.path.dirname, [*(path for path, _, _ in files), *links])}:
+        for parent in {"", *map(os.path.dirname, [*files, *links])}:
             os.makedirs(f"{staging}/{parent}", exist_ok=True)
-        for path, kind, name in files:
+        for path, file in files.items():
             lock.show_progress()
-            if not place(f"{objects}/{name}", f"{staging}/{path}", kind).startswith(name):
-                missing.append(name)
+            if not objects.place(folders.root, file, f"{staging}/{path}"):
+                missing.append(file.name)
         for path, target in links.items():
             os.symlink(target, f"{staging}/{path}")
         if not missing:
@@ -130,22 +100,3 @@ def _build(folders: Folders, parts: List[str], links: Dict[str, str], lock: Copy
     finally:
         store.remove_tree(staging)
     return sorted(set(missing))
-
-
-def place(source: str, target: str, kind: str) -> str:
-    """Make a real copy, as a run may write to its files. Return the hash of what was copied."""
-    if kind == LINK:
-        text = store.read(source) or b""
-        if os.path.basename(source) == name_of(text):
-            os.symlink(text, target)
-        return name_of(text)
-    digest = sha256()
-    mode = 0o777 if kind == PROGRAM else 0o666
-    created = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    # A buffer would cost more than a small file does.
-    with FileIO(created, "w") as out, FileIO(source) as file:
-        while block := file.read(1 << 16):
-            digest.update(block)
-            while block:
-                block = block[out.write(block) :]
-    return digest.hexdigest()

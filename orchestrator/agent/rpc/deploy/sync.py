@@ -2,25 +2,23 @@
 
 import json
 import os
-import zlib
 from dataclasses import dataclass, field
-from typing import Dict, List, Optional, Tuple
+from typing import Dict, List, Tuple
 
 from orchestrator.agent.rpc.deploy import project_copy, repository
 from orchestrator.agent.rpc.deploy.prepare import PendingRun
-from orchestrator.agent.rpc.pull.outputs import is_as_sent
 from orchestrator.agent.session import Session, SessionState, read_only
-from orchestrator.agent.state import code_updates, project_baseline, working_copies
+from orchestrator.agent.state import code_updates, objects, project_baseline, working_copies
 from orchestrator.agent.state.code_updates import Code, Update
+from orchestrator.agent.state.objects import ProjectFile, is_as_sent
 from orchestrator.agent.system import store
 from orchestrator.agent.system.tree import walk
-from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import CopyFolders, Folders
 from orchestrator.core.model.plan import Plan
 
 GIT = ".git"  # The copy's small repository is replaced as a whole.
 _GIT_INDEX = ".git/index"
-_Files = Dict[str, Tuple[str, str]]  # This has the kind and the hash of each path.
+_Files = Dict[str, ProjectFile]
 
 
 @dataclass(frozen=True)
@@ -49,31 +47,6 @@ def code_of(session: Session, run: str, sync_id: str) -> Code:
     if update:
         return update.new if update.new.sync_id == sync_id else update.old
     return code_updates.read_code(folders)
-
-
-@read_only
-def read_objects(session: Session, names: List[str], offset: int, most: int) -> bytes:
-    """Return at most so many bytes of these stored contents, from `offset` in the first.
-
-    The result is deflated. Its first line lists the length of each piece, and whether it is the
-    last of its content.
-    """
-    pieces: List[bytes] = []
-    header = []
-    for name in names:
-        try:
-            with open(f"{session.root}/objects/{name}", "rb") as file:
-                file.seek(offset)
-                pieces.append(file.read(most))
-                header.append([len(pieces[-1]), not file.read(1)])
-        except FileNotFoundError as error:
-            message = "its cache of project files no longer has the run's code"
-            raise OrchestratorError(message, "Add --sync to send the project as it is.") from error
-        offset = 0
-        most -= len(pieces[-1])
-        if not most:
-            break
-    return zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *pieces]), 1)
 
 
 def settle(session: Session, run: str, sync_id: str) -> None:
@@ -121,21 +94,18 @@ def finish_update(session: Session) -> None:
 
 
 def _change_files(folders: Folders, old: Code, new: Code, links: Dict[str, str]) -> Updated:
-    objects = store.private_folder(folders.root, "objects")
-    missing = [name for name in new.parts if _read_part(objects, name) is None]
+    store.private_folder(folders.root, "objects")
+    # All contents are kept here, since this host may have to give the code to another.
+    missing = objects.missing(folders.root, new.parts)
     if missing:
         return Updated(missing)
-    old_files = _list_files(objects, old.parts)
-    new_files = _list_files(objects, new.parts)
-    # All contents are kept here, since this host may have to give the code to another.
-    missing = [name for _, name in new_files.values() if not os.path.exists(f"{objects}/{name}")]
-    if missing:
-        return Updated(sorted(set(missing)))
+    old_files = objects.list_files(folders.root, old.parts)
+    new_files = objects.list_files(folders.root, new.parts)
     had_git = bool(_take_git_files(old_files))
     git_files = _take_git_files(new_files)
-    is_known = all(_read_part(objects, name) is not None for name in old.parts)
-    removed, added, kept = _compare(folders.code, old_files, new_files, is_known)
-    missing = _stage(folders, objects, {**{path: new_files[path] for path in added}, **git_files})
+    is_known = all(objects.read_part(folders.root, name) is not None for name in old.parts)
+    removed, added, kept = _compare(folders, old_files, new_files, is_known)
+    missing = _stage(folders, {**{path: new_files[path] for path in added}, **git_files})
     if missing:
         return Updated(missing)
     kept += _empty_copies(folders, removed)
@@ -154,13 +124,13 @@ def _take_git_files(files: _Files) -> _Files:
 
 
 def _compare(
-    code: str, old: _Files, new: _Files, is_known: bool
+    folders: Folders, old: _Files, new: _Files, is_known: bool
 ) -> Tuple[List[str], List[str], List[str]]:
     """Return the paths to remove and to add, and those where the run's own file is in the way."""
     removed = []
     added = []
     kept = []
-    top = os.path.realpath(code)
+    top = os.path.realpath(folders.code)
     for path in sorted({*old, *new}):
         if old.get(path) == new.get(path):
             continue
@@ -169,7 +139,7 @@ def _compare(
         is_behind_link = os.path.realpath(parent) != parent
         is_file = not is_behind_link and (os.path.islink(full) or os.path.isfile(full))
         is_project_file = is_file and (
-            is_as_sent(full, old[path][1]) if path in old else not is_known
+            is_as_sent(folders.root, full, old[path].name) if path in old else not is_known
         )
         if is_project_file:
             removed.append(path)
@@ -179,20 +149,20 @@ def _compare(
             kept.append(path)
         elif is_project_file or not is_file:
             added.append(path)
-        elif not is_as_sent(full, new[path][1]):
+        elif not is_as_sent(folders.root, full, new[path].name):
             kept.append(path)
     return removed, added, kept
 
 
-def _stage(folders: Folders, objects: str, files: _Files) -> List[str]:
+def _stage(folders: Folders, files: _Files) -> List[str]:
     """Make the new files beside the copy, and return the contents that are damaged."""
     code_updates.discard(folders)
     damaged = set()
-    for path, (kind, name) in files.items():
+    for path, file in files.items():
         target = f"{code_updates.staging(folders)}/{path}"
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        if not project_copy.place(f"{objects}/{name}", target, kind).startswith(name):
-            damaged.add(name)
+        if not objects.place(folders.root, file, target):
+            damaged.add(file.name)
     return sorted(damaged)
 
 
@@ -230,13 +200,3 @@ def _drop_git_index(copy: CopyFolders) -> None:
 def _list_copy(folders: Folders) -> Dict[str, Tuple[int, int]]:
     found = walk(folders.code, project_baseline.is_searched)
     return {path: (status.st_size, status.st_mtime_ns) for path, status in found}
-
-
-def _read_part(objects: str, name: str) -> Optional[bytes]:
-    text = store.read(f"{objects}/{name}") or b""
-    return text if project_copy.name_of(text) == name else None
-
-
-def _list_files(objects: str, parts: List[str]) -> _Files:
-    texts = (_read_part(objects, name) or b"[]" for name in parts)
-    return {path: (kind, name) for text in texts for path, kind, name in json.loads(text)}

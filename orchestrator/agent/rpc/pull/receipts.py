@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Dict, List
 
-from orchestrator.agent.rpc.pull import outputs
-from orchestrator.agent.session import Session, read_only
+from orchestrator.agent.rpc.pull.listing import Lister
+from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.system import store
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.wire import codec
@@ -26,7 +26,20 @@ class Unpulled:
     is_known: bool = True  # It is False if the outputs could not all be listed.
 
 
-def record(session: Session, run: str, pulled: Stamps) -> None:
+class _Pulled(SessionState):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.stamps: Stamps = {}
+
+
+def note(session: Session, pulled: Stamps) -> None:
+    """Keep these for `record`, so that the desk need not."""
+    session.state(_Pulled).stamps.update(pulled)
+
+
+def record(session: Session, run: str) -> None:
+    pulled = session.state(_Pulled).stamps
+    session.remove(_Pulled)
     folders = session.folders(run)
     shared = f"{os.path.realpath(folders.shared)}/"
     inside = {path[len(shared) :]: s for path, s in pulled.items() if path.startswith(shared)}
@@ -50,13 +63,15 @@ def unpulled(session: Session, run: str, sharers: List[str]) -> Unpulled:
         if plan is None or all(planned_host.host.name != host for planned_host in plan.sites):
             is_known &= not os.path.exists(sharer.folders(run).plan)
             continue
-        listing = outputs.listing(sharer, plan, None)
-        is_known &= not any(problem.startswith(shared) for problem in listing.problems)
+        lister = Lister(sharer, plan, None)
         # A carried file is counted by the host that wrote it.
         others = {planned.host.name for planned in plan.current_hosts}.difference(sharers)
-        for file in listing.files:
-            if file.source.startswith(shared) and file.writer not in others:
-                found[file.source[len(shared) :], file.size, file.modified] = file.size
+        for folder in lister.folders():
+            for file in folder.files:
+                source = folder.source_of(file)
+                if source.startswith(shared) and file.writer not in others:
+                    found[source[len(shared) :], file.size, file.modified] = file.size
+        is_known &= not any(problem.startswith(shared) for problem in lister.problems)
     sizes = [size for version, size in found.items() if version not in known]
     return Unpulled(len(sizes), sum(sizes), bool(known), is_known)
 

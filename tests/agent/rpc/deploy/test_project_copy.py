@@ -42,7 +42,8 @@ def test_each_run_keeps_its_own_code_and_outputs_and_only_changes_are_sent(desk)
     assert log_of(desk, first, "w-0") == "first\nfirst\n"
 
     for damaged in far.home.glob(".orchestrator/objects/*"):
-        damaged.write_bytes(b"")
+        damaged.unlink()
+        damaged.touch()
     third = desk.json("deploy", "--hosts", "gpu2", "--follow")
     assert (folder_of(far, third) / "code/large").read_bytes() == tree(desk.project)["large"]
     assert log_of(desk, third, "w-0") == "second\nsecond\n"
