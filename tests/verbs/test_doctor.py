@@ -1,7 +1,8 @@
 import pytest
 
-from orchestrator.agent.rpc.doctor import Basics
-from orchestrator.ops.doctor.findings import check_any_host
+from orchestrator.agent.rpc.doctor import Basics, SetupResult
+from orchestrator.core.model.job import Job
+from orchestrator.ops.doctor.findings import Level, check_any_host, check_setup
 from tests.support.jobs import job
 
 
@@ -72,3 +73,10 @@ def test_judges_clocks_and_disks():
     assert [level("clock", skew=s) for s in (1, -90)] == ["ok", "warning"]
     assert [level("disk", free=f) for f in (10**10, 10**8, 0)] == ["ok", "warning", "problem"]
     assert level("disk", writable=False) == "problem"
+
+
+def test_a_bare_host_needs_no_python_if_the_job_has_packages():
+    programs = ["python", "accelerate"]
+    with_packages = Job("job", [], packages="requirements.txt")
+    _, *found = check_setup(with_packages, SetupResult(missing=programs), programs, True)
+    assert [finding.level for finding in found] == [Level.OK, Level.WARNING]

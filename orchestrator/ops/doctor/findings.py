@@ -110,6 +110,8 @@ def check_setup(
     for program in programs:
         if program not in result.missing:
             yield Finding("program", Level.OK, program)
+        elif job.packages and program in ("python", "python3"):
+            yield Finding("program", Level.OK, f"{program} will come with `packages`")
         elif job.installs:
             remedy = f"See that `{'packages' if job.packages else 'install'}` provides it."
             yield Finding("program", Level.WARNING, f"{program} is not found yet", remedy)
