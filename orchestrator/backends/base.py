@@ -16,6 +16,7 @@ from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import FORMAT, Plan
+from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus
 from orchestrator.core.wire import codec
 from orchestrator.core.wire.messages import StopOptions
@@ -59,6 +60,15 @@ class Backend(ABC):
     @abstractmethod
     def find_queued(self, connection: Connection, runs: list[str]) -> list[str]:
         """Return those of a host's runs that are live although none of their processes is there."""
+
+    @abstractmethod
+    def read_endings(
+        self, desk: Desk, entries: list[run_index.Entry], hosts: list[Host]
+    ) -> dict[str, State]:
+        """Ask only `hosts`, and return the state of each run that has plainly ended.
+
+        This spares reading the status of each of thousands of runs, so any may be left out.
+        """
 
 
 @dataclass(frozen=True)

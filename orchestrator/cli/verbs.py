@@ -213,7 +213,12 @@ _VERBS = (
         ),
         "PATH",
     ),
-    Verb("runs", "List all your runs, as the hosts know them", ("runs --hosts gpu1",), (HOSTS,)),
+    Verb(
+        "runs",
+        "List your live runs and your newest, as the hosts know them",
+        ("runs", "runs --all --hosts gpu1"),
+        (HOSTS, Flag("all", "", "Also the older runs that have ended")),
+    ),
     Verb(
         "clean",
         "Delete the folders of this project's ended runs, after asking",

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
@@ -17,6 +18,7 @@ from orchestrator.core.wire import codec
 from orchestrator.core.wire.messages import StopOptions
 
 _OWED = ".owed"
+_HAS_ENDED = b'"has_ended":true'  # Looking for this takes a tenth of the time of parsing an entry.
 
 
 @dataclass(frozen=True)
@@ -81,21 +83,22 @@ class Entry:
         )
 
 
-def entries(project: str = "*") -> Iterator[Entry]:
+def entries(project: str | None = None, only_unended: bool = False) -> Iterator[Entry]:
     """Yield the entries of one project or of all, the newest first."""
     dated = []
-    for path in _folder().glob(f"{project}/*.json"):
+    for file in _files(project, ".json"):
         with suppress(OSError):
-            dated.append((path.stat().st_mtime, path))
+            dated.append((file.stat().st_mtime, file.path))
     for _, path in sorted(dated, reverse=True):
-        if entry := store.load(Entry, str(path)):
+        text = store.read(path) or b""
+        if not (only_unended and _HAS_ENDED in text) and (entry := _parse(text)):
             yield entry
 
 
 def owing_a_kill() -> list[Entry]:
     """Return the runs with an unfinished kill. Every command asks, so a marker file shows them."""
-    paths = (mark.with_suffix(".json") for mark in _folder().glob(f"*/*{_OWED}"))
-    found = (store.load(Entry, str(path)) for path in paths)
+    paths = (f"{mark.path.removesuffix(_OWED)}.json" for mark in _files(None, _OWED))
+    found = (store.load(Entry, path) for path in paths)
     return [entry for entry in found if entry and entry.owes_a_kill]
 
 
@@ -131,6 +134,21 @@ def save(entry: Entry) -> None:
 def forget(entry: Entry) -> None:
     _path(entry).unlink(missing_ok=True)
     _path(entry).with_suffix(_OWED).unlink(missing_ok=True)
+
+
+def _files(project: str | None, suffix: str) -> Iterator[os.DirEntry[str]]:
+    top = _folder()
+    with suppress(PermissionError):
+        for name in [project] if project else store.listing(str(top)):
+            with suppress(OSError), os.scandir(top / name) as files:
+                yield from (file for file in files if file.name.endswith(suffix))
+
+
+@lru_cache(maxsize=20_000)  # One command may go through the index several times.
+def _parse(text: bytes) -> Entry | None:
+    with suppress(*codec.MALFORMED):
+        return codec.loads(Entry, text)
+    return None
 
 
 def _path(entry: Entry) -> Path:

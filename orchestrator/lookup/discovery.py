@@ -36,12 +36,14 @@ def discover(desk: Desk, hosts: list[Host]) -> Found:
     entries: dict[str, run_index.Entry] = {}
     versions: dict[str, tuple[int, int]] = {}
     live = set()
+    texts = set()
     for listed in (each for result in answers.results.values() for each in result):
         if listed.is_live:
             live.add(listed.run)
         if listed.run in known:
             entries[listed.run] = known[listed.run]
-        else:
+        elif listed.plan not in texts:  # As a rule, all the hosts of a run have the same.
+            texts.add(listed.plan)
             plan = read_plan(listed.plan)
             # A host that was given up, or away, still has an earlier plan.
             if plan and plan.run == listed.run and plan.version > versions.get(plan.run, (0, -1)):

@@ -5,6 +5,7 @@ Throughout, `what` is the word after the verb, such as `w-3`, and `run` is the v
 
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 
 from orchestrator.backends.base import Brief, Run
 from orchestrator.client import run_index
@@ -145,8 +146,7 @@ def _may_name_a_part(desk: Desk, what: str) -> bool:
     """Tell whether the word fits the roles of the latest own run, or of one that has not ended."""
     if _describes_trials(what):
         return True
-    entries = search.own_entries(desk)
-    current = entries[:1] + [entry for entry in entries[1:] if not entry.has_ended]
+    current = [*islice(search.own_entries(desk), 1), *search.own_entries(desk, only_unended=True)]
     return any(select(what, entry.roles, entry.is_sweep) for entry in current)
 
 
@@ -158,10 +158,10 @@ def _prefer_live(desk: Desk, newest: Run, word: str) -> Run:
     if word == newest.entry.run:
         return newest
     if is_own(desk, newest.entry):
-        entries = search.own_entries(desk)
+        entries = search.own_entries(desk, only_unended=True)
     else:
-        entries = list(filter(is_of_this_desk, run_index.entries()))
-    others = [entry for entry in entries if entry.name == word and not entry.has_ended]
+        entries = filter(is_of_this_desk, run_index.entries(only_unended=True))
+    others = [entry for entry in entries if entry.name == word]
     runs = {entry.run: open_run(desk, entry) for entry in others} | {newest.entry.run: newest}
     if len(runs) == 1:
         return newest

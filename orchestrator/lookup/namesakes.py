@@ -22,8 +22,8 @@ def find_namesakes(desk: Desk, request: Request, host_info: dict[str, HostInfo])
             if entry.run in reported and is_own(desk, entry):
                 runs.append(open_run(desk, entry))
     # The index may know of one on hosts that this deploy has not asked.
-    for entry in run_index.entries(desk.project_key):
-        if entry.name != request.job.name or entry.has_ended or entry.run in reported:
+    for entry in run_index.entries(desk.project_key, only_unended=True):
+        if entry.name != request.job.name or entry.run in reported:
             continue
         if is_own(desk, entry) and any(host.name not in host_info for host in entry.hosts):
             run = open_run(desk, entry)

@@ -12,11 +12,15 @@ from orchestrator.client.ownership import describe_run, is_own
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.report import State
 from orchestrator.lookup.discovery import Found, discover, open_run
+from orchestrator.lookup.endings import read_endings
+
+_MANY_RUNS = 8
 
 
-def own_entries(desk: Desk) -> list[run_index.Entry]:
-    """Return the index's entries for runs of this desk and folder, the newest first."""
-    return [entry for entry in run_index.entries(desk.project_key) if is_own(desk, entry)]
+def own_entries(desk: Desk, only_unended: bool = False) -> Iterator[run_index.Entry]:
+    """Yield the index's entries for runs of this desk and folder, the newest first."""
+    entries = run_index.entries(desk.project_key, only_unended)
+    return (entry for entry in entries if is_own(desk, entry))
 
 
 def latest_run(desk: Desk) -> Run:
@@ -60,10 +64,14 @@ def live_runs(desk: Desk) -> list[Run]:
 
     The hosts are not searched if the index has such a run.
     """
-    entries = own_entries(desk)
-    runs = [open_run(desk, entry) for entry in entries if entry.made_here and not entry.has_ended]
+    entries = [entry for entry in own_entries(desk, only_unended=True) if entry.made_here]
+    ended: dict[str, State] = {}
+    if len(entries) > _MANY_RUNS:  # The index takes a run to be live until it has been looked at.
+        heads = {entry.head.name: entry.head for entry in entries}
+        ended = read_endings(desk, entries, list(heads.values()))
+    runs = [open_run(desk, entry) for entry in entries if entry.run not in ended]
     runs = list(filter(_may_exist, runs))
-    if len(runs) > 1:
+    if len(runs) + len(ended) > 1:
         states = [(run, state_of(run)) for run in runs]
         live = [run for run, state in states if state and not state.has_ended]
         # A run whose hosts are down does not make the one that is known to run ambiguous.
@@ -71,19 +79,20 @@ def live_runs(desk: Desk) -> list[Run]:
         runs = running or live or [run for run, state in states if state is State.LOST][:1]
     if runs:
         return runs
-    found = _ask_hosts(desk, needs_inventory=not entries)
+    has_runs = any(own_entries(desk))
+    found = _ask_hosts(desk, needs_inventory=not has_runs)
     ours = [entry for entry in found.entries if entry.run in found.live and is_own(desk, entry)]
-    if found.errors and not ours and not entries:
+    if found.errors and not ours and not has_runs:
         raise combine_errors(found.errors)
     if not ours:
-        _tell_of_others(desk, found, of_any_project=not entries)
+        _tell_of_others(desk, found, of_any_project=not has_runs)
     return [open_run(desk, entry) for entry in ours]
 
 
 def every_live_run(desk: Desk) -> list[Run]:
     """Return each run of this desk and folder that the index or any host takes to be live."""
     found = _ask_hosts(desk, needs_inventory=False)
-    indexed = own_entries(desk)
+    indexed = list(own_entries(desk))
     entries = {entry.run: entry for entry in found.entries if entry.run in found.live}
     entries |= {entry.run: entry for entry in indexed if not entry.has_ended}
     _tell_of_others(desk, found, of_any_project=not indexed)

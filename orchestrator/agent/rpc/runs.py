@@ -27,8 +27,8 @@ def runs(session: Session, known: List[str]) -> List[ListedRun]:
     """Return every run that has a plan here. The plans of `known` ones are left out."""
     everything = map(session.folders, store.listing(f"{session.root}/runs"))
     here = [folders for folders in everything if os.path.exists(folders.plan)]
-    live = control_socket.live_among(here)
+    live = {folders.run for folders in control_socket.live_among(here)}
     skip = set(known)
     return [
-        ListedRun(f.run, None if f.run in skip else store.read(f.plan), f in live) for f in here
+        ListedRun(f.run, None if f.run in skip else store.read(f.plan), f.run in live) for f in here
     ]

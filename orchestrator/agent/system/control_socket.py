@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 SUPERVISOR = ""
 _TIMEOUT = 5.0
+_PREFIX_LENGTH = len("orchestrator/0123456789abcdef/")
 
 
 class Credentials(NamedTuple):
@@ -89,7 +90,7 @@ def is_live(folders: Folders) -> bool:
 
 
 def live_among(candidates: Iterable[Folders]) -> List[Folders]:
-    bound = "\n".join(bound_names())
+    bound = {name[:_PREFIX_LENGTH] for name in bound_names()}
     return [folders for folders in candidates if _prefix(folders) in bound and is_live(folders)]
 
 

@@ -9,6 +9,8 @@ from orchestrator.client import run_index
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.core.model.host_info import HostInfo
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.report import State
 
 if TYPE_CHECKING:
     from orchestrator.config.job.request import Request
@@ -42,3 +44,10 @@ class SlurmBackend(Backend):
         from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
 
         return connection.call(slurm_runs_rpc.among, runs)
+
+    def read_endings(
+        self, desk: Desk, entries: list[run_index.Entry], hosts: list[Host]
+    ) -> dict[str, State]:
+        from orchestrator.backends.slurm import endings
+
+        return endings.read(desk, entries, hosts)

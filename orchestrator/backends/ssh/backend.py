@@ -9,6 +9,8 @@ from orchestrator.client import run_index
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.core.model.host_info import HostInfo
+from orchestrator.core.model.job import Host
+from orchestrator.core.model.report import State
 
 if TYPE_CHECKING:
     from orchestrator.config.job.request import Request
@@ -44,3 +46,10 @@ class SshBackend(Backend):
 
     def find_queued(self, connection: Connection, runs: list[str]) -> list[str]:
         return []  # Even a run that waits for cards has a supervisor, which its host reports.
+
+    def read_endings(
+        self, desk: Desk, entries: list[run_index.Entry], hosts: list[Host]
+    ) -> dict[str, State]:
+        from orchestrator.backends.ssh import endings
+
+        return endings.read(desk, entries, hosts)

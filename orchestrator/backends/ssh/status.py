@@ -229,7 +229,7 @@ class _Observer:
         if self.is_killed and not ended:
             return State.KILLED if self.state_after_kill is State.KILLED else policy.outcome(states)
         if states and all(state.has_ended for state in states):
-            return State.FAILED if ended and State.LOST in states else policy.outcome(states)
+            return policy.final_outcome(states) if ended else policy.outcome(states)
         return State.LOST
 
     def _is_stalled(self, processes: list[ProcessObservation]) -> bool:

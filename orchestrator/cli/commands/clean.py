@@ -10,7 +10,8 @@ from orchestrator.client.fleet import combine_errors
 from orchestrator.config.host_ranges import fold
 from orchestrator.core.text import duration, first_few, plural, size
 from orchestrator.lookup.without import leave_out
-from orchestrator.ops.clean import Cleaner, CleanPlan, PullState, RunFolder, Scope
+from orchestrator.ops.clean.cleaner import Cleaner
+from orchestrator.ops.clean.plan import CleanPlan, PullState, RunFolder, Scope
 
 _RUNS_NAMED = 5
 

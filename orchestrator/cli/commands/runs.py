@@ -14,10 +14,13 @@ from orchestrator.config.host_ranges import fold
 from orchestrator.core.text import duration
 from orchestrator.ops.runs import RunEntry, every_host, list_runs, merge_listings
 
+_NEWEST = 20
+
 
 def run(desk: Desk, console: Console, options: Options) -> int:
     parts = []
-    for part in list_runs(desk, every_host(desk, options.text("hosts"))):
+    newest = None if options.on("all") or console.is_json else _NEWEST
+    for part in list_runs(desk, every_host(desk, options.text("hosts")), newest):
         parts.append(part)
         if part.runs and not console.is_json:
             rows = [_row(desk, known) for known in part.runs]
@@ -28,6 +31,8 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         unreachable = {name: error.message for name, error in listing.errors.items()}
         runs = [_as_json(desk, known) for known in listing.runs]
         console.json({"runs": runs, "unreachable": unreachable})
+    elif listing.hidden:
+        console.out(f"and {listing.hidden:,} older; --all lists them too")
     elif not (listing.runs or listing.errors):
         console.out(console.advice("There are no runs. Start one with `orch deploy`."))
     if listing.errors:

@@ -133,6 +133,12 @@ def outcome(states: Iterable[State]) -> State:
     return next((state for state in _ENDINGS_BY_PRIORITY if state in seen), State.SUCCEEDED)
 
 
+def final_outcome(states: Iterable[State]) -> State:
+    """Return the state of a run that has come to its end. Nothing of it is left to be lost."""
+    state = outcome(states)
+    return State.FAILED if state is State.LOST else state
+
+
 def combined_state(states: Iterable[State]) -> State:
     """Return the state of a run whose processes are in these states, ended or not."""
     seen = set(states)

@@ -1,9 +1,11 @@
 """On the login node, read how a Slurm run stands. Nothing here changes the run."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional, Tuple
 
+from orchestrator.agent.rpc.slurm import runs as slurm_runs_rpc
 from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.slurm import usage_samples
 from orchestrator.agent.slurm.commands import SlurmCommands
@@ -16,7 +18,7 @@ from orchestrator.agent.slurm.shared_files import END_CLAIM, SharedFiles, Submis
 from orchestrator.agent.state import resource_usage
 from orchestrator.agent.system import store
 from orchestrator.core.errors import OrchestratorError
-from orchestrator.core.model.report import Report, ResourceUsage
+from orchestrator.core.model.report import Report, ResourceUsage, State
 from orchestrator.core.slurm import rules as slurm_rules
 from orchestrator.core.slurm.group import TaskInfo
 from orchestrator.core.slurm.queue import SlurmJob
@@ -102,10 +104,9 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
             error = refusal.message
     reconciler = Reconciler(shared_files, submission.batches, jobs)
     evidence = reconciler.evidence()
-    latest = {each.name: each for each in read_earlier_submissions(shared_files) + evidence}
     views = [
         ProcessView(judge_with_excerpt(folders, each), each.task_info, each.job)
-        for each in latest.values()
+        for each in _with_earlier_submissions(shared_files, evidence)
     ]
     reports = [view.report for view in views]
     usage = resource_usage.measure(folders, reports, {}, False)
@@ -120,6 +121,29 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
         error=error,
         needs_tidying=_needs_tidying(shared_files, reconciler, evidence),
     )
+
+
+@read_only
+def final_states(session: Session, runs: List[str]) -> Dict[str, List[State]]:
+    """Return the processes' states of each run that has left the queue and recorded every end."""
+    found = {}
+    for run in set(runs).difference(slurm_runs_rpc.among(session, runs)):
+        with suppress(OrchestratorError):  # Its status will say what cannot be read.
+            shared_files = SharedFiles.for_run(session.folders(run))
+            evidence = Reconciler(shared_files, shared_files.submission().batches, None).evidence()
+            latest = _with_earlier_submissions(shared_files, evidence)
+            states = {slurm_rules.judge(each).state for each in latest}
+            is_recorded = all(each.has_recorded_its_end for each in latest)
+            if evidence and is_recorded and all(state.has_ended for state in states):
+                found[run] = list(states)
+    return found
+
+
+def _with_earlier_submissions(
+    shared_files: SharedFiles, evidence: List[Evidence]
+) -> List[Evidence]:
+    latest = {each.name: each for each in read_earlier_submissions(shared_files) + evidence}
+    return list(latest.values())
 
 
 def open_run(session: Session, run: str) -> Tuple[SharedFiles, Submission, SlurmCommands]:

@@ -1,0 +1,1 @@
+"""Delete the folders of ended runs. A run is deleted only once all its hosts agree."""
