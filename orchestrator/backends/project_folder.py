@@ -13,7 +13,7 @@ from orchestrator.core.model.plan import Plan
 
 def with_own_folder(desk: Desk, plan: Plan, hosts: list[Host]) -> Plan:
     """Return the new plan with the project's folder on the hosts chosen."""
-    trial = 0 if plan.job.is_sweep else None
+    trial = plan.job.trials()[0]
     if not plan.job.logdir or filled_logdir(plan, trial).startswith(("/", "~/")):
         return plan
     seen = desk.fleet.ask(

@@ -105,13 +105,7 @@ class Fleet:
             late = pending.keys() - done
             is_due = time.monotonic() - changed_at > _STRAGGLER_WAIT and late.isdisjoint(connected)
             if done and (is_due or not late):
-                batch: Answers[T] = Answers({}, {})
-                for name in done:
-                    try:
-                        batch.results[name] = pending.pop(name).result()
-                    except OrchestratorError as error:
-                        batch.errors[name] = error
-                yield batch
+                yield gather({name: pending.pop(name).result for name in done})
 
     def rejections(self, names: Iterable[str]) -> dict[str, OrchestratorError]:
         """Return the errors of those of these hosts that have rejected our login."""

@@ -115,8 +115,10 @@ class Reader(SessionState):
             bar = drop_old_states(bar) if is_redrawn else last_state(bar)
             data = b"\n".join([*map(last_state, lines), bar])
         if self.grep:
-            text = data.decode(errors="surrogateescape")
-            found = filter(self.grep.search, text.split("\n")[: -1 if text[-1:] in "\n" else None])
+            texts = data.decode(errors="surrogateescape").split("\n")
+            if not texts[-1]:
+                texts.pop()
+            found = filter(self.grep.search, texts)
             return "".join(f"{line}\n" for line in found).encode(errors="surrogateescape")
         return data
 

@@ -62,7 +62,7 @@ class RunEnd:
         names = {self._shared_files.job_name(batch) for batch in self._batches}
         commands = SlurmCommands(os.environ)
         try:
-            if names.intersection(_names_of_pending(commands)):
+            if names.intersection(commands.names_of_pending()):
                 return False
             jobs = commands.jobs()
         except OrchestratorError:
@@ -106,12 +106,6 @@ class RunEnd:
             notifier = Notifier(plan, plan.head, dict(os.environ), node_resources.node_name())
             notifier.send(notification)
             notifier.wait(None)
-
-
-def _names_of_pending(commands: SlurmCommands) -> List[str]:
-    """This is cheap even in a huge sweep, since all that waits of an array is one line."""
-    options = ["--noheader", f"--user={os.getuid()}", "--all", "--states=PENDING", "--format=%j"]
-    return commands.run("squeue", *options).splitlines()
 
 
 def _mark(job_name: str, index: int) -> str:

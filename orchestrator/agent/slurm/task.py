@@ -255,7 +255,8 @@ class Task:
         if reaction is Reaction.RETRY:
             self._retries += 1
             count = self._retries
-            streak = self._streak = policy.failure_streak(self._streak, report)
+            self._streak = policy.failure_streak(self._streak, report)
+            streak = self._streak
         elif reaction is Reaction.REGROUP:
             count = regroups + 1
             streak = policy.failure_streak(self._orders.streak, report)

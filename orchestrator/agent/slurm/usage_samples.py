@@ -64,12 +64,12 @@ class UsageSampler:
         # Slurm names a card by its UUID or by its index, and `measure` needs the UUID.
         named = self._placement.uuids
         cards = nvidia.measure(_NVIDIA_TIMEOUT).cards if named else []
-        uuids = [card.uuid for card in cards if card.uuid in named or str(card.index) in named]
+        uuids = [card.uuid for card in cards if card.is_among(named)]
         placements = {name: replace(self._placement, uuids=uuids)}
         usage = resource_usage.measure(self._folders, [report], placements, True, cards)
         # The job holds all of its cards on this node, not only those of this process.
         of_job = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        held = [card.uuid for card in cards if card.uuid in of_job or str(card.index) in of_job]
+        held = [card.uuid for card in cards if card.is_among(of_job)]
         usage = strays.add_stray_gpus(usage, [report], cards, held)
         if name in usage:
             with suppress(OSError):  # On a full disk, `status` does without the sample.

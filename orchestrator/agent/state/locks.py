@@ -101,17 +101,14 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
     targets = (planned_host.expand(path, folders.code) for path in plan.job.sync.links.values())
     given = [*workdirs, *(path for path in targets if not path.startswith(folders.shared))]
     if plan.job.logdir:
-        trials = range(plan.job.trial_count) if not plan.trials_share_logdir else [0]
-        given += [
-            logdir(plan, planned_host, trial if plan.job.is_sweep else None) for trial in trials
-        ]
+        trials = plan.job.trials()[:1] if plan.trials_share_logdir else plan.job.trials()
+        given += [logdir(plan, planned_host, trial) for trial in trials]
     _mark_in_use(session.root, given)
 
 
 def for_resume(session: Session, plan: Plan) -> None:
-    if not session.state(RunLocks).share(plan.run) or not os.path.exists(
-        session.folders(plan.run).plan
-    ):
+    is_locked = session.state(RunLocks).share(plan.run)
+    if not is_locked or not os.path.exists(session.folders(plan.run).plan):
         raise OrchestratorError(f"`orch clean` has taken {plan.run}", "Deploy it anew.")
     session.state(RunLocks).announce(Notice(session.host, plan))
 

@@ -21,9 +21,13 @@ class Baseline:
 
 def is_searched(folder: str) -> bool:
     """Leave out bytecode and environments, which are large and belong to their host."""
-    if os.path.basename(folder) in ("__pycache__", "node_modules"):
-        return False
-    return not any(os.path.exists(f"{folder}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
+    return os.path.basename(folder) != "__pycache__" and not is_environment(folder)
+
+
+def is_environment(folder: str) -> bool:
+    if os.path.basename(folder) == "node_modules":
+        return True
+    return any(os.path.exists(f"{folder}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
 
 
 def create(folders: Folders) -> None:

@@ -5,7 +5,7 @@ import signal
 from typing import List
 
 from orchestrator.agent.state import attempts
-from orchestrator.agent.system import processes, store
+from orchestrator.agent.system import processes
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
 
@@ -36,4 +36,4 @@ def send(folders: Folders, names: List[str], signal_name: str) -> List[str]:
 
 
 def _runs_script(proc: processes.Proc, script: str) -> bool:
-    return os.fsencode(script) in (store.read(f"/proc/{proc.pid}/cmdline") or b"")
+    return os.fsencode(script) in processes.read_proc(f"{proc.pid}/cmdline")

@@ -12,6 +12,7 @@ import stat
 from contextlib import contextmanager, suppress
 from typing import Callable, Dict, Iterator, List, Set
 
+from orchestrator.agent.state.project_baseline import is_environment
 from orchestrator.agent.system import store
 from orchestrator.agent.system.disk import space
 from orchestrator.agent.system.file_lock import FileLock
@@ -199,8 +200,9 @@ class _Filler:
                 path = folder + entry.name
                 target = f"{self._target}/{path}"
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if is_folder and (path == _GIT_OBJECTS or _is_environment(entry)):
-                    is_folder = False  # It is linked.
+                if is_folder and (path == _GIT_OBJECTS or is_environment(entry.path)):
+                    # It is linked. An environment is large, and holds its own absolute path.
+                    is_folder = False
                 if path not in self._changed and self._put(entry, path, is_folder):
                     placed[path] = _signature(os.lstat(target))
                 if is_folder and _is_folder(target):
@@ -270,12 +272,6 @@ def _is_copy_of(path: str, source: os.stat_result) -> bool:
         return False
     looks = (found.st_mode, found.st_size, found.st_mtime_ns)
     return looks == (source.st_mode, source.st_size, _copy_mtime(source))
-
-
-def _is_environment(folder: "os.DirEntry[str]") -> bool:
-    """These are linked, since they are large and hold their own absolute path."""
-    signs = (f"{folder.path}/{name}" for name in ("pyvenv.cfg", "conda-meta"))
-    return folder.name == "node_modules" or any(map(os.path.exists, signs))
 
 
 def _is_folder(path: str) -> bool:

@@ -21,11 +21,10 @@ class CardMemoryWait:
 
     def is_over(self, name: str, uuids: List[str]) -> bool:
         """Say whether the process may start. If not, `on_free` is called once it may."""
-        wait = self._waits.get(name)
-        if wait is None:
-            wait = self._waits[name] = _Wait(set(uuids))
+        if name not in self._waits:
+            self._waits[name] = _Wait(set(uuids))
             self._loop.call_later(0, self._read)  # One reading serves all that start together.
-        return wait.is_over
+        return self._waits[name].is_over
 
     def forget(self, name: str) -> None:
         self._waits.pop(name, None)

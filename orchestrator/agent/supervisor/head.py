@@ -22,10 +22,8 @@ from orchestrator.core.scheduling.scheduler import BINDING, Scheduler
 from orchestrator.core.scheduling.trial import Outgoing, Trial
 from orchestrator.core.wire import messages
 
-if TYPE_CHECKING:  # A run on one host never imports ssl.
+if TYPE_CHECKING:  # A run on one host needs neither, and never imports ssl.
     from orchestrator.agent.supervisor.former_heads import FormerHead
-
-if TYPE_CHECKING:  # Only a run that moves files pays for this import.
     from orchestrator.agent.supervisor.transfers import HeadChannels
 
 _ADVANCE_INTERVAL = 0.4  # The scheduler has deadlines of its own, such as a retry's.

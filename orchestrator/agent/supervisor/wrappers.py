@@ -25,9 +25,8 @@ TMUX_MARK = "tmux server"
 @dataclass
 class WrapperHandle:
     report: Report
-    peer: Optional[
-        Peer
-    ]  # This is None once the wrapper is gone and its leftovers are being killed.
+    # This is None once the wrapper is gone and its leftovers are being killed.
+    peer: Optional[Peer]
     is_adopted: bool  # An earlier supervisor started it.
     pid: Optional[int] = None
     termination: Optional[Termination] = None

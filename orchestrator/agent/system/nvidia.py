@@ -62,7 +62,7 @@ def cards_being_freed(reading: Reading, names: Container[str]) -> List[Card]:
 
     Waiting would not free a card on which a live process computes.
     """
-    own = [card for card in reading.cards if card.uuid in names or str(card.index) in names]
+    own = [card for card in reading.cards if card.is_among(names)]
     busy = [card for card in own if card.busy and not card.stays_busy]
     return [card for card in busy if not any(processes.find(user.pid) for user in card.users)]
 

@@ -30,12 +30,12 @@ class Proc(NamedTuple):
 
 @lru_cache(maxsize=None)
 def boot_id() -> str:
-    return _read("sys/kernel/random/boot_id").decode().strip()
+    return read_proc("sys/kernel/random/boot_id").decode().strip()
 
 
 def find(pid: int) -> Optional[Proc]:
     """Return a live process. A zombie counts only while it still has threads at work."""
-    head, _, tail = _read(f"{pid}/stat").rpartition(b") ")
+    head, _, tail = read_proc(f"{pid}/stat").rpartition(b") ")
     fields = tail.split()
     if not fields or (fields[0] in b"ZX" and fields[17] in (b"0", b"1")):
         return None
@@ -83,7 +83,7 @@ def mark_of(pid: int) -> str:
     """Return the ORCH_OWNER of a process, if it is this user's."""
     if uid_of(pid) != os.getuid():
         return ""
-    environment = b"\0" + _read(f"{pid}/environ")
+    environment = b"\0" + read_proc(f"{pid}/environ")
     return os.fsdecode(environment.partition(f"\0{OWNER}=".encode())[2].partition(b"\0")[0])
 
 
@@ -109,7 +109,7 @@ def send(targets: Iterable[Proc], number: int) -> None:
 
 
 def uid_of(pid: int) -> Optional[int]:
-    fields = _read(f"{pid}/status").partition(b"\nUid:")[2].split()
+    fields = read_proc(f"{pid}/status").partition(b"\nUid:")[2].split()
     return int(fields[0]) if fields else None
 
 
@@ -131,16 +131,17 @@ def describe(pid: int) -> str:
 def host_memory() -> Tuple[int, int]:
     """Return the bytes of memory that are in use, and those that the host has."""
     sizes = {
-        name: int(kb) * 1024 for name, kb, *_ in map(bytes.split, _read("meminfo").splitlines())
+        name: int(kb) * 1024 for name, kb, *_ in map(bytes.split, read_proc("meminfo").splitlines())
     }
     return sizes[b"MemTotal:"] - sizes[b"MemAvailable:"], sizes[b"MemTotal:"]
 
 
 def out_of_memory_kills() -> int:
-    return int((_read("vmstat").partition(b"oom_kill ")[2].split() or [b"0"])[0])
+    return int((read_proc("vmstat").partition(b"oom_kill ")[2].split() or [b"0"])[0])
 
 
-def _read(path: str) -> bytes:
+def read_proc(path: str) -> bytes:
+    """Return a file below /proc, or nothing if it cannot be read."""
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
             return file.read()

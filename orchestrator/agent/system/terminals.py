@@ -6,7 +6,7 @@ import tty
 from enum import Enum, auto
 from typing import Optional
 
-from orchestrator.agent.system import store
+from orchestrator.agent.system import processes
 
 _PTS_MAJOR = 136
 
@@ -19,10 +19,7 @@ class Wait(Enum):
 
 def of_process(pid: int) -> Optional[str]:
     """Return the path of the pseudo-terminal that controls a process."""
-    try:
-        fields = (store.read(f"/proc/{pid}/stat") or b"").rpartition(b") ")[2].split()
-    except OSError:  # The process has just gone.
-        return None
+    fields = processes.read_proc(f"{pid}/stat").rpartition(b") ")[2].split()
     device = int(fields[4]) if fields else 0
     return f"/dev/pts/{os.minor(device)}" if os.major(device) == _PTS_MAJOR else None
 

@@ -143,10 +143,9 @@ def timeout_trigger(timeout: float, seconds_left: Optional[float]) -> Optional[T
 def printed_failure(triggers: List[Trigger], report: Report) -> str:
     """Return why the output marks a command as failed, even if it has already exited."""
     for trigger in triggers:
-        is_fail_sign = trigger.action is TriggerAction.FAIL and isinstance(
-            trigger.condition, LogCondition
-        )
-        if is_fail_sign and trigger.condition.is_met(report):
+        condition = trigger.condition
+        is_fail_sign = trigger.action is TriggerAction.FAIL and isinstance(condition, LogCondition)
+        if is_fail_sign and condition.is_met(report):
             return trigger.reason
     return ""
 

@@ -8,7 +8,7 @@ import os
 import time
 from typing import Set, Tuple
 
-from orchestrator.agent.system import store
+from orchestrator.agent.system.processes import read_proc
 
 POLL_INTERVAL = 0.01
 _ENOUGH_CPU = 0.1
@@ -35,18 +35,12 @@ class Settling:
 
 def _activity(pid: int) -> Tuple[Set[bytes], int]:
     """Return the states of the process and its descendants, and the CPU that they have used."""
-    before = _read(pid, "stat").rpartition(b") ")[2].split()
-    children = [_activity(int(child)) for child in _read(pid, f"task/{pid}/children").split()]
+    before = read_proc(f"{pid}/stat").rpartition(b") ")[2].split()
+    pids = read_proc(f"{pid}/task/{pid}/children").split()
+    children = [_activity(int(child)) for child in pids]
     # It is read again, since a child that ended meanwhile has woken it.
-    after = _read(pid, "stat").rpartition(b") ")[2].split()
+    after = read_proc(f"{pid}/stat").rpartition(b") ")[2].split()
     states = {fields[0] if fields else b"" for fields in (before, after)}
     for theirs, _ in children:
         states |= theirs
     return states, sum(map(int, before[11:15])) + sum(ticks for _, ticks in children)
-
-
-def _read(pid: int, name: str) -> bytes:
-    try:
-        return store.read(f"/proc/{pid}/{name}") or b""
-    except OSError:  # The process has just gone.
-        return b""

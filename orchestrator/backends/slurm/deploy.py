@@ -159,7 +159,7 @@ def _with_cluster_defaults(role: Role, host: Host, cluster: slurm_deploy_rpc.Clu
 
 
 def _first_trial(plan: Plan) -> UnplacedGroup:
-    return UnplacedGroup(plan, 0 if plan.job.is_sweep else None)
+    return UnplacedGroup(plan, plan.job.trials()[0])
 
 
 def _workdirs(plan: Plan) -> list[str]:

@@ -217,9 +217,8 @@ class Record(Shape):
     """This shape is a mapping with fixed keys. A key without a value counts as absent."""
 
     keys: Mapping[str, Key]
-    elsewhere: Mapping[str, str] = field(
-        default_factory=dict
-    )  # These hints are for misplaced keys.
+    # These hints are for misplaced keys.
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
     may_be_empty: bool = True
     expected: str = "a mapping"
 

@@ -59,12 +59,13 @@ def _torch(plan: Plan, ranks: List[Placement], placement: Placement, attempt: in
     local = [rank for rank in ranks if rank.host == placement.host]
     hosts = list(dict.fromkeys(rank.host for rank in ranks))
     cards = list(dict.fromkeys(gpu for rank in local for gpu in rank.gpus))
+    local_rank = local.index(placement)
+    if len(placement.gpus) == 1:
+        # Scripts choose their card by this, and CUDA refuses a list that has one card twice.
+        local_rank = cards.index(placement.gpus[0])
     fixed = {
         "RANK": ranks.index(placement),
-        # Scripts choose their card by this, and CUDA refuses a list that has one card twice.
-        "LOCAL_RANK": cards.index(placement.gpus[0])
-        if len(placement.gpus) == 1
-        else local.index(placement),
+        "LOCAL_RANK": local_rank,
         "WORLD_SIZE": len(ranks),
         "LOCAL_WORLD_SIZE": len(local),
         "GROUP_RANK": hosts.index(placement.host),

@@ -15,10 +15,19 @@ LARGEST_RECORD = 1 << 16  # A larger one holds an image or a graph, and is skipp
 _HEADER = 12
 _FOOTER = 4
 # These are the numbers of fields in event.proto, summary.proto and tensor.proto.
-_EVENT_STEP, _EVENT_SUMMARY = 2, 5
-_VALUE_TAG, _VALUE_SIMPLE, _VALUE_TENSOR = 1, 2, 8
-_TENSOR_TYPE, _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_FLOATS, _TENSOR_DOUBLES = 1, 2, 4, 5, 6
-_FLOAT, _DOUBLE = 1, 2
+_EVENT_STEP = 2
+_EVENT_SUMMARY = 5
+_VALUE_TAG = 1
+_VALUE_SIMPLE = 2
+_VALUE_TENSOR = 8
+_TENSOR_TYPE = 1
+_TENSOR_SHAPE = 2
+_TENSOR_CONTENT = 4
+_TENSOR_FLOATS = 5
+_TENSOR_DOUBLES = 6
+# These are the types of tensors in types.proto.
+_FLOAT = 1
+_DOUBLE = 2
 # A folder of such a name tells ranks or starts apart, and not what was measured.
 _NUMBERED_FOLDER = re.compile(
     r"(?:rank|version|worker|w|process|attempt)?[-_]?\d+|.*\d\d[-_:]\d\d[-_:]\d\d.*|\d+[-_]\d+",

@@ -1,7 +1,7 @@
 """A host reports these facts about itself before anything is placed on it."""
 
 from dataclasses import dataclass, field
-from typing import Dict, List, Optional
+from typing import Container, Dict, List, Optional
 
 FIRST_PORT = 12222
 FIRST_TENSORBOARD_PORT = 12345
@@ -35,6 +35,10 @@ class Card:
     free_mb: int = 0  # The run that asks may be promised this much in all.
     promised_mb: int = 0  # Other runs have been promised this much.
     capacity_mb: int = 0  # This much is free when nobody computes on it.
+
+    def is_among(self, names: Container[str]) -> bool:
+        """Say whether one of the names is this card's index or its UUID."""
+        return str(self.index) in names or self.uuid in names
 
 
 @dataclass(frozen=True)

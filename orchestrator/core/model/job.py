@@ -32,9 +32,8 @@ class Host:
     name: str
     ssh: str = ""  # If this is empty, the name is the destination.
     local: bool = False
-    transport: Optional[str] = (
-        None  # This is "fabric" or "openssh"; by default, ssh_config decides.
-    )
+    # This is "fabric" or "openssh". By default, ssh_config decides.
+    transport: Optional[str] = None
     address: Optional[str] = None
     interface: Optional[str] = None
     gpus: Optional[List[str]] = None  # These are indices or UUIDs. None allows every card.

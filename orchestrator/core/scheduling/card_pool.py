@@ -24,7 +24,7 @@ def _words(text: str) -> List[str]:
 
 def listed(host: Host, cards: List[Card]) -> List[Card]:
     """Return the cards that the host's `gpus` key leaves."""
-    return [card for card in cards if host.gpus is None or _is_among(card, host.gpus)]
+    return [card for card in cards if host.gpus is None or card.is_among(host.gpus)]
 
 
 def restriction(host: Host, card: Card, is_named: bool = False) -> str:
@@ -37,7 +37,7 @@ def restriction(host: Host, card: Card, is_named: bool = False) -> str:
 def obstacle(role: Role, host: Host, card: Card) -> str:
     """Say why the role cannot have a listed card, however long it waits."""
     names = [each.rpartition(":") for each in role.cards]
-    is_named = _is_among(card, [name for owner, _, name in names if owner in ("", host.name)])
+    is_named = card.is_among([name for owner, _, name in names if owner in ("", host.name)])
     if reason := restriction(host, card, is_named):
         return reason
     if role.cards and not is_named:
@@ -58,10 +58,6 @@ def usable(role: Role, host: Host, cards: List[Card]) -> List[Card]:
 def as_if_idle(card: Card) -> Card:
     """Return the card as it would be once everybody had left it."""
     return card if card.stays_busy else replace(card, busy="", free_mb=card.capacity_mb)
-
-
-def _is_among(card: Card, names: List[str]) -> bool:
-    return str(card.index) in names or card.uuid in names
 
 
 class CardPool:

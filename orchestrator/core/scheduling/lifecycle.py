@@ -163,7 +163,8 @@ class Lifecycle:
         elif reaction is Reaction.REGROUP:
             trial.regroups += 1
             trial.streak = policy.failure_streak(trial.streak, report)
-            pause = trial.pause = policy.restart_pause(trial.streak)
+            pause = policy.restart_pause(trial.streak)
+            trial.pause = pause
             self._stop_all(StopGoal.REGROUP, stop_at)
             self._events.append(
                 decisions.restart_after_failure(report, host, role, reaction, trial.regroups, pause)

@@ -11,9 +11,8 @@ from orchestrator.core.scheduling import carry
 from orchestrator.core.scheduling.bad_hosts import HostRecord
 from orchestrator.core.scheduling.placer import FileHosts
 from orchestrator.core.scheduling.trial import Trial
+from orchestrator.core.text import first_few
 from orchestrator.core.wire import codec
-
-_MOST_NAMED = 3
 
 
 @dataclass
@@ -78,9 +77,7 @@ class Progress:
         self.waiting_for_files = ""
         if waiting:
             names = ["the run" if number is None else trial_name(number) for number in waiting]
-            shown = ", ".join(names[:_MOST_NAMED])
-            if len(names) > _MOST_NAMED:
-                shown += f" and {len(names) - _MOST_NAMED} more"
+            shown = first_few(names)
             self.waiting_for_files = f"{', '.join(self.awaited)}, where the files of {shown} are"
 
     def kill_queued(self, job: Job, names: List[str]) -> None:

@@ -48,7 +48,7 @@ def of_paths(paths: Iterable[str]) -> Set[str]:
 def _of_role(plan: Plan, planned_host: PlannedHost, role: Role) -> Set[str]:
     job = plan.job
     values = _values(plan, planned_host, role)
-    command = [role.command] if isinstance(role.command, str) else role.command
+    command = role.command_texts
     scripts = [*command, planned_host.host.setup, job.setup, role.setup, job.install, *job.windows]
     templates = [*scripts, role.done_file or "", job.logdir or "", *job.sync.links.values()]
     if job.tensorboard:
@@ -70,7 +70,7 @@ def _of_role(plan: Plan, planned_host: PlannedHost, role: Role) -> Set[str]:
     workdir = own_workdir(job, planned_host)
     if workdir is None:
         # Trials' copies are alike, so the first stands for all.
-        copies = experiment_copies(plan, planned_host, [0 if job.is_sweep else None])
+        copies = experiment_copies(plan, planned_host, job.trials()[:1])
         bases = {
             plan.folders(planned_host.host.name).code,
             *(c.code for c in islice(copies.values(), 1)),

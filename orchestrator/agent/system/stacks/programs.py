@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Dict, List, NamedTuple, Optional
 
-from orchestrator.agent.system import processes, store
+from orchestrator.agent.system import processes
 from orchestrator.agent.system.processes import Proc
 from orchestrator.agent.system.stacks.interpreter import Call, UnknownPython, find_interpreter
 from orchestrator.agent.system.stacks.memory import Memory, Unreadable
@@ -129,7 +129,4 @@ def _frames(calls: List[Call], working_folder: str) -> List[Frame]:
 
 
 def _read_text(pid: int, name: str) -> str:
-    try:
-        return os.fsdecode(store.read(f"/proc/{pid}/{name}") or b"")
-    except OSError:  # The program has just gone, or is hidden from us.
-        return ""
+    return os.fsdecode(processes.read_proc(f"{pid}/{name}"))

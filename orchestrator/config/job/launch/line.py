@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from orchestrator.core.command.bash import Context, contexts
@@ -113,8 +113,7 @@ def _with_surroundings(line: Line, command: str, own: _Spans, parts: list[_Spans
             folder = words[-1]
     before = command[: own[0][0]]
     after = command[own[-1][1] :]
-    call = (line.launcher, line.lead, line.call, line.python, line.arguments)
-    return Line(*call, before, after, folder, once_only)
+    return replace(line, before=before, after=after, folder=folder, once_only=once_only)
 
 
 def _only_prepares(words: list[str]) -> bool:
@@ -127,10 +126,12 @@ def _only_prepares(words: list[str]) -> bool:
 
 def _mask(line: str) -> str:
     """Return the line with all that cannot part words or commands replaced, at the same length."""
-    masked = "".join(
-        character if context is Context.PLAIN else " " if context is Context.COMMENT else "_"
-        for character, context in zip(line, contexts(line), strict=True)
-    )
+    masked = ""
+    for character, context in zip(line, contexts(line), strict=True):
+        if context is Context.PLAIN:
+            masked += character
+        else:
+            masked += " " if context is Context.COMMENT else "_"
     masked = masked.replace("\\\\", "__").replace("\\\n", "  ")
     inner = re.compile(r"\\.|\$\([^()]*\)|`[^`]*`|\$\{[^{}]*\}")
     while inner.search(masked):

@@ -63,13 +63,16 @@ class Options:
 
     def _read_option(self) -> None:
         shown, equals, value = self.script[0].text.partition("=")
+        has_value = bool(equals)
         if not shown.startswith("--") and len(shown) > 2:
-            shown, equals, value = shown[:2], "=", shown[2:]
+            has_value = True
+            value = shown[2:]
+            shown = shown[:2]
         name = self._full_name(shown)
         length = 1
         if name in self._syntax.switches:
             value = "True"
-        elif not equals:
+        elif not has_value:
             if len(self.script) < 2:
                 raise BadInput(f"{shown} has no value", "Give one, and then the script.")
             value = self.script[1].text
