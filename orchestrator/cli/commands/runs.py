@@ -24,7 +24,8 @@ def run(desk: Desk, console: Console, options: Options) -> int:
         parts.append(part)
         if part.runs and not console.is_json:
             rows = [_row(desk, known) for known in part.runs]
-            console.table(("RUN", "STATE", "STARTED", "HOSTS", "PROJECT", "DEPLOYED BY"), rows)
+            header = ("RUN", "STATE", "STARTED", "HOSTS", "PROJECT", "DEPLOYED BY")
+            console.table(header, rows, wraps=True)
         show_awaited_hosts(console, part.late)
     listing = merge_listings(parts)
     if console.is_json:

@@ -117,6 +117,8 @@ def check_setup(
             yield Finding("program", Level.WARNING, f"{program} is not found yet", remedy)
         else:
             remedy = "Install it there, or activate its environment in `setup`."
+            if program == "python":
+                remedy = "Write python3, set `packages`, or activate an environment in `setup`."
             yield Finding("program", level, f"{program} is not found", remedy)
 
 

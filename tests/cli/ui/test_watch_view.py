@@ -29,6 +29,13 @@ def test_any_run_fits_and_its_trouble_shows(count, is_sweep):
         assert len(small) <= height and max(line.cell_len for line in small) <= 20
 
 
+def test_a_stall_is_described_above_the_table():
+    process = ProcessStatus("w-0", "worker", 0, None, State.RUNNING, stall="no progress for 10m")
+    status = RunStatus("run", "run", State.RUNNING, "node0", None, None, [process])
+    lines = [line.plain for line in WatchView(Canvas(io.StringIO())).screen(status, "", 80, 24)]
+    assert lines[1] == "stalled: no progress for 10m" and "running (stalled)" in lines[3]
+
+
 def test_cpu_use_is_that_since_the_last_reading():
     meter = CpuMeter()
     readings = [(100, 100, 1, 100), (101, 104, 1, 25), (101, 104, 1, 25), (1, 2, 2, 50)]
