@@ -22,14 +22,16 @@ def room(name, neighbours=()):
 
 
 class Cluster:
-    def __init__(self, job, file_hosts=None, shares_a_disk=False):
+    def __init__(self, job, file_hosts=None, shares_a_disk=False, after=None):
         hosts = [Host(name) for name in HOSTS]
-        slots = [] if job.is_sweep else placer.place(job, hosts, {n: room(n) for n in HOSTS})
+        slots = []
+        if not (job.is_sweep or after):
+            slots = placer.place(job, hosts, {name: room(name) for name in HOSTS})
         self.job, self.plan = (
             job,
             Plan("r", job, [PlannedHost(h, h.name, "/", "/") for h in hosts], slots),
         )
-        self.plan = replace(self.plan, file_hosts=file_hosts or {})
+        self.plan = replace(self.plan, file_hosts=file_hosts or {}, after=after)
         self.neighbours = HOSTS if shares_a_disk else ()
         self.files = {process: hosts[0] for process, hosts in self.plan.file_hosts.items()}
         self.clashing = set()  # hosts that refuse their next reservation

@@ -11,6 +11,7 @@ from orchestrator.core.model.report import State
 from orchestrator.core.wire import messages
 from tests.core.scheduling.cluster_model import HOSTS, Cluster, room
 from tests.core.scheduling.shrinking_cluster import ShrinkingCluster
+from tests.core.scheduling.waiting_cluster import WaitingCluster
 
 
 @st.composite
@@ -198,6 +199,27 @@ def test_a_sweep_goes_on_without_any_one_host_whatever_that_says_later(job, seed
     assert len(workers) == job.trial_count * job.role("worker").count
     assert {member.state for member in workers} == {State.SUCCEEDED}
     assert cluster.live == []
+
+
+@settings(max_examples=50)
+@given(jobs(), seeds, st.sampled_from(HOSTS), st.sampled_from(["", "", "did not succeed"]))
+def test_a_run_after_another_starts_only_with_its_success_and_its_files(job, seed, host, ending):
+    """The model checks each start."""
+    cluster = WaitingCluster(job, earlier_head=host)
+    troubles = ["cut", "reboot", "crash", "clash"]
+    shake(cluster, seed, troubles, steps=100)
+    assert not cluster.head.progress.trials and not cluster.head.progress.ended
+
+    cluster.ending = ending
+    shake(cluster, seed + 1, troubles)
+    cluster.run_to_the_end()
+
+    if ending:
+        assert not cluster.attempts and ending in cluster.head.progress.why_never_started
+    else:
+        workers = [m for m in cluster.members.values() if m.slot.role == "worker"]
+        assert len(workers) == job.trial_count * job.role("worker").count
+        assert {member.state for member in workers} == {State.SUCCEEDED}
 
 
 @thorough
