@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.jobs import await_log, events_of, job_with_roles, log_of
 from tests.support.wait import until
+from tests.transport.rig import frozen
 
 LIMIT = 4
 # The ranks take turns, so each falls silent as soon as the other is away. They use UDP, since the
@@ -43,16 +44,8 @@ def deploy(desk):
     return status
 
 
-@contextmanager
 def suspended(host):
-    pids = [process.outer_pid for process in host.processes()]
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pid in pids:
-            os.kill(pid, signal.SIGCONT)
+    return frozen([process.outer_pid for process in host.processes()])
 
 
 @contextmanager
