@@ -52,6 +52,40 @@ def test_a_kept_logdir_follows_to_a_host_that_never_had_it(desk):
 
 
 @pytest.mark.slow
+def test_in_a_kept_logdir_the_jobs_deletions_spread_and_a_persons_do_not(desk):
+    first, second = (host.home / "kept" for host in desk.hosts.values())
+    desk.inventory(job("cd {logdir} && {args}", workers=1, logdir="~/kept"))
+    run(desk, "--hosts", "gpu1", "--args", "touch best rotated last")
+    run(desk, "--hosts", "gpu2", "--args", "rm rotated")
+    (second / "best").unlink()
+    run(desk, "--hosts", "gpu2", "--args", "true")
+    run(desk, "--hosts", "gpu1", "--args", "true")
+    assert sorted(tree(first)) == ["best", "last"]
+
+
+@pytest.mark.slow
+def test_hosts_with_one_home_carry_a_logdir_between_their_own_disks(lab):
+    desk = lab(2, shared_home=True, home_mb=20)  # With a size, the home is a disk of its own.
+    desk.inventory(job(COUNT, workers=1, logdir="/var/tmp/kept"))
+    for number, host in enumerate(["gpu1", "gpu2", "gpu1"], 1):
+        run(desk, "--hosts", host)
+        assert (desk.hosts[host].folder / "var-tmp/kept/steps").read_text() == "step\n" * number
+
+
+@pytest.mark.slow
+def test_files_reach_a_disk_inside_the_logdir_past_a_read_only_workdir(lab):
+    desk = lab(2)
+    command = "mkdir -p {logdir}/disk; echo {host} >> {logdir}/disk/steps"
+    desk.inventory(job(command, workers=1, logdir="~/kept", workdir="/srv", carry=["disk/"]))
+    gpu2 = desk.hosts["gpu2"]
+    gpu2.run("mkdir -p kept/disk")
+    gpu2.root("mount -t tmpfs disk ~dev/kept/disk")
+    run(desk, "--hosts", "gpu1")
+    run(desk, "--hosts", "gpu2")
+    assert gpu2.run("ls -A kept/disk; cat kept/disk/steps").stdout == "steps\ngpu1\ngpu2\n"
+
+
+@pytest.mark.slow
 def test_patterns_narrow_what_follows_and_false_turns_it_off(desk):
     desk.inventory(ranks(desk, carry=["rng*", "out/", "tasks.py"]))
     status = run(desk)

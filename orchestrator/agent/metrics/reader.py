@@ -53,7 +53,7 @@ class MetricReader:
     ) -> None:
         self.collector = Collector(bookmark.series, sources.goal, sources.first_rung)
         self._folders = folders
-        self._originals = Originals(folders.root, is_live=True)
+        self._originals = Originals(folders, is_live=True)
         self._process = process
         self._sources = sources
         self._bookmark = bookmark

@@ -23,11 +23,12 @@ def watch(session: Session, plan: Plan) -> None:
     """Start to watch a run's event files. The other calls for that run come after this one."""
     trials = plan.job.trials()
     labels = event_folders(plan, plan.planned_host(session.host), trials)
+    folders = session.folders(plan.run)
     watched = session.state(_WatchedFiles)
     # The head's own mirror has the files of hosts that are gone by now.
-    watched.finders[plan.run] = [Finder(session.folders(plan.run).mirror, "", is_mirror=True)]
+    watched.finders[plan.run] = [Finder(folders.mirror, "", is_mirror=True)]
     watched.finders[plan.run] += [
-        Finder(root, label, host_root=session.root) for root, label in labels.items()
+        Finder(root, label, carried_by=folders) for root, label in labels.items()
     ]
     watched.sources[plan.run] = {}
 

@@ -1,4 +1,4 @@
-"""Note which process used a logdir, and find which hosts share this one's disk."""
+"""Keep the records of a logdir that outlasts its run, and find which hosts share our disk."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from typing import Dict, List, Optional
 from orchestrator.agent.system import store
 from orchestrator.core.command import experiments, placeholders
 from orchestrator.core.command.process import Group, logdir, own_workdir
+from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.placement import Placement
 from orchestrator.core.model.plan import Plan, PlannedHost
 from orchestrator.core.scheduling import kept_logdir
@@ -59,6 +60,31 @@ def device_of(path: str) -> int:
 
 def _notes(root: str, folder: str) -> str:
     return f"{root}/logdirs/{digest(folder)}"
+
+
+def ledger_folder(folders: Folders, folder: str) -> str:
+    """Return where a tree has its ledger.
+
+    That is the run's folder if the tree lies there, so that `clean` takes both or neither. Hosts
+    that share `root` may each have their own tree at a path on another disk, such as /scratch.
+    """
+    root = folders.root
+    runs = f"{root}/runs/"
+    if folder.startswith(runs):
+        run = folder[len(runs) :].partition("/")[0]
+        return f"{runs}{run}/carry/{digest(folder)}"
+    if device_of(folder) == device_of(root):
+        return f"{_notes(root, folder)}/carry"
+    return f"{_notes(root, folder)}/carry-{folders.host}"
+
+
+def kept_ledger_folders(root: str, host: str) -> List[str]:
+    """Return where this host may have ledgers that outlast their runs."""
+    return [
+        f"{root}/logdirs/{name}/{own}"
+        for name in store.listing(f"{root}/logdirs")
+        for own in ("carry", f"carry-{host}")
+    ]
 
 
 def read_uses(root: str, folder: str) -> Dict[str, kept_logdir.Use]:

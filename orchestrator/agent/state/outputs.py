@@ -11,7 +11,7 @@ from orchestrator.agent.system import store
 from orchestrator.agent.transfer.ledger import Entry, Ledger, Tree, ledger_path
 from orchestrator.core.command import experiments
 from orchestrator.core.command.process import has_own_copies, logdir, own_workdir
-from orchestrator.core.model.folders import CopyFolders
+from orchestrator.core.model.folders import CopyFolders, Folders
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.scheduling import carry
 
@@ -27,7 +27,7 @@ def trees(plan: Plan, host: str, trial: Optional[int], process: str) -> Dict[str
     def make_tree(root: str, is_output: _IsOutput) -> Tree:
         return Tree(
             root,
-            _records(folders.root, root),
+            kept_files.ledger_folder(folders, root),
             host,
             includes=lambda path, status: matches(path, patterns) and is_output(path, status),
             enters=lambda folder: folder != folders.root and project_baseline.is_searched(folder),
@@ -79,23 +79,15 @@ def _changed_in_copy(copy: CopyFolders) -> _IsOutput:
     return is_output
 
 
-def _records(root: str, folder: str) -> str:
-    """A ledger lies in the run's folder if its tree does, so that `clean` takes both or neither."""
-    runs = f"{root}/runs/"
-    if folder.startswith(runs):
-        run = folder[len(runs) :].partition("/")[0]
-        return f"{runs}{run}/carry/{kept_files.digest(folder)}"
-    return f"{root}/logdirs/{kept_files.digest(folder)}/carry"
-
-
 class Originals:
-    """Tells who wrote a file that may have been carried here. `root` is the host's.
+    """Tells who wrote a file that may have been carried here.
 
     With `is_live`, it notices files that arrive later, at the cost of a few calls for each answer.
     """
 
-    def __init__(self, root: str, is_live: bool = False) -> None:
-        self._root = root
+    def __init__(self, folders: Folders, is_live: bool = False) -> None:
+        self._folders = folders
+        self._paths: Dict[str, str] = {}  # This has the path of each folder's ledger.
         self._is_live = is_live
         self._ledgers: Dict[str, Tuple[object, Dict[str, Entry]]] = {}
 
@@ -116,7 +108,9 @@ class Originals:
 
     def _entries(self, folder: str) -> Dict[str, Entry]:
         if self._is_live or folder not in self._ledgers:
-            path = ledger_path(_records(self._root, folder))
+            if folder not in self._paths:
+                self._paths[folder] = ledger_path(kept_files.ledger_folder(self._folders, folder))
+            path = self._paths[folder]
             stamp = None
             with suppress(OSError):
                 status = os.stat(path)

@@ -285,7 +285,12 @@ class Runner:
             copy=copy,
             silence=silence_spec(self._job, role, process),
             metrics=followed_sources(self._plan, self._folders.host, name),
+            kept_folders=self._kept_folders(process),
         )
+
+    def _kept_folders(self, process: Process) -> List[str]:
+        carried = [process.logdir, process.workdir] if self._job.carry else []
+        return [folder for folder in carried if not folder.startswith(f"{self._folders.shared}/")]
 
     def _title(self, name: str) -> str:
         placement = self.assignments.placements.get(name)

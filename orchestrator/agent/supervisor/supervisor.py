@@ -109,7 +109,7 @@ class Supervisor:
             self._client.connect_locally(self._head.connections.connect_locally())
         else:
             self._client.connect(spec.link_port)
-        self._event_files = mirror.Source(self._client.send, self._folders.root)
+        self._event_files = mirror.Source(self._client.send, self._folders)
         tmux_env = {**spec.login.env, OWNER: self._folders.mark(TMUX_MARK)}
         session = slug(spec.plan.job.name)
         self._tmux = TmuxServer(self._loop, session, self._info.tmux, tmux_env, self._recorder)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Callable, Dict, Iterator, List, NamedTuple, Op
 
 from orchestrator.agent.state import working_copies
 from orchestrator.agent.system import control_socket
+from orchestrator.core.model.folders import Folders
 
 if TYPE_CHECKING:  # Only a run that has event files pays for this import.
     from orchestrator.agent.state.outputs import Originals
@@ -77,8 +78,11 @@ def read_at(source: str, offset: int, limit: int) -> bytes:
 class Finder:
     """Watches the folder `root`, whose files go under `label` in the mirror."""
 
-    def __init__(self, root: str, label: str, is_mirror: bool = False, host_root: str = "") -> None:
-        self._host_root = host_root
+    def __init__(
+        self, root: str, label: str, is_mirror: bool = False, carried_by: Optional[Folders] = None
+    ) -> None:
+        """With `carried_by`, a file that such a run has brought here is named as its original."""
+        self._carried_by = carried_by
         self._originals: Optional[Originals] = None
         self._root = root
         self._label = label
@@ -180,9 +184,9 @@ class Finder:
         """A file that was carried here must get the path of its original, or it shows twice."""
         from orchestrator.agent.state.outputs import Originals
 
-        if not self._host_root:
+        if self._carried_by is None:
             return status.st_ino
-        self._originals = self._originals or Originals(self._host_root, is_live=True)
+        self._originals = self._originals or Originals(self._carried_by, is_live=True)
         original = self._originals.of(source, status)
         return original.inode if original else status.st_ino
 

@@ -31,9 +31,9 @@ class Source:
     last answered.
     """
 
-    def __init__(self, send: Callable[[messages.Message], None], host_root: str) -> None:
+    def __init__(self, send: Callable[[messages.Message], None], folders: Folders) -> None:
         self._send = send
-        self._host_root = host_root
+        self._folders = folders
         self._finders: Dict[str, Finder] = {}
         self._scanned_at = 0.0
         self.behind: Dict[str, EventFile] = {}
@@ -44,7 +44,7 @@ class Source:
         for root in set(self._finders).difference(labels):
             self._offer(self._finders.pop(root).find_grown())
         for root in set(labels).difference(self._finders):
-            self._finders[root] = Finder(root, labels[root], host_root=self._host_root)
+            self._finders[root] = Finder(root, labels[root], carried_by=self._folders)
 
     def tick(self, now: float) -> None:
         if now - self._scanned_at >= _SCAN_INTERVAL:

@@ -4,19 +4,22 @@ A version counts the changes that each tree has made to the path. One version fo
 it includes all of that one's changes. If neither does, the two were written independently.
 """
 
+import errno
 import os
 import stat
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Callable, Dict, Iterator, Optional, Tuple
+from typing import Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 from orchestrator.agent.system import store
 from orchestrator.agent.system.file_lock import FileLock
 from orchestrator.agent.system.tree import walk
+from orchestrator.core.wire import codec
 
 # This folder in a tree holds unfinished files, if the tree's records are on another disk.
 PARTIAL = ".orch-partial"
+_NOTE = ".deleted"  # Such a file beside the ledger lists what one process has deleted.
 
 
 class Kind(str, Enum):
@@ -35,7 +38,7 @@ class Tree:
     host: str
     includes: Callable[[str, os.stat_result], bool] = lambda path, status: True
     enters: Callable[[str], bool] = lambda folder: True
-    # A person may empty this tree to start afresh, which must not empty the others too.
+    # A person may delete in this tree, to free space or start afresh. That must not spread.
     may_be_cleared: bool = False
 
 
@@ -52,6 +55,9 @@ class Entry:
     writer: str = ""
     written: int = 0
     inode: int = 0
+    is_unreadable: bool = False  # This folder could not be listed.
+    # No process is known to have deleted it. It keeps its version, so a copy may come back.
+    is_deleted_by_hand: bool = False
 
     def follows(self, other: "Entry") -> bool:
         """Say whether this version includes every change of the other."""
@@ -69,8 +75,12 @@ class Entry:
         is_same_file = (self.size, self.written) == (other.size, other.written)
         return self.kind is not Kind.FILE or is_same_file
 
+    @property
+    def is_deleted_by_job(self) -> bool:
+        return self.kind is Kind.DELETED and not self.is_deleted_by_hand
+
     def is_on_disk_as(self, found: "Entry") -> bool:
-        if self.kind is not found.kind or self.link != found.link:
+        if self.kind is not found.kind or self.link != found.link or self.is_deleted_by_hand:
             return False
         is_same_file = (self.size, self.modified) == (found.size, found.modified)
         return self.kind is not Kind.FILE or is_same_file
@@ -88,6 +98,10 @@ def ledger_path(records: str) -> str:
     return f"{records}/ledger.json"
 
 
+def lock_path(records: str) -> str:
+    return f"{records}/lock"
+
+
 def save(tree: Tree, ledger: Ledger) -> None:
     store.save(ledger_path(tree.records), ledger)
 
@@ -96,32 +110,58 @@ def save(tree: Tree, ledger: Ledger) -> None:
 def up_to_date(tree: Tree) -> Iterator[Ledger]:
     """Lock the tree's ledger, and enter in it what has changed on the disk."""
     os.makedirs(tree.records, mode=0o700, exist_ok=True)
-    with FileLock(f"{tree.records}/lock") as lock:
+    with FileLock(lock_path(tree.records)) as lock:
         lock.take()
-        ledger, has_changed = _read_with_changes(tree)
+        notes = _deletion_notes(tree.records)
+        ledger, has_changed = _read_with_changes(tree, notes)
         if has_changed:
             save(tree, ledger)
+        for note in notes:
+            store.remove(note)
         yield ledger
 
 
 def current_entries(tree: Tree) -> Dict[str, Entry]:
-    """Return the tree's entries, even from a full disk, which is a good reason to move a job."""
+    """Return what the tree offers, even from a full disk, which is a good reason to move a job."""
     try:
         with up_to_date(tree) as ledger:
-            return ledger.entries
+            entries = ledger.entries
     except OSError as error:
         if error.errno not in store.DISK_FULL:
             raise
-    return _read_with_changes(tree)[0].entries
+        entries = _read_with_changes(tree, _deletion_notes(tree.records))[0].entries
+    return {path: entry for path, entry in entries.items() if not entry.is_deleted_by_hand}
 
 
-def _read_with_changes(tree: Tree) -> Tuple[Ledger, bool]:
+def missing_paths(root: str, records: str) -> Set[str]:
+    """Return the paths that have gone from a tree, though its ledger has no process delete them."""
+    stored = store.load(Ledger, ledger_path(records))
+    return {
+        path
+        for path, entry in (stored.entries if stored else {}).items()
+        if not (entry.is_deleted_by_job or os.path.lexists(f"{root}/{path}"))
+    }
+
+
+def note_deletions(records: str, paths: Set[str]) -> None:
+    """Note that a process has deleted these. This does not wait for a transfer's lock."""
+    if paths:
+        store.write(f"{records}/{os.urandom(8).hex()}{_NOTE}", codec.dumps(sorted(paths)))
+
+
+def _deletion_notes(records: str) -> List[str]:
+    return [f"{records}/{name}" for name in store.listing(records) if name.endswith(_NOTE)]
+
+
+def _read_with_changes(tree: Tree, notes: List[str]) -> Tuple[Ledger, bool]:
     """Return the ledger as the disk now is, and whether the stored one differs."""
     found = {entry.path: entry for entry in _scan(tree)}
     stored = store.load(Ledger, ledger_path(tree.records))
     was_cleared = bool(stored and tree.may_be_cleared and _was_emptied(stored.entries, found))
     ledger = Ledger(os.urandom(6).hex()) if stored is None or was_cleared else stored
-    return ledger, _enter_changes(tree, ledger, found) or was_cleared
+    noted = {path for note in notes for path in store.load(List[str], note) or []}
+    has_lost_paths = _enter_missing(tree, ledger, found, noted)
+    return ledger, _enter_changes(ledger, found) or has_lost_paths or was_cleared
 
 
 def _was_emptied(known: Dict[str, Entry], found: Dict[str, Entry]) -> bool:
@@ -138,21 +178,33 @@ def _has_visible_file(entries: Dict[str, Entry]) -> bool:
     )
 
 
-def _enter_changes(tree: Tree, ledger: Ledger, found: Dict[str, Entry]) -> bool:
-    """Return whether any version has changed."""
-    has_changed = bool(ledger.arriving)
+def _enter_missing(tree: Tree, ledger: Ledger, found: Dict[str, Entry], noted: Set[str]) -> bool:
+    """Add the job's deletions to `found`, and return whether the ledger has lost other paths."""
+    has_changed = False
     for path, known in list(ledger.entries.items()):
-        if path in found or known.kind is Kind.DELETED:
+        if path in found or known.is_deleted_by_job:
             continue
         try:
             os.lstat(f"{tree.root}/{path}")
         except PermissionError:
             continue  # It may well be there, and a deletion would spread to the other hosts.
         except OSError:
-            found[path] = Entry(path, Kind.DELETED, writer=tree.host)
+            deleted = Entry(path, Kind.DELETED, writer=tree.host)
+            if not tree.may_be_cleared or path in noted or path in ledger.arriving:
+                found[path] = deleted
+            elif not known.is_deleted_by_hand:
+                by_hand = replace(deleted, version=known.version, is_deleted_by_hand=True)
+                ledger.entries[path] = by_hand
+                has_changed = True
         else:  # The tree no longer includes it.
             del ledger.entries[path]
             has_changed = True
+    return has_changed
+
+
+def _enter_changes(ledger: Ledger, found: Dict[str, Entry]) -> bool:
+    """Return whether any version has changed."""
+    has_changed = bool(ledger.arriving)
     for path, entry in found.items():
         before = ledger.entries.get(path)
         arriving = ledger.arriving.get(path)
@@ -164,7 +216,9 @@ def _enter_changes(tree: Tree, ledger: Ledger, found: Dict[str, Entry]) -> bool:
             ledger.entries[path] = replace(entry, version=version)
             has_changed = True
         elif entry.kind is Kind.FOLDER:
-            ledger.entries[path] = replace(before, modified=entry.modified)
+            ledger.entries[path] = replace(
+                before, modified=entry.modified, is_unreadable=entry.is_unreadable
+            )
     ledger.arriving = {}
     return has_changed
 
@@ -173,6 +227,8 @@ def _scan(tree: Tree) -> Iterator[Entry]:
     def enters(folder: str) -> bool:
         return os.path.basename(folder) != PARTIAL and tree.enters(folder)
 
+    if _is_unreadable(tree.root):  # It would pass for empty, and the job would start from nothing.
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), tree.root)
     for path, status in walk(tree.root, enters):
         if tree.includes(path, status) and (entry := _describe(tree, path, status)):
             yield entry
@@ -194,7 +250,16 @@ def _describe(tree: Tree, path: str, status: os.stat_result) -> Optional[Entry]:
         writer=tree.host,
         written=status.st_mtime_ns,
         inode=status.st_ino,
+        is_unreadable=kind is Kind.FOLDER and _is_unreadable(f"{tree.root}/{path}"),
     )
+
+
+def _is_unreadable(folder: str) -> bool:
+    try:
+        os.close(os.open(f"{folder}/.", os.O_RDONLY))  # The dot needs the right to enter it.
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _link_text(root: str, path: str) -> str:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, Container, Dict, Iterator, List, Optional, Set
 
 from orchestrator.agent.system import disk, linux, store
-from orchestrator.agent.transfer import batches, ledger
+from orchestrator.agent.transfer import batches, ledger, staging
 from orchestrator.agent.transfer.batches import Batch, Span
 from orchestrator.agent.transfer.channel import Channel
 from orchestrator.agent.transfer.ledger import PARTIAL, Entry, Kind, Ledger, Tree
@@ -24,6 +24,7 @@ OnProgress = Callable[[int, int], None]  # It gets the bytes that are there, and
 
 _LEAST_SKEW = 5 * 10**9  # A smaller difference of clocks may be only the network's delay.
 _MOST_SYNCED_SINGLY = 50
+_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class NoRoom(OSError):
@@ -45,19 +46,24 @@ def receive_tree(
     channel: Channel, tree: Tree, writers: Container[str], on_progress: OnProgress
 ) -> Outcome:
     """Bring the tree up to date. `writers` are the hosts that have last worked on these files."""
-    greeting = _greet(channel, tree)
-    if greeting.is_same_folder:
-        return Outcome()
+    with _made_writable(tree.root):
+        greeting = _greet(channel, tree)
+        if greeting.is_same_folder:
+            return Outcome()
+        offered = _read_offer(channel, greeting)
+        with ledger.up_to_date(tree) as own:
+            return _Receiver(channel, tree, own, on_progress).receive(offered, writers)
+
+
+def _read_offer(channel: Channel, greeting: Greeting) -> List[Entry]:
+    """A script that looks for its newest checkpoint must find it by this host's clock."""
     skew = time.time_ns() - greeting.now
     if abs(skew) < _LEAST_SKEW:
         skew = 0
-    # A script that looks for its newest checkpoint must find it by this host's clock.
-    offered = [
+    return [
         replace(_checked(entry), modified=max(0, entry.modified + skew))
         for entry in channel.receive_all(Entry)
     ]
-    with ledger.up_to_date(tree) as own:
-        return _Receiver(channel, tree, own, on_progress).receive(offered, writers)
 
 
 def _greet(channel: Channel, tree: Tree) -> Greeting:
@@ -67,7 +73,12 @@ def _greet(channel: Channel, tree: Tree) -> Greeting:
         if old.rpartition(".")[0] == f"probe-{tree.host}":
             store.remove_tree(f"{folder}/{old}")
     name = f"probe-{tree.host}.{os.urandom(8).hex()}"
-    os.makedirs(f"{folder}/{name}")
+    try:
+        os.makedirs(f"{folder}/{name}")
+    except OSError as error:
+        # A folder that we may not write in often lacks nothing, as the listing will show.
+        if error.errno not in _READ_ONLY or not os.path.isdir(tree.root):
+            raise
     try:
         channel.send(name)
         greeting: Greeting = channel.receive(Greeting)
@@ -109,9 +120,7 @@ class _Receiver:
         self._outcome = Outcome()
         self._done = 0
         self._total = 0
-        self._staging = f"{tree.records}/partial-{tree.host}"
-        if os.stat(tree.records).st_dev != os.stat(tree.root).st_dev:
-            self._staging = f"{tree.root}/{PARTIAL}/{tree.host}"
+        self._staging = staging.folder_for(tree)
 
     def receive(self, offered: List[Entry], writers: Container[str]) -> Outcome:
         entries = self._own.entries
@@ -124,6 +133,7 @@ class _Receiver:
             elif should_take(theirs, ours, self._tree.host, writers):
                 taken.append(theirs.merged_with(ours) if ours else theirs)
         self._download([entry for entry in taken if entry.kind is Kind.FILE])
+        self._outcome.missed += [entry.path for entry in offered if entry.is_unreadable]
         missed = set(self._outcome.missed)
         self._put_in_place([entry for entry in taken if entry.path not in missed])
         if entries != before or self._own.arriving:
@@ -225,10 +235,7 @@ class _Receiver:
             store.remove(path)
             os.symlink(entry.link, path)
         else:
-            partial = self._partial(entry)
-            os.utime(partial, ns=(entry.modified, entry.modified))
-            os.chmod(partial, entry.mode & 0o777)
-            os.replace(partial, path)
+            staging.move(self._partial(entry), path, entry)
             self._outcome.files += 1
             self._outcome.size += entry.size
         return replace(entry, modified=os.lstat(path).st_mtime_ns)
@@ -253,11 +260,13 @@ def _made_writable(folder: str) -> Iterator[None]:
         yield
         return
     mode = stat.S_IMODE(os.stat(folder).st_mode)
-    os.chmod(folder, mode | stat.S_IRWXU)
+    with suppress(OSError):  # If the folder is not ours, a write that is needed fails instead.
+        os.chmod(folder, mode | stat.S_IRWXU)
     try:
         yield
     finally:
-        os.chmod(folder, mode)
+        with suppress(OSError):
+            os.chmod(folder, mode)
 
 
 def _remove(path: str, kind: Kind) -> None:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import inf
-from typing import TYPE_CHECKING, Any, Dict, Iterable, Optional
+from typing import TYPE_CHECKING, Any, Dict, Iterable, Optional, Sequence
 
 from orchestrator.agent.state import attempts
 from orchestrator.agent.state.working_copies import Copy
@@ -73,6 +73,7 @@ class WrapperSpec:
     silence: Optional[SilenceSpec] = None  # Without this, the process's silence is ignored.
     timeout: Optional[Trigger] = None
     metrics: Optional[MetricSources] = None  # If this is set, metrics are read as they come.
+    kept_folders: Sequence[str] = ()  # Their files follow the job, and outlast the run.
 
 
 class WrapperPhase(Enum):
@@ -147,6 +148,17 @@ class Wrapper:
 
     def _run(self) -> None:
         self._set_up_process()
+        if self._spec.kept_folders:
+            from orchestrator.agent.wrapper.deletions import noting_deletions
+
+            with noting_deletions(self._folders, self._spec.kept_folders):
+                self._run_attempt()
+        else:
+            self._run_attempt()
+        self._leave_copy()  # This comes first, so that the next trial finds the spare copy.
+        self._publish()
+
+    def _run_attempt(self) -> None:
         try:
             self._enter_copy()
             self._start_command()
@@ -168,8 +180,6 @@ class Wrapper:
             self._finish_output()
             self._finish_metrics()
             self.report = self._final_report()
-        self._leave_copy()  # This comes first, so that the next trial finds the spare copy.
-        self._publish()
 
     def _set_up_process(self) -> None:
         if self._spec.in_slurm_step:

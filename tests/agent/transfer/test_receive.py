@@ -15,7 +15,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.agent.system import disk
-from orchestrator.agent.transfer import receive, send
+from orchestrator.agent.transfer import ledger, receive, send
 from orchestrator.agent.transfer.channel import Channel
 from orchestrator.agent.transfer.ledger import Entry, Kind, Tree
 from orchestrator.agent.transfer.receive import NoRoom, receive_tree
@@ -143,6 +143,34 @@ def test_freeing_space_on_one_host_deletes_nothing_on_another(tmp_path):
     assert a.files == {"one": b"1", "two": b"2"}
 
 
+def test_in_a_kept_tree_only_what_a_process_deleted_is_deleted_elsewhere(tmp_path):
+    a, b = (Side(tmp_path, host, may_be_cleared=True) for host in "ab")
+    for name in ("rotated", "by-hand", "last"):
+        a.write(name, b"old")
+    b.take(a)
+    for name in ("rotated", "by-hand"):
+        (b.root / name).unlink()
+    a.take(b)  # The process that deleted the first may still run.
+    assert sorted(a.files) == ["by-hand", "last", "rotated"]
+    ledger.note_deletions(b.tree.records, {"rotated"})
+    a.take(b)
+    b.take(a, "ab")
+    assert a.files == b.files == {"by-hand": b"old", "last": b"old"}
+
+
+def test_a_file_that_is_written_anew_after_a_deletion_by_hand_wins(tmp_path):
+    a, b = (Side(tmp_path, host, may_be_cleared=True) for host in "ab")
+    a.write("other", b"")
+    a.write("last.pt", b"old")
+    b.take(a)
+    (b.root / "last.pt").unlink()
+    a.take(b)
+    b.write("last.pt", b"new", age=HOUR)
+    b.take(a, "ab")
+    a.take(b, "ab")
+    assert a.files == b.files == {"other": b"", "last.pt": b"new"}
+
+
 def test_emptying_a_tree_but_for_its_hidden_files_deletes_nothing_elsewhere(tmp_path):
     a, b = (Side(tmp_path, host, may_be_cleared=True) for host in "ab")
     a.write(".lock", b"")
@@ -174,7 +202,35 @@ def test_what_lies_in_an_unreadable_folder_is_not_deleted_elsewhere(sides, plain
     missed = c.take(a).missed
     (a.root / "ckpt").chmod(0o700)
     assert b.files == {"ckpt/weights": b"w"}
-    assert missed == ["ckpt/weights"]
+    assert missed == ["ckpt/weights", "ckpt"]
+
+
+def test_a_folder_that_was_never_readable_is_missed_and_does_not_arrive_empty(sides, plain_user):
+    a, b, _ = sides
+    a.write("ckpt/weights", b"w").parent.chmod(0)
+    assert b.take(a).missed == ["ckpt"]
+    assert os.listdir(b.root) == []
+    (a.root / "ckpt").chmod(0o700)
+    assert b.take(a).missed == []
+    assert b.files == a.files
+
+
+def test_an_unreadable_tree_does_not_pass_for_an_empty_one(sides, plain_user):
+    a, b, _ = sides
+    a.write("weights", b"w").parent.chmod(0)
+    with pytest.raises(ConnectionError):
+        b.take(a)
+    a.root.chmod(0o700)
+
+
+def test_a_read_only_tree_is_brought_up_to_date_and_stays_read_only(sides, plain_user):
+    a, b, _ = sides
+    a.write("new", b"2")
+    b.write("old", b"1").parent.chmod(0o555)
+    b.take(a)
+    assert b.files == {"old": b"1", "new": b"2"}
+    assert b.root.stat().st_mode & 0o777 == 0o555
+    b.root.chmod(0o700)
 
 
 def test_a_read_only_folder_is_brought_up_to_date_and_stays_read_only(sides, plain_user):

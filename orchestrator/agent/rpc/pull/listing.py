@@ -75,7 +75,7 @@ class Lister:
         self._wanted = wanted
         is_pattern = wanted and not wanted.startswith(("/", "~"))
         self._pattern = os.path.normpath(wanted) if wanted and is_pattern else "."
-        self._originals = Originals(session.root) if plan.job.carry else None
+        self._originals = Originals(session.folders(plan.run)) if plan.job.carry else None
 
     def folders(self) -> Iterator[Folder]:
         plan = self._plan
