@@ -68,9 +68,7 @@ class Case:
             self._check_files()
             self._check_bystanders()
         finally:
-            for process in self.desk.processes():
-                if process not in self._ours():
-                    process.kill()
+            self._end_bystanders()
 
     def add_bystanders(self, host, pids, only=False):
         user = f"--reuid={USERS['dev']} --regid={USERS['dev']} --clear-groups"
@@ -80,6 +78,11 @@ class Case:
         self.bystanders[host.name] = started | (
             set() if only else self.bystanders.get(host.name, set())
         )
+
+    def _end_bystanders(self):
+        for process in self.desk.processes():
+            if process not in self._ours():
+                process.kill()
 
     def _furnish(self):
         desk = self.desk
