@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.agent.rpc import logs as logs_rpc
-from orchestrator.agent.rpc.logs import LogChunk, Query
+from orchestrator.agent.rpc.logs import LogBatch, LogChunk, Query
 from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.client.fleet import combine_errors, in_background
-from orchestrator.core.errors import BadInput, Unreachable
+from orchestrator.core.errors import BadInput, OrchestratorError, Unreachable
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import TENSORBOARD
 from orchestrator.lookup.find import Target
@@ -28,21 +28,33 @@ def read(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChu
     fleet = target.run.desk.fleet
     query = _query(target, lines, grep, follow=False)
     answers = fleet.ask(_hosts(target), lambda connection: connection.call(logs_rpc.read, query))
-    whole = [piece for batch in answers.results.values() if batch.is_last for piece in batch.pieces]
+    batches = dict(answers.results)
+    latest = _host_after_move(target, batches)
+    last = {latest: batches.pop(latest)} if latest in batches else {}
+    whole = [piece for batch in batches.values() if batch.is_last for piece in batch.pieces]
     yield from sorted(whole, key=lambda piece: logs_rpc.natural_key(piece.process))
-    for name, batch in answers.results.items():
-        if not batch.is_last:
-            connection = fleet.one(target.run.host(name))
-            while not batch.is_last:
-                yield from batch.pieces
-                batch = connection.call(logs_rpc.read, query)
+    unfinished = {name: batch for name, batch in batches.items() if not batch.is_last}
+    for name, batch in (unfinished | last).items():
+        connection = fleet.one(target.run.host(name))
+        while not batch.is_last:
             yield from batch.pieces
+            batch = connection.call(logs_rpc.read, query)
+        yield from batch.pieces
     if answers.errors:
         raise combine_errors(answers.errors)
     is_empty = not any(batch.pieces for batch in answers.results.values())
     if is_empty and target.selection.is_of_job and not target.run.entry.places:
         # This raises if there is no such process.
         target.processes(target.run.status(brief=target.brief))
+
+
+def _host_after_move(target: Target, batches: dict[str, LogBatch]) -> str:
+    """Return where a single process ran last, if it has logs on several hosts."""
+    if target.selection.is_one and sum(bool(batch.pieces) for batch in batches.values()) > 1:
+        with suppress(OrchestratorError):  # Logs can be read even if the status cannot.
+            for process in target.processes(target.run.status(brief=target.brief)):
+                return process.host or ""
+    return ""
 
 
 def follow(target: Target, lines: int | None, grep: str | None) -> Iterator[LogChunk | None]:

@@ -79,8 +79,10 @@ def test_without_its_last_host_a_process_goes_on_from_the_files_of_the_one_befor
     said = desk.orch("resume", "--without", "gpu2", "--hosts", "gpu3", "--failed").stderr
 
     assert "goes on from the older files of" in said and "w-0 on gpu1" in said
-    (steps,) = folder(desk.hosts["gpu3"], desk.json("wait")["run"]).glob("logdir/**/steps")
+    status = desk.json("wait")
+    (steps,) = folder(desk.hosts["gpu3"], status["run"]).glob("logdir/**/steps")
     assert steps.read_text() == "gpu1 1\ngpu3 1\n"
+    assert desk.orch("logs", status["processes"][0]["name"]).stdout.endswith("gpu3 1\n")
 
 
 @pytest.mark.slow
