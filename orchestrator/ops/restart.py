@@ -3,7 +3,6 @@
 import time
 from math import inf
 
-from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.job import Job
@@ -53,12 +52,9 @@ def _await_attempts(run: Run, wanted: dict[str, int]) -> RunStatus:
             if process.name in wanted
             and (process.restarts < wanted[process.name] or not _is_ready_or_ended(process))
         ]
-        # Where there are supervisors, a note in the status says that one is out of reach.
-        is_blind = status.unreachable or (
-            status.notes and choose.for_run(run.entry).has_supervisors
-        )
         # An old attempt that has ended may not have heard yet, or a kill may have come between.
-        is_in_doubt = is_blind or all(process.state.has_ended for process in behind)
+        have_ended = all(process.state.has_ended for process in behind)
+        is_in_doubt = have_ended or status.is_partly_out_of_reach
         give_up_at = min(give_up_at, time.monotonic() + _DOUBT_SECONDS) if is_in_doubt else inf
         if not behind or status.state.has_ended or time.monotonic() > give_up_at:
             return status

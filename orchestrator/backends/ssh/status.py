@@ -15,7 +15,14 @@ from orchestrator.config.host_ranges import fold
 from orchestrator.core.command.process import Group
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.report import Report, ResourceUsage, State
-from orchestrator.core.model.status import MIRROR_IS_CUT, TRIALS_SHOWN, Board, Omitted
+from orchestrator.core.model.status import (
+    HEAD_CANNOT_HEAR,
+    MIRROR_IS_CUT,
+    SUPERVISOR_IS_GONE,
+    TRIALS_SHOWN,
+    Board,
+    Omitted,
+)
 from orchestrator.core.scheduling import carry, policy
 from orchestrator.core.scheduling.trial import Member, Trial
 
@@ -280,12 +287,12 @@ class _Observer:
         gone = [name for name in self.unsupervised if self.plan.head_of(name) not in ended_heads]
         if gone and not self.is_killed and state in (State.RUNNING, State.PENDING, State.LOST):
             advice = f"`orch resume {self.plan.run}` goes on from here."
-            notes.append(f"The supervisor on {fold(gone)} is gone. {advice}")
+            notes.append(f"{SUPERVISOR_IS_GONE} {fold(gone)} is gone. {advice}")
         supervised = [name for name, host in records.hosts.items() if host.is_supervised]
         cut_off = [name for name in supervised if name not in self.heard]
         if cut_off and self.plan.head in self.heard and not self.is_killed and not ended_heads:
             notes.append(
-                f"The head cannot hear {fold(cut_off)}; nothing new starts there until it can."
+                f"{HEAD_CANNOT_HEAR} {fold(cut_off)}; nothing new starts there until it can."
             )
         for name, host in records.hosts.items():
             if host.progress is not None and name not in records.progress:

@@ -9,6 +9,9 @@ from typing import Dict, List, Optional
 from orchestrator.core.model.report import State
 
 TRIALS_SHOWN = 200  # The table of a sweep has at most this many rows.
+# The notes that begin like this say that a supervisor is out of reach.
+SUPERVISOR_IS_GONE = "The supervisor on"
+HEAD_CANNOT_HEAR = "The head cannot hear"
 MIRROR_IS_CUT = (
     "The head's TensorBoard lacks some curves, because its disk was nearly full. "
     "TensorBoard on the desk has them all."
@@ -122,6 +125,12 @@ class RunStatus:
     notes: List[str] = field(default_factory=list)
     scripts: Dict[str, str] = field(default_factory=dict)  # A dry run would submit these.
     goal: Optional[GoalStatus] = None
+
+    @property
+    def is_partly_out_of_reach(self) -> bool:
+        """Say whether a host or a supervisor does not answer."""
+        signs = (SUPERVISOR_IS_GONE, HEAD_CANNOT_HEAR)
+        return bool(self.unreachable) or any(note.startswith(signs) for note in self.notes)
 
     def weight(self, trial: Optional[str]) -> int:
         """Return how many trials this one stands for, itself included."""

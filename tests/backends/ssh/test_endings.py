@@ -76,6 +76,18 @@ def test_restart_outwaits_a_supervisor_that_misses_a_poll(desk):
     assert (restarted["state"], restarted["restarts"]) == ("running", 1)
 
 
+@pytest.mark.slow
+def test_restart_outwaits_a_slow_start_though_the_status_has_a_note(desk):
+    command = f'[ "$ORCH_RESTARTS" = 1 ] && sleep 10; echo on; {FOREVER}'
+    worker = {"count": 1, "command": command, "ready": {"log": "on"}}
+    desk.inventory(job_with_roles({"worker": worker, "asker": {"command": "read answer"}}))
+    desk.orch("deploy")
+    until(lambda: desk.status()["notes"], 60)
+    desk.orch("restart", "w-0")
+    restarted = desk.process("w-0")
+    assert (restarted["ready"], restarted["restarts"]) == (True, 1)
+
+
 def test_a_resume_that_fails_changes_nothing(lab):
     desk = lab(2, home_mb=20)
     desk.inventory(job_with_roles({"worker": {"count": 2, "command": "echo"}}))
