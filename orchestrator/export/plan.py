@@ -103,10 +103,9 @@ def _check_cards_are_known(job: Job, hosts: list[Host], unlisted: list[str]) -> 
                 "Remove it, and name the cards with --cards.",
             )
         unknown = [name for name in unlisted if name in (role.hosts or unlisted)]
-        texts = [role.command] if isinstance(role.command, str) else role.command
         uses_placeholder = any(
             reference.name == "gpus"
-            for text in [*texts, *filter(None, role.env.values())]
+            for text in [*role.command_texts, *filter(None, role.env.values())]
             for reference in placeholders.references(text)
         )
         by_default = role.gpus is None and (uses_placeholder or len(unlisted) < len(hosts))

@@ -3,7 +3,7 @@
 `afterok` would not do, since the job of a service is stopped when the run succeeds.
 """
 
-from orchestrator.agent.slurm.reconcile import Reconciler, read_earlier_submissions
+from orchestrator.agent.slurm.reconcile import Reconciler, with_earlier_submissions
 from orchestrator.agent.slurm.shared_files import SharedFiles
 from orchestrator.agent.state import earlier_run
 from orchestrator.core.errors import OrchestratorError
@@ -19,8 +19,7 @@ def take_over(earlier: EarlierRun, folder: str) -> None:
         return
     shared_files = SharedFiles.for_run(earlier_run.folders_on(earlier, earlier.head))
     evidence = Reconciler(shared_files, shared_files.submission().batches, []).evidence()
-    latest = {each.name: each for each in read_earlier_submissions(shared_files) + evidence}
-    reports = [judge(each) for each in latest.values()]
+    reports = [judge(each) for each in with_earlier_submissions(shared_files, evidence)]
     job = shared_files.plan.job
     services = {role.process_name(0)[:-1] for role in job.roles if role.service}
     is_work_stopped = any(

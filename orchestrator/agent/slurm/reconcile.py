@@ -114,8 +114,8 @@ def judge_with_excerpt(folders: Folders, evidence: Evidence) -> Report:
     return report
 
 
-def read_earlier_submissions(shared_files: SharedFiles) -> List[Evidence]:
-    """Return the evidence from before each resume of a sweep, the oldest first.
+def with_earlier_submissions(shared_files: SharedFiles, current: List[Evidence]) -> List[Evidence]:
+    """Return the latest evidence of each process, also from before each resume of a sweep.
 
     A resume does not submit finished trials again, so only these submissions tell of them.
     """
@@ -125,4 +125,5 @@ def read_earlier_submissions(shared_files: SharedFiles) -> List[Evidence]:
         for resumes in range(plan.resumes):
             earlier = SharedFiles(plan, resumes)
             evidence += Reconciler(earlier, earlier.submission().batches, []).evidence()
-    return evidence
+    latest = {each.name: each for each in evidence + current}
+    return list(latest.values())

@@ -14,7 +14,7 @@ from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.reconcile import (
     Reconciler,
     judge_with_excerpt,
-    read_earlier_submissions,
+    with_earlier_submissions,
 )
 from orchestrator.agent.slurm.shared_files import END_CLAIM, SharedFiles
 from orchestrator.agent.state import events
@@ -76,10 +76,8 @@ class RunEnd:
             if not self._shared_files.claim(END_CLAIM):
                 return
         evidence = Reconciler(self._shared_files, self._batches, []).evidence()
-        latest = {
-            each.name: each for each in read_earlier_submissions(self._shared_files) + evidence
-        }
-        processes = [self._describe(each) for each in latest.values()]
+        latest = with_earlier_submissions(self._shared_files, evidence)
+        processes = [self._describe(each) for each in latest]
         has_succeeded = policy.outcome(each.report.state for each in processes) is State.SUCCEEDED
         cause = decisions.why_run_ended(self._plan.job.is_sweep, has_succeeded)
         node = node_resources.node_name()

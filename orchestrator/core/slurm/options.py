@@ -74,7 +74,7 @@ def for_allocation(defaults: Options, roles: List[Role]) -> Options:
     own = [merge(defaults, role) for role in roles]
     options = _combine(roles, own)
     tasks = sum(int(role.count) for role in roles)
-    needs = [int(role.gpus or 0) for role in roles for _ in range(int(role.count))]
+    needs = [int(role.gpus or 0) for role in _role_of_each_process(roles)]
     are_ranks = all(role.collective for role in roles)
     if tasks > 1:
         _refuse_binding(options)
@@ -106,7 +106,7 @@ def for_allocation(defaults: Options, roles: List[Role]) -> Options:
         options["mem"] = f"{_most_on_a_node(sizes, per_node) if all(sizes) else 0}M"
     if nodes == 1:
         roles = _without_reused_gpus(roles)
-        needs = [int(role.gpus or 0) for role in roles for _ in range(int(role.count))]
+        needs = [int(role.gpus or 0) for role in _role_of_each_process(roles)]
     _check_enough_gpus(roles, own, options, per_node)
     if any(needs) and not asks_for_gpus(options):
         kind = _gpus_per_node(_normalise(defaults))[0]
@@ -116,6 +116,10 @@ def for_allocation(defaults: Options, roles: List[Role]) -> Options:
         else:
             options["gpus-per-task"] = f"{kind}{needs[0]}"
     return {"ntasks": str(tasks), **options}
+
+
+def _role_of_each_process(roles: List[Role]) -> List[Role]:
+    return [role for role in roles for _ in range(int(role.count))]
 
 
 def _without_reused_gpus(roles: List[Role]) -> List[Role]:
@@ -153,8 +157,7 @@ def _check_enough_gpus(
 ) -> None:
     """Refuse a GPU option that is too small, since it must cover every role of the job."""
     others = [role for role, each in zip(roles, own) if role.gpus and not asks_for_gpus(each)]
-    each_process = (role for role in roles for _ in range(int(role.count)))
-    needs = [1 if role.gpus is None else int(role.gpus) for role in each_process]
+    needs = [1 if role.gpus is None else int(role.gpus) for role in _role_of_each_process(roles)]
     _, cards = _type_and_number(options["gpus"]) if "gpus" in options else _gpus_per_node(options)
     if others and cards and _most_on_a_node(needs, per_node) > cards:
         raise BadInput(

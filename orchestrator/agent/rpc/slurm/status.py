@@ -12,7 +12,7 @@ from orchestrator.agent.slurm.commands import SlurmCommands
 from orchestrator.agent.slurm.reconcile import (
     Reconciler,
     judge_with_excerpt,
-    read_earlier_submissions,
+    with_earlier_submissions,
 )
 from orchestrator.agent.slurm.shared_files import END_CLAIM, SharedFiles, Submission
 from orchestrator.agent.state import resource_usage
@@ -106,7 +106,7 @@ def records(session: Session, run: str, detail: bool) -> SlurmRecords:
     evidence = reconciler.evidence()
     views = [
         ProcessView(judge_with_excerpt(folders, each), each.task_info, each.job)
-        for each in _with_earlier_submissions(shared_files, evidence)
+        for each in with_earlier_submissions(shared_files, evidence)
     ]
     reports = [view.report for view in views]
     usage = resource_usage.measure(folders, reports, {}, False)
@@ -131,19 +131,12 @@ def final_states(session: Session, runs: List[str]) -> Dict[str, List[State]]:
         with suppress(OrchestratorError):  # Its status will say what cannot be read.
             shared_files = SharedFiles.for_run(session.folders(run))
             evidence = Reconciler(shared_files, shared_files.submission().batches, None).evidence()
-            latest = _with_earlier_submissions(shared_files, evidence)
+            latest = with_earlier_submissions(shared_files, evidence)
             states = {slurm_rules.judge(each).state for each in latest}
             is_recorded = all(each.has_recorded_its_end for each in latest)
             if evidence and is_recorded and all(state.has_ended for state in states):
                 found[run] = list(states)
     return found
-
-
-def _with_earlier_submissions(
-    shared_files: SharedFiles, evidence: List[Evidence]
-) -> List[Evidence]:
-    latest = {each.name: each for each in read_earlier_submissions(shared_files) + evidence}
-    return list(latest.values())
 
 
 def open_run(session: Session, run: str) -> Tuple[SharedFiles, Submission, SlurmCommands]:
