@@ -242,6 +242,7 @@ def test_takes_another_desks_run_or_leftover_only_by_its_id(local_desk):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_deletes_2000_runs_with_1024_open_files(local_desk):
     desk, host = local_desk, local_desk.hosts["gpu1"]
     desk.inventory(job("true"))

@@ -17,6 +17,7 @@ from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.state import reservations
 from orchestrator.agent.system import ports
 from orchestrator.agent.system import programs as system_programs
+from orchestrator.agent.system.disk import nearest_existing
 from orchestrator.agent.system.login_shell import LoginShell
 from orchestrator.core import diagnosis
 from orchestrator.core.command.process import Layer
@@ -75,7 +76,7 @@ def basics(session: Session, context: ExecContext) -> Basics:
         python=".".join(map(str, sys.version_info[:2])),
         missing_tools=missing,
         disk_free=hosts.free_space(session.root),
-        root_is_writable=os.access(hosts.nearest_existing(session.root), os.W_OK | os.X_OK),
+        root_is_writable=os.access(nearest_existing(session.root), os.W_OK | os.X_OK),
         own_name=name,
         own_addresses=addresses,
         missing_folders=[folder for folder in folders if not os.path.exists(folder)],

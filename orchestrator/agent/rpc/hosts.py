@@ -9,6 +9,7 @@ from orchestrator.agent.rpc.deploy import probe
 from orchestrator.agent.rpc.slurm.runs import live_runs
 from orchestrator.agent.session import Session, read_only
 from orchestrator.agent.system import control_socket, processes, store
+from orchestrator.agent.system.disk import nearest_existing
 from orchestrator.core.model.folders import Folders
 from orchestrator.core.model.host_info import Card
 from orchestrator.core.model.job import Job, Role
@@ -52,12 +53,6 @@ def measure(session: Session) -> Usage:
         gpu_error=resources.gpu_error,
         runs=runs,
     )
-
-
-def nearest_existing(path: str) -> str:
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    return path
 
 
 def free_space(path: str) -> int:

@@ -6,6 +6,7 @@ import time
 from typing import Dict, List, Optional
 
 from orchestrator.agent.system import store
+from orchestrator.agent.system.disk import nearest_existing
 from orchestrator.core.command import experiments, placeholders
 from orchestrator.core.command.process import Group, logdir, own_workdir
 from orchestrator.core.model.folders import Folders
@@ -53,9 +54,7 @@ def _outputs(plan: Plan, planned_host: PlannedHost) -> Optional[List[str]]:
 
 
 def device_of(path: str) -> int:
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    return os.stat(path).st_dev
+    return os.stat(nearest_existing(path)).st_dev
 
 
 def _notes(root: str, folder: str) -> str:

@@ -20,10 +20,9 @@ from orchestrator.agent.supervisor.recorder import EventRecorder
 from orchestrator.agent.supervisor.runner import Runner
 from orchestrator.agent.supervisor.windows import TmuxServer
 from orchestrator.agent.supervisor.wrappers import TMUX_MARK
-from orchestrator.agent.system import control_socket, linux, processes, store
+from orchestrator.agent.system import control_socket, linux, processes, store, termination
 from orchestrator.agent.system.login_shell import LoginEnvironment
 from orchestrator.agent.system.loop import Loop, Peer
-from orchestrator.agent.system.termination import terminate
 from orchestrator.agent.system.tmux import SERVER_NAME
 from orchestrator.agent.tensorboard import mirror
 from orchestrator.core.command.process import event_folders
@@ -399,7 +398,7 @@ class Supervisor:
         detached_by = time.monotonic() + _DETACH_TIMEOUT
         while _has_tmux_server() and time.monotonic() < detached_by:
             self._loop.turn(_SHORT_TICK)
-        terminate(_find_descendants, grace=0, first_signal=signal.SIGKILL)
+        termination.kill(_find_descendants)
         self._loop.reap_children()
 
     def _leave(self) -> None:

@@ -20,6 +20,12 @@ def space(where: Union[int, str]) -> Space:
     return Space(status.f_bavail * status.f_frsize, min(total // 4, _LARGEST_RESERVE))
 
 
+def nearest_existing(path: str) -> str:
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path
+
+
 class Allowance:
     """Limits what one mirror stores. A large, nearly full disk still has room for event files."""
 
