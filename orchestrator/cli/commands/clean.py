@@ -23,7 +23,7 @@ def run(desk: Desk, console: Console, options: Options) -> int:
     )
     leave_out(desk, options.text("without"))
     cleaner = Cleaner(desk, scope)
-    shown = cleaner.plan()
+    shown = cleaner.plan(counts_unpulled=console.is_json)
     plan = shown
     deletes = bool(plan.deletable or plan.cache_bytes) and not desk.dry
     if not console.is_json or (deletes and not options.on("yes")):

@@ -32,11 +32,15 @@ class Cleaner:
         roots = sorted({host.root for entry in unended for host in entry.hosts})
         self._inspector = Inspector(desk, scope, self._hosts, roots)
 
-    def plan(self) -> CleanPlan:
-        """Work out what would be deleted, without changing anything."""
+    def plan(self, counts_unpulled: bool) -> CleanPlan:
+        """Work out what would be deleted, without changing anything.
+
+        Without `counts_unpulled`, a run that was never pulled has no count of its files.
+        """
         candidates = CandidateSearch(self._desk, self._scope, self._hosts).find(self._indexed)
         items = [each.item for each in candidates if each.is_chosen]
         plan = self._inspector.inspect(items, to_delete=False)
+        plan.deletable = self._inspector.with_pull_states(plan.deletable, counts_unpulled)
         plan.cache_bytes = self._clean_cache([item.run for item in plan.deletable], to_delete=False)
         for each in candidates:
             if self._scope.run or each.item.kept or each.is_chosen:

@@ -1,11 +1,11 @@
 """Ask the hosts what each run's folder holds, and whether there is a reason to keep it."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from orchestrator.agent.rpc.clean import in_use as clean_in_use
 from orchestrator.agent.rpc.clean import run_folders
 from orchestrator.agent.rpc.clean.run_folders import FolderInfo
+from orchestrator.agent.rpc.pull.receipts import Unpulled
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
 from orchestrator.config.host_ranges import fold
@@ -22,7 +22,7 @@ class Inspector:
         self._scope = scope
         self._hosts = hosts
         self._roots = roots
-        self._changed_at: dict[tuple[Connection, str], float] = {}
+        self._shown: dict[str, dict[Connection, FolderInfo]] = {}
 
     def inspect(self, items: list[RunFolder], to_delete: bool) -> CleanPlan:
         """Sort runs into deletable and kept. With `to_delete`, the hosts also lock them."""
@@ -42,16 +42,10 @@ class Inspector:
                 if item.run in seen.get(connection, {})
             }
             self._hosts.by_run[item.run] = list(parts)
-            combined = self._combine_hosts(
-                item, {connection.host.name: part for connection, part in parts.items()}
-            )
-            combined = replace(combined, kept=combined.kept or in_use.get(item.run, ""))
+            by_name = {connection.host.name: part for connection, part in parts.items()}
+            combined = self._combine_hosts(item, by_name, in_use.get(item.run, ""))
             if not to_delete:
-                self._changed_at.update(
-                    {(connection, item.run): part.changed for connection, part in parts.items()}
-                )
-                if not combined.kept:
-                    combined = _with_unpulled(combined, parts.values())
+                self._shown[item.run] = parts
             elif not combined.kept and self._has_changed(item.run, parts):
                 combined = replace(combined, kept="it has changed since it was shown")
             if combined.kept:
@@ -60,6 +54,36 @@ class Inspector:
             elif combined.idle >= self._scope.older_than:
                 plan.deletable.append(combined)
         return plan
+
+    def with_pull_states(self, items: list[RunFolder], counts_all: bool) -> list[RunFolder]:
+        """Add what has been pulled of runs that were inspected.
+
+        Counting reads the run's whole copy of the project. Unless it `counts_all`, this spares
+        that where it is plain that nothing was ever pulled.
+        """
+        counted = {item.run for item in items if counts_all or not self._is_never_pulled(item)}
+        sharers: dict[Connection, dict[str, list[str]]] = {}
+        for run in counted:
+            for connection, part in self._shown[run].items():
+                if part.sharers[:1] == [connection.host.name]:
+                    sharers.setdefault(connection, {})[run] = part.sharers
+        seen = self._hosts.ask(sharers, lambda c: c.call(run_folders.count_unpulled, sharers[c]))
+        counts: dict[str, list[Unpulled]] = {run: [] for run in counted}
+        for connection, runs in sharers.items():
+            for run in runs:
+                counts[run].append(seen.get(connection, {}).get(run, Unpulled(is_known=False)))
+        return [
+            _with_unpulled(item, counts[item.run])
+            if item.run in counted
+            else replace(item, pulled=PullState.NEVER)
+            for item in items
+        ]
+
+    def _is_never_pulled(self, item: RunFolder) -> bool:
+        parts = self._shown[item.run].values()
+        if item.state is None or item.left_out or any(part.has_receipts for part in parts):
+            return False
+        return any(part.has_logs for part in parts)
 
     def _find_uses(self, items: list[RunFolder], connections: set[Connection]) -> dict[str, str]:
         """Return why runs are in use. Each host is asked about all, since disks may be shared."""
@@ -84,11 +108,10 @@ class Inspector:
         return reasons
 
     def _has_changed(self, run: str, parts: dict[Connection, FolderInfo]) -> bool:
-        return any(
-            part.changed > self._changed_at[connection, run] for connection, part in parts.items()
-        )
+        shown = self._shown[run]
+        return any(part.changed > shown[connection].changed for connection, part in parts.items())
 
-    def _combine_hosts(self, item: RunFolder, parts: dict[str, FolderInfo]) -> RunFolder:
+    def _combine_hosts(self, item: RunFolder, parts: dict[str, FolderInfo], use: str) -> RunFolder:
         """Add up what the hosts say of a run, with the first reason to keep it, if any."""
         reasons = [item.kept, *(f"{host}: {p.kept}" for host, p in parts.items() if p.kept)]
         if unreachable := [host for host in item.hosts if host in self._hosts.errors]:
@@ -98,11 +121,10 @@ class Inspector:
             reasons.append(f"{fold(sorted(unasked))} shares its folder, and was not asked")
         size = sum(part.size for part in parts.values())
         idle = min((part.idle for part in parts.values()), default=0)
-        return replace(item, size=size, idle=idle, kept=next(filter(None, reasons), ""))
+        return replace(item, size=size, idle=idle, kept=next(filter(None, reasons), use))
 
 
-def _with_unpulled(item: RunFolder, parts: Iterable[FolderInfo]) -> RunFolder:
-    counts = [part.unpulled for part in parts]
+def _with_unpulled(item: RunFolder, counts: list[Unpulled]) -> RunFolder:
     files = sum(count.files for count in counts)
     if not all(count.is_known for count in counts):
         pulled = PullState.UNKNOWN

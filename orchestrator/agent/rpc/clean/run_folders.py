@@ -7,8 +7,8 @@ import shutil
 import stat
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Dict, List, Optional, Set
+from dataclasses import dataclass, field
+from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 from orchestrator.agent.packages import environments
 from orchestrator.agent.rpc.pull import receipts
@@ -23,6 +23,7 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.folders import Folders
 
 _RUN_ID = r"[^/.][^/]*-\d{8}-\d{6}-[0-9a-f]+"
+_NO_SIGN_OF_USE = (locks.LOCK, receipts.RECEIPTS)
 _OBJECT = r"[0-9a-f]{32}(\..*\.tmp)?"
 
 
@@ -38,7 +39,8 @@ class FolderInfo:
     kept: str = ""  # This says why it may not be deleted.
     sharers: List[str] = field(default_factory=list)
     changed: float = 0  # A file in it last changed at this time, by the host's clock.
-    unpulled: Unpulled = field(default_factory=Unpulled)
+    has_logs: bool = False
+    has_receipts: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,11 @@ def leftovers(session: Session) -> List[str]:
     found = []
     for run in store.listing(f"{session.root}/runs"):
         folders = session.folders(run)
-        if re.fullmatch(_RUN_ID, run) and os.path.isdir(folders.own):
-            has_begun = set(store.listing(folders.process(""))) - {"install"}
-            if not has_begun and not os.path.exists(folders.plan):
-                found.append(run)
+        if os.path.exists(folders.plan) or not re.fullmatch(_RUN_ID, run):
+            continue
+        has_begun = set(store.listing(folders.process(""))) - {"install"}
+        if os.path.isdir(folders.own) and not has_begun:
+            found.append(run)
     return found
 
 
@@ -85,11 +88,20 @@ def inspect(session: Session, runs: List[str], to_delete: bool) -> Dict[str, Fol
             continue
         try:
             found[run] = _measure(session.folders(run))
-            if not to_delete and found[run].sharers[:1] == [session.host]:
-                unpulled = receipts.unpulled(session, run, found[run].sharers)
-                found[run] = replace(found[run], unpulled=unpulled)
         except FileNotFoundError:
             found[run] = FolderInfo(kept="another command is deleting it")
+    return found
+
+
+@read_only
+def count_unpulled(session: Session, sharers: Dict[str, List[str]]) -> Dict[str, Unpulled]:
+    """The keys of `sharers` are runs."""
+    found = {}
+    for run in sharers:
+        try:
+            found[run] = receipts.unpulled(session, run, sharers[run])
+        except FileNotFoundError:  # Another command is deleting it.
+            found[run] = Unpulled(is_known=False)
     return found
 
 
@@ -147,8 +159,8 @@ def _require_lock(session: Session, run: str) -> Folders:
 def _lock(session: Session, run: str) -> str:
     """Lock the run. Return why the run may not be deleted, if its folder alone shows that."""
     folders = session.folders(run)
-    direct = Folders(os.path.realpath(session.root), run, session.host).own
-    if os.path.realpath(folders.own) != direct:
+    way = (f"{session.root}/runs", folders.shared, f"{folders.shared}/hosts", folders.own)
+    if any(map(os.path.islink, way)):
         return "its folder lies behind a link"
     if in_use := store.read(f"{folders.shared}/{locks.IN_USE}"):
         return f"you have given a job {os.fsdecode(in_use)} as a folder of your own"
@@ -161,28 +173,54 @@ def _lock(session: Session, run: str) -> str:
 
 
 def _measure(folders: Folders) -> FolderInfo:
-    sharers = sorted(store.listing(f"{folders.shared}/hosts"))
-    device = os.stat(folders.shared).st_dev
+    shared = folders.shared
+    own = folders.own
+    sharers = sorted(store.listing(f"{shared}/hosts"))
+    top = os.stat(shared)
     size = 0
     newest = 0.0
-    for folder, inside, names in os.walk(folders.shared):
-        if folder == f"{folders.shared}/hosts":
-            inside[:] = [folders.host]
-        elif folder == folders.own:  # Our own hold on the lock is no sign of use.
-            holders = file_lock.holders_folder(locks.LOCK)
-            inside[:] = [name for name in inside if not name.startswith(holders)]
-        if os.stat(folder).st_dev != device:
+    has_logs = False
+    for folder, entries in _walk(folders):
+        if os.stat(folder).st_dev != top.st_dev:
             return FolderInfo(kept=f"another disk is mounted at {folder}")
-        counts = sharers[0] == folders.host or f"{folder}/".startswith(f"{folders.own}/")
-        for name in names:
-            with suppress(FileNotFoundError):
-                status = os.lstat(f"{folder}/{name}")
-                if counts:
-                    size += status.st_blocks * 512
-                if folder != folders.own or name not in (locks.LOCK, receipts.RECEIPTS):
-                    newest = max(newest, status.st_mtime)
-    idle = time.time() - (newest or os.stat(folders.shared).st_mtime)
-    return FolderInfo(size, max(0, idle), "", sharers, newest)
+        is_own = f"{folder}/".startswith(f"{own}/")
+        is_code = f"{folder}/".startswith(f"{shared}/code/")
+        counts = is_own or sharers[:1] == [folders.host]
+        for entry in entries:
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            # A file of the project that is linked to the cache is freed only with the cache.
+            if counts and not (is_code and status.st_nlink > 1):
+                size += status.st_blocks * 512
+            if status.st_mtime > newest and not (folder == own and entry.name in _NO_SIGN_OF_USE):
+                newest = status.st_mtime
+            has_logs = has_logs or (is_own and entry.name == "output.log")
+    idle = max(0, time.time() - (newest or top.st_mtime))
+    has_receipts = os.path.exists(f"{own}/{receipts.RECEIPTS}")
+    return FolderInfo(size, idle, "", sharers, newest, has_logs, has_receipts)
+
+
+def _walk(folders: Folders) -> Iterator[Tuple[str, List["os.DirEntry[str]"]]]:
+    """Yield each folder with all in it that is no folder. Other hosts' records are left out."""
+    hosts = f"{folders.shared}/hosts"
+    holders = f"{folders.own}/{file_lock.holders_folder(locks.LOCK)}"  # Our own hold is in there.
+    queue = [folders.shared]
+    for folder in queue:
+        try:
+            entries = list(os.scandir(folder))
+        except OSError:
+            continue
+        files = []
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                files.append(entry)
+            elif not entry.path.startswith(holders) and (
+                folder != hosts or entry.name == folders.host
+            ):
+                queue.append(entry.path)
+        yield folder, files
 
 
 def _empty(folder: str, but: Set[str]) -> None:
