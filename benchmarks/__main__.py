@@ -7,6 +7,8 @@ from benchmarks import (
     carry,
     early_stopping,
     footprint,
+    history,
+    large_logdir,
     logs,
     packages,
     restart,
@@ -15,6 +17,7 @@ from benchmarks import (
     stack,
     start_up,
     sweep,
+    tenfold,
     transfer,
     verbs,
 )
@@ -34,7 +37,10 @@ BENCHMARKS = {
         sweep,
         results,
         early_stopping,
+        history,
+        large_logdir,
         scale,
+        tenfold,
         stack,
         packages,
     )

@@ -23,9 +23,9 @@ def measure() -> Iterator[Row]:
             ]
             for name, host in desk.hosts.items()
         }
-        before = {name: _cpu_seconds(pids) for name, pids in ours.items()}
+        before = {name: cpu_seconds(pids) for name, pids in ours.items()}
         time.sleep(_SECONDS)
-        cpu = [100 * (_cpu_seconds(pids) - before[name]) / _SECONDS for name, pids in ours.items()]
+        cpu = [100 * (cpu_seconds(pids) - before[name]) / _SECONDS for name, pids in ours.items()]
         memory = [sum(map(_pss, pids)) for pids in ours.values()]
     for what, (head, other), unit, at_most in (("CPU", cpu, "%", 0.5), ("PSS", memory, " MB", 100)):
         measured = (
@@ -34,7 +34,7 @@ def measure() -> Iterator[Row]:
         yield Row(f"{what} with 8 idle processes", measured, max(head, other), unit, at_most)
 
 
-def _cpu_seconds(pids: list[int]) -> float:
+def cpu_seconds(pids: list[int]) -> float:
     return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9
 
 
