@@ -3,7 +3,7 @@
 import struct
 from contextlib import suppress
 from functools import partial
-from typing import Callable, Dict, List, NamedTuple, Optional, TypeVar
+from typing import Callable, Dict, List, NamedTuple, Optional, Tuple, TypeVar
 
 from orchestrator.agent.system.stacks import layouts
 from orchestrator.agent.system.stacks.line_tables import line_at
@@ -73,10 +73,10 @@ class Interpreter:
     def stacks(self) -> List[List[Call]]:
         """Return each thread's calls, the outermost first. The oldest thread is the first."""
         threads = _retry(self._threads)
-        stacks = [_retry(partial(self._calls, threads[0]))] if threads else []
+        stacks = [_retry(partial(self._whole_calls, threads[0]))] if threads else []
         for thread in threads[1:]:
             with suppress(Unreadable):  # The thread has ended.
-                stacks.append(_retry(partial(self._calls, thread)))
+                stacks.append(_retry(partial(self._whole_calls, thread)))
         return [stack for stack in stacks if stack]
 
     def _threads(self) -> List[int]:
@@ -87,6 +87,15 @@ class Interpreter:
             head = interpreter + layout.interpreter_threads
             threads += self._follow(head, layout.thread_next, _MOST_THREADS)
         return threads[::-1]  # Python puts each new one at the head of its list.
+
+    def _whole_calls(self, thread: int) -> List[Call]:
+        """A frame that is reused while we read can cut the list short, but hardly twice alike."""
+        calls = self._calls(thread)
+        again = self._calls(thread)
+        is_deep = max(len(calls), len(again)) > _MOST_FRAMES // 2
+        if not is_deep and _outermost(calls) != _outermost(again):
+            raise Unreadable
+        return max(calls, again, key=len)
 
     def _calls(self, thread: int) -> List[Call]:
         layout = self._layout
@@ -168,6 +177,10 @@ class Interpreter:
         if not is_ascii:
             start += 24 if layout.minor < 12 else 16
         return self._memory.read(start, length * width).decode(_ENCODINGS[width], "replace")
+
+
+def _outermost(calls: List[Call]) -> Optional[Tuple[str, str]]:
+    return (calls[0].file, calls[0].function) if calls else None
 
 
 def _field(data: bytes, offset: int, kind: str) -> int:

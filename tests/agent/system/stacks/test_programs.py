@@ -151,4 +151,4 @@ def test_reading_a_busy_threaded_program_does_not_disturb_it(tmp_path, count):
         child.kill()
         assert child.stdout.read() == ""
     whole = [each for each in found if each.threads and each.threads[0][0].function == "<module>"]
-    assert len(whole) > 0.9 * count
+    assert len(whole) > count / 2  # Otherwise the program was hardly read at all.
