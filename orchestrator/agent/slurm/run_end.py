@@ -17,7 +17,7 @@ from orchestrator.agent.slurm.reconcile import (
     with_earlier_submissions,
 )
 from orchestrator.agent.slurm.shared_files import END_CLAIM, SharedFiles
-from orchestrator.agent.state import events
+from orchestrator.agent.state import events, shared_code
 from orchestrator.agent.system import store
 from orchestrator.core import notifications
 from orchestrator.core.errors import OrchestratorError
@@ -86,6 +86,7 @@ class RunEnd:
             seconds = self._shared_files.seconds_since_start()
             if notification := notifications.ended(self._plan, processes, seconds):
                 self._send(notification)
+        shared_code.share(self._shared_files.folders)
 
     def _describe(self, evidence: Evidence) -> EndedProcess:
         report = judge_with_excerpt(self._shared_files.folders, evidence)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import List, Optional
 
-from orchestrator.agent.state import locks, project_baseline
+from orchestrator.agent.state import locks, objects, project_baseline
 from orchestrator.agent.system import store
 from orchestrator.core.model.folders import Folders
 
@@ -40,7 +40,7 @@ def pending(folders: Folders) -> Optional[Update]:
 
 def read_code(folders: Folders) -> Code:
     """Return the code in the copy. A host that only serves files may have no copy."""
-    parts = (store.read(f"{folders.own}/{locks.PARTS}") or b"").decode().split()
+    parts = objects.parts_of(folders)
     sync_id = (store.read(f"{folders.own}/{locks.SYNC_ID}") or b"").decode()
     return Code(parts if os.path.isdir(folders.code) else [], sync_id)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Dict, Optional
 
-from orchestrator.agent.state import kept_files, locks, outputs
+from orchestrator.agent.state import kept_files, locks, outputs, shared_code
 from orchestrator.agent.system import store
 from orchestrator.agent.transfer.ledger import Tree
 from orchestrator.core.command import experiments
@@ -85,6 +85,7 @@ def is_all_here(plan: Plan, host: str) -> bool:
 
 def link(plan: Plan, host: str, folder: str) -> None:
     """Fill the folder with links to the earlier run's own folders."""
+    shared_code.keep_apart(plan.folders(host))
     targets = {name: tree.root for name, tree in trees(plan, host).items()}
     planned_host = plan.planned_host(host)
     given = own_workdir(plan.job, planned_host)

@@ -88,8 +88,11 @@ class RunLocks(SessionState):
             self.release(run)
 
 
-def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[str]) -> None:
-    """Call once the run's folder is made, and before its copy is built."""
+def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[str]) -> List[str]:
+    """Call once the run's folder is made, and before its copy is built.
+
+    Return the other runs whose folders the job uses as its own.
+    """
     folders = session.folders(plan.run)
     planned_host = plan.planned_host(session.host)
     while not session.state(RunLocks).take(plan.run, shared=True):
@@ -103,7 +106,7 @@ def for_deploy(session: Session, plan: Plan, parts: List[str], workdirs: List[st
     if plan.job.logdir:
         trials = plan.job.trials()[:1] if plan.trials_share_logdir else plan.job.trials()
         given += [logdir(plan, planned_host, trial) for trial in trials]
-    _mark_in_use(session.root, given)
+    return _mark_in_use(session.root, given)
 
 
 def for_resume(session: Session, plan: Plan) -> None:
@@ -135,11 +138,14 @@ def _is_held(path: str) -> bool:
     return file_lock.is_held(path, by_anyone=False)
 
 
-def _mark_in_use(root: str, folders: List[str]) -> None:
+def _mark_in_use(root: str, folders: List[str]) -> List[str]:
     """A job may go on from an old run's checkpoints, by naming that run's folder as its own."""
     runs = os.path.realpath(f"{root}/runs")
+    marked = []
     for folder in map(os.path.realpath, folders):
         if folder.startswith(f"{runs}/"):
             with suppress(OSError):
                 run = folder[len(runs) + 1 :].partition("/")[0]
                 store.write(f"{runs}/{run}/{IN_USE}", os.fsencode(folder))
+                marked.append(run)
+    return marked

@@ -11,9 +11,11 @@ from hashlib import sha256
 from io import FileIO
 from typing import Dict, List, NamedTuple, Optional
 
+from orchestrator.agent.state import locks
 from orchestrator.agent.system import store
 from orchestrator.agent.transfer import batches
 from orchestrator.agent.transfer.batches import Span
+from orchestrator.core.model.folders import Folders
 
 FILE = "file"
 PROGRAM = "program"
@@ -37,6 +39,11 @@ def name_of_file(path: str, size: int) -> str:
 
 def path_of(root: str, name: str) -> str:
     return f"{root}/objects/{name}"
+
+
+def parts_of(folders: Folders) -> List[str]:
+    """Return the names of the objects that list the files of a run's copy."""
+    return (store.read(f"{folders.own}/{locks.PARTS}") or b"").decode().split()
 
 
 def read_part(root: str, name: str) -> Optional[bytes]:

@@ -30,9 +30,13 @@ def is_environment(folder: str) -> bool:
     return any(os.path.exists(f"{folder}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
 
 
+def exists(folders: Folders) -> bool:
+    return os.path.exists(_path(folders))
+
+
 def create(folders: Folders) -> None:
     """Do nothing if a host with the same home was first, since processes may be running there."""
-    if not os.path.exists(_path(folders)):
+    if not exists(folders):
         found = walk(folders.code, is_searched)
         _write(folders, {path: _signature(status) for path, status in found})
 

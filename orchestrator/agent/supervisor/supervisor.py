@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Dict, List, Optional, Union
 
-from orchestrator.agent.state import environment, leftovers, working_copies
+from orchestrator.agent.state import environment, leftovers, shared_code, working_copies
 from orchestrator.agent.state.reservations import Reservations
 from orchestrator.agent.state.run_files import SupervisorInfo, supervisor_info
 from orchestrator.agent.supervisor import journal_copies, sidecars
@@ -409,6 +409,8 @@ class Supervisor:
             store.remove(self._folders.link_key)
         if not self._is_committed:
             self._undo_deploy()
+        elif not self._runner.working:
+            shared_code.share(self._folders, is_awaited=self._killed is not None)
         if self._head:
             self._head.close()
 

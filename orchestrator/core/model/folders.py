@@ -79,6 +79,25 @@ class Folders:
     def code(self) -> str:
         return f"{self.shared}/code"
 
+    @property
+    def code_lock(self) -> str:
+        return f"{self.shared}/code.lock"
+
+    @property
+    def linked_files(self) -> str:
+        """This file lists the paths in `code` that may be hard links. A NUL ends each."""
+        return f"{self.shared}/linked"
+
+    @property
+    def never_link(self) -> str:
+        """This file says that somebody other than the run's supervisors may work in `code`."""
+        return f"{self.shared}/never-link"
+
+    @property
+    def left_code(self) -> str:
+        """This file says that nothing of this host's works in `code` any more."""
+        return f"{self.own}/left-code"
+
     def copy(self, experiment: str, is_shared: bool = False) -> CopyFolders:
         return CopyFolders(self.shared, experiment, is_shared)
 

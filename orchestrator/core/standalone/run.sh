@@ -33,6 +33,18 @@ stop_run() {
   done
 }
 
+# Gives the copy $1 its own files in the place of the hard links that $2 lists, and marks it with $3.
+own_code() {
+  local path
+  : >"$3"
+  [[ -e $2 ]] || return 0
+  while IFS= read -r -d '' path; do
+    [[ -f $1/$path && ! -L $1/$path ]] || continue
+    cp -p -- "$1/$path" "$2.$$" && chmod u+w -- "$2.$$" && mv -f -- "$2.$$" "$1/$path" || return
+  done <"$2"
+  rm -f -- "$2"
+}
+
 # Sets _names to the processes that ran on this host and are named $1 followed by a number.
 find_processes() {
   local folder

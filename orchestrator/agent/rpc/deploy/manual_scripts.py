@@ -1,7 +1,7 @@
 """Write `cmd.sh` and `kill.sh` into a run's folder. They work without orchestrator."""
 
 import os
-from shlex import quote
+from shlex import join, quote
 
 from orchestrator.agent.system import store
 from orchestrator.core.model.plan import Plan
@@ -41,6 +41,8 @@ def _start_script(plan: Plan, host: str) -> str:
         body = scripts.start_planned(plan, [host], lambda name: f"processes/{name}/cmd.sh")
     else:
         body = scripts.start_unplanned(plan.job)
+    paths = (folders.code, folders.linked_files, folders.never_link)
+    body = [f"own_code {join(paths)} || fail 'The code could not be copied.'", *body]
     is_running = f'find_supervisor || [[ $(marked {quote(folders.mark())}; marked "$_mark") ]]'
     return scripts.start_script(plan.job, header, is_running, body)
 

@@ -11,7 +11,7 @@ from orchestrator.agent.rpc import free_ports, runs
 from orchestrator.agent.rpc.deploy import project_copy
 from orchestrator.agent.rpc.deploy.probe import SessionReservations, live_namesakes
 from orchestrator.agent.session import Session, SessionState
-from orchestrator.agent.state import locks, reservations
+from orchestrator.agent.state import locks, reservations, shared_code
 from orchestrator.agent.state.environment import save_functions
 from orchestrator.agent.state.run_files import supervisor_info
 from orchestrator.agent.system import control_socket, ports, processes, store
@@ -103,7 +103,8 @@ def prepare(session: Session, needs: Needs, parts: List[str], files: Dict[str, b
     pending.is_ours_to_remove = True
     os.makedirs(pending.folders.shared, mode=0o700, exist_ok=True)
     os.makedirs(pending.folders.own, mode=0o700, exist_ok=True)
-    locks.for_deploy(session, plan, parts, needs.workdirs)
+    for run in set(locks.for_deploy(session, plan, parts, needs.workdirs)):
+        shared_code.keep_apart(session.folders(run))
     for name, content in files.items():
         os.makedirs(os.path.dirname(f"{pending.folders.own}/{name}"), exist_ok=True)
         store.write(f"{pending.folders.own}/{name}", content)
@@ -129,6 +130,8 @@ def reserve(session: Session, needs: Needs) -> int:
     # While the name is held, no other resume can come between. A host that it adds has no past.
     if plan.resumes and not pending.is_ours_to_remove:
         _check_resumable(session, plan, pending.folders)
+    if plan.resumes:
+        shared_code.unshare(pending.folders)
     tensorboard_port = plan.tensorboard_port if session.host == plan.head else None
     if tensorboard_port and not held.take(_RUN, reservations.port_name(tensorboard_port)):
         raise Unavailable(

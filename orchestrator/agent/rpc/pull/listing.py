@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Callable, Container, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from orchestrator.agent.session import Session
-from orchestrator.agent.state import locks, objects, working_copies
+from orchestrator.agent.state import objects, working_copies
 from orchestrator.agent.state.log_file import LogFile, LogText
 from orchestrator.agent.state.outputs import Originals
 from orchestrator.agent.state.run_files import process_names
@@ -104,8 +104,7 @@ class Lister:
     def _copies(self) -> Iterator[Folder]:
         plan = self._plan
         root = self._folders.root
-        parts = (store.read(f"{self._folders.own}/{locks.PARTS}") or b"").decode().split()
-        sent = {} if self._wanted else objects.list_files(root, parts)
+        sent = {} if self._wanted else objects.list_files(root, objects.parts_of(self._folders))
 
         def is_not_as_sent(inner: str, source: str) -> bool:
             return inner not in sent or not objects.is_as_sent(root, source, sent[inner].name)
