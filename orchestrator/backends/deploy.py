@@ -23,13 +23,15 @@ class BaseDeployment(Deployment):
     def __init__(self, desk: Desk, request: Request) -> None:
         self.desk = desk
         self.request = request
+        desk.secrets(request.job)  # A missing one should not cost the user a login.
+        # The project is read while the logins are under way.
+        self.connections = {each.host.name: each for each in desk.fleet.reach(request.hosts)}
         self.inputs = DeployInputs.gather(desk, request)
         self.unplaced_plan = planning.new_plan(desk, request.job, self.inputs.commit)
         if earlier := request.earlier:
             roots = {planned.host.name: planned.root for planned in earlier.current_hosts}
             after = EarlierRun(earlier.run, earlier.head, roots)
             self.unplaced_plan = replace(self.unplaced_plan, after=after)
-        self.connections = {each.host.name: each for each in desk.fleet.reach(request.hosts)}
 
     def choose_project_folder(self) -> None:
         """Call this once the hosts are known to answer, and before the plan is placed."""

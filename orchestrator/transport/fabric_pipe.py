@@ -32,6 +32,7 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 _BROKEN = (paramiko.SSHException, EOFError, OSError)
 _LOGIN_GRACE = 120  # Paramiko waits this much longer than our watchdog, so the watchdog decides.
 _PACKET = 32000  # Paramiko copies the whole remainder for each packet that it sends.
+_WINDOW = 8 << 20  # A host may send this much before it hears from us, which a far one needs.
 
 
 class ChannelPipe:
@@ -55,7 +56,7 @@ class ChannelPipe:
     def recv(self) -> bytes:
         chunk = b""
         with suppress(*_BROKEN):
-            chunk = self._channel.recv(1 << 18)
+            chunk = self._channel.recv(_WINDOW)
         self._ended = not chunk
         return b"" if self._closed else chunk
 
@@ -209,7 +210,7 @@ def _start_command(
     transport: paramiko.Transport, route: Route, argv: list[str]
 ) -> paramiko.Channel:
     transport.set_keepalive(int(route["serveraliveinterval"]))
-    channel = transport.open_session()
+    channel = transport.open_session(_WINDOW)
     for pattern in route.options.get("sendenv", []):
         for name in fnmatch.filter(os.environ, pattern):
             channel.set_environment_variable(name, os.fsencode(os.environ[name]))
