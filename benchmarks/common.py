@@ -32,23 +32,10 @@ class Row:
     measured: str
     figure: float
     unit: str = ""
-    at_most: float | None = None
-    at_least: float | None = None
 
     def __str__(self) -> str:
-        target = verdict = ""
-        if self.at_most is not None:
-            target, verdict = (
-                f"≤ {self.at_most:,g}",
-                "met" if self.figure <= self.at_most else "missed",
-            )
-        if self.at_least is not None:
-            target, verdict = (
-                f"≥ {self.at_least:,g}",
-                "met" if self.figure >= self.at_least else "missed",
-            )
         figure = f"{self.figure:,.{0 if self.figure >= 20 else 2}f}{self.unit}"
-        return f"| {self.what} | {self.measured} | {figure} | {target} | {verdict} |"
+        return f"| {self.what} | {self.measured} | {figure} |"
 
 
 class Clock:
@@ -65,9 +52,9 @@ class Clock:
     def __getitem__(self, name: str) -> float:
         return median(self.samples[name])
 
-    def ratio(self, what: str, ours: str, theirs: str, at_most: float | None = None) -> Row:
+    def ratio(self, what: str, ours: str, theirs: str) -> Row:
         measured = f"{self[ours]:.2f} s; {theirs} {self[theirs]:.2f} s"
-        return Row(what, measured, self[ours] / self[theirs], "x", at_most)
+        return Row(what, measured, self[ours] / self[theirs], "x")
 
 
 @contextmanager

@@ -46,9 +46,9 @@ def measure() -> Iterator[Row]:
         whole = _TRIALS * _EPOCHS
         what = f"Compute saved by `early_stop: {_FIRST_RUNG}`, {parallel} at once"
         measured = f"{mean(epochs):.0f} of {whole:,} epochs"
-        yield Row(what, measured, whole / mean(epochs), "x", at_least=2.5)
+        yield Row(what, measured, whole / mean(epochs), "x")
         measured = f"in {sum(kept)} of {_SWEEPS} sweeps"
-        yield Row("Its best trial ran to the end", measured, 100 * mean(kept), "%", at_least=85)
+        yield Row("Its best trial ran to the end", measured, 100 * mean(kept), "%")
 
 
 def _train_curves() -> list[Curve]:

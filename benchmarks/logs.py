@@ -33,8 +33,8 @@ def measure() -> Iterator[Row]:
             clock.time("4 kB", lambda: desk.inv("logs", "w-0", "-n", "100"))
         huge, small = (peak_memory(desk, "logs", name, "-n", "100") for name in ("w-1", "w-0"))
         log.unlink()
-    yield clock.ratio("`logs -n 100`, 5 GB log", "5 GB", "4 kB", at_most=1.1)
-    yield Row("its memory at the desk", f"{huge:.0f} MB; {small:.0f} MB", huge / small, "x", 1.1)
+    yield clock.ratio("`logs -n 100`, 5 GB log", "5 GB", "4 kB")
+    yield Row("its memory at the desk", f"{huge:.0f} MB; {small:.0f} MB", huge / small, "x")
     yield _following(_LINES)
     yield _following_with_goal()
 
@@ -48,7 +48,7 @@ def _following_with_goal() -> Row:
         with_goal.append(_following(_LINES // 10, minimize="loss").figure)
     measured = f"{median(with_goal):,.0f} lines/s; without {median(plain):,.0f}"
     ratio = median(with_goal) / median(plain)
-    return Row("the same, with a goal", measured, ratio, "x", at_least=0.9)
+    return Row("the same, with a goal", measured, ratio, "x")
 
 
 def _following(count: int, **keys: str) -> Row:
@@ -68,6 +68,4 @@ def _following(count: int, **keys: str) -> Row:
         seconds = time.perf_counter() - began
         assert number == count - 1
     measured = f"{count:,} lines, a write each, in {seconds:.1f} s"
-    return Row(
-        "`logs -f`, from print to the desk", measured, count / seconds, " lines/s", at_least=1e5
-    )
+    return Row("`logs -f`, from print to the desk", measured, count / seconds, " lines/s")

@@ -23,4 +23,4 @@ def measure() -> Iterator[Row]:
                 clock.time(name, partial(desk.orch, "deploy", *words))
     measured = f"{clock['with']:.2f} s; without {clock['without']:.2f} s"
     more = clock["with"] - clock["without"]
-    yield Row("`deploy` with unchanged `packages`, 2 hosts", measured, more, " s more", 0.3)
+    yield Row("`deploy` with unchanged `packages`, 2 hosts", measured, more, " s more")

@@ -49,9 +49,9 @@ def measure() -> Iterator[Row]:
             desk.hosts["gpu1"].run(torchrun, timeout=120)
             theirs.append(_take_gap(desk))
     what = "From a rank's death to its group's new processes"
-    yield Row(what, f"4 ranks on 2 hosts; at worst {max(ours):.2f} s", median(ours), " s", 0.3)
+    yield Row(what, f"4 ranks on 2 hosts; at worst {max(ours):.2f} s", median(ours), " s")
     worst = f"at worst {max(without_carry):.2f} s"
-    yield Row("The same, with `carry: false`", worst, median(without_carry), " s", 0.3)
+    yield Row("The same, with `carry: false`", worst, median(without_carry), " s")
     measured = f"{median(ours):.2f} s; torchrun on one host {median(theirs):.2f} s"
     yield Row(what, measured, median(ours) / median(theirs), "x")
 

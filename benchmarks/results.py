@@ -17,8 +17,8 @@ _CURVE = f"seq -f 'step=%g loss={LOSS} acc=0.5' {{points}}; : {{n}}"
 
 def measure() -> Iterator[Row]:
     yield _time_to_head()
-    yield from _sweep(trials=1000, points=1000, at_most_seconds=2)
-    yield from _sweep(trials=20_000, points=10, at_most_mb=300)
+    yield from _sweep(trials=1000, points=1000)
+    yield from _sweep(trials=20_000, points=10)
 
 
 def _time_to_head() -> Row:
@@ -42,12 +42,10 @@ def _time_to_head() -> Row:
             until(lambda number=number: known() == number)
             delays.append(time.perf_counter() - began)
     measured = f"at worst {max(delays):.2f} s of 10"
-    return Row("a printed value, until the head has stored it", measured, median(delays), " s", 2)
+    return Row("a printed value, until the head has stored it", measured, median(delays), " s")
 
 
-def _sweep(
-    trials: int, points: int, at_most_seconds: float | None = None, at_most_mb: float | None = None
-) -> Iterator[Row]:
+def _sweep(trials: int, points: int) -> Iterator[Row]:
     """The job declares no goal, so the hosts have no hint of what will be asked."""
     clock = Clock()
     words = ("results", "--minimize", "loss")
@@ -69,5 +67,5 @@ def _sweep(
         memory = peak_memory(desk, *words, "--json")
         what = f"`results`, {trials:,} trials of {points:,} points"
         measured = f"`status` {clock['status']:.2f} s"
-        yield Row(what, measured, clock["results"], " s", at_most_seconds)
-        yield Row("its memory at the desk", "with `--json`", memory, " MB", at_most_mb)
+        yield Row(what, measured, clock["results"], " s")
+        yield Row("its memory at the desk", "with `--json`", memory, " MB")

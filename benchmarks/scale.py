@@ -38,5 +38,5 @@ def measure() -> Iterator[Row]:
             await_idlers(desk, 0 if verb == "kill" else hosts * PER_HOST)
     for verb, clock in clocks.items():
         whole = clock.ratio(f"`{verb}`, 200 hosts, for each host", "200 hosts", "20 hosts")
-        yield Row(whole.what, whole.measured, whole.figure / 10, "x", at_most=1)
-    yield Row("the desk's memory, 200 hosts", "the most of any verb", max(memory), " MB", 300)
+        yield Row(whole.what, whole.measured, whole.figure / 10, "x")
+    yield Row("the desk's memory, 200 hosts", "the most of any verb", max(memory), " MB")

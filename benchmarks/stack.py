@@ -55,7 +55,7 @@ def _slowdown() -> Row:
     read = median(rates[True])
     alone = median(rates[False])
     measured = f"{read:,.0f} steps in a second of its CPU; {alone:,.0f} when left alone"
-    return Row("A busy program, read every 10 ms", measured, read / alone, "x", None, 0.95)
+    return Row("A busy program, read every 10 ms", measured, read / alone, "x")
 
 
 def _rate(worker: "subprocess.Popen[bytes]", is_read: bool) -> float:

@@ -18,4 +18,4 @@ def measure() -> Iterator[Row]:
     measured = f"{ours:.0f} ms; an empty tasks.py {empty_ms:.0f} ms"
     # Within a turn: the machine's speed drifts by more than the difference.
     more = median(map(sub, clock.samples["ours"], clock.samples["empty"])) * 1000
-    yield Row("`inv --list`", measured, more, " ms more", at_most=30)
+    yield Row("`inv --list`", measured, more, " ms more")

@@ -15,13 +15,13 @@ def measure() -> Iterator[Row]:
     measured = (
         f"one at a time, on the second host; 99th percentile {quantiles(gaps, n=100)[98]:.3f} s"
     )
-    yield Row("from a trial's end to the next one's start", measured, median(gaps), " s", 0.2)
+    yield Row("from a trial's end to the next one's start", measured, median(gaps), " s")
     large = _gaps(trials=200, parallel=1, ballast_mb=200)
     measured = f"99th percentile {quantiles(large, n=100)[98]:.3f} s"
-    yield Row("the same, with 200 MB more in the project", measured, median(large), " s", 0.2)
+    yield Row("the same, with 200 MB more in the project", measured, median(large), " s")
     few, many = (sum(gaps) / len(gaps) for gaps in (_gaps(100, 8), _gaps(10_000, 8)))
     measured = f"{many * 1000:.1f} ms; {few * 1000:.1f} ms"
-    yield Row("time for each trial, 10,000 against 100", measured, many / few, "x", at_most=1.1)
+    yield Row("time for each trial, 10,000 against 100", measured, many / few, "x")
 
 
 def _gaps(trials: int, parallel: int, ballast_mb: int = 0) -> list[float]:

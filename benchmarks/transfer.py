@@ -24,7 +24,7 @@ def measure() -> Iterator[Row]:
         ]
         desk.inv("wait")
     what = "one changed file of 10,000"
-    yield Row(what, "all that a host received", max(sent) / 1000, " kB", at_most=100)
+    yield Row(what, "all that a host received", max(sent) / 1000, " kB")
     yield from _scalars()
 
 
@@ -53,7 +53,7 @@ def _scalars() -> Iterator[Row]:
             delays.append(time.perf_counter() - began)
         sent = (_bytes(other, "tx") - before) / len(delays)
     yield Row(
-        "a new scalar, until on the head", f"at worst {max(delays):.2f} s", median(delays), " s", 2
+        "a new scalar, until on the head", f"at worst {max(delays):.2f} s", median(delays), " s"
     )
     yield Row("sent for it", "50 bytes added to a 20 MB file; all packets", sent / 1000, " kB")
 

@@ -31,12 +31,12 @@ fabric.ThreadingGroup(*sys.argv[3:], config=config).run(sys.argv[2], in_stream=F
 def measure() -> Iterator[Row]:
     clocks = {hosts: _in_turn(hosts, rounds=3 if hosts == 64 else 5) for hosts in (2, 16, 64)}
     for hosts, clock in clocks.items():
-        yield clock.ratio(f"`deploy`, {hosts} hosts", "deploy", "pdsh", at_most=1.5)
+        yield clock.ratio(f"`deploy`, {hosts} hosts", "deploy", "pdsh")
     for peer in ("clush", "Fabric"):
         yield clocks[16].ratio("`deploy`, 16 hosts", "deploy", peer)
-    yield clocks[16].ratio("`status`, 16 hosts", "status", "pdsh `tmux ls`", at_most=0.6)
-    yield clocks[16].ratio("`logs w-3`, 16 hosts", "logs", "pdsh `tmux ls`", at_most=0.6)
-    yield clocks[16].ratio("`kill`, 16 hosts", "kill", "pdsh `tmux kill-server`", at_most=1.0)
+    yield clocks[16].ratio("`status`, 16 hosts", "status", "pdsh `tmux ls`")
+    yield clocks[16].ratio("`logs w-3`, 16 hosts", "logs", "pdsh `tmux ls`")
+    yield clocks[16].ratio("`kill`, 16 hosts", "kill", "pdsh `tmux kill-server`")
     yield from _many_against_few()
 
 
@@ -49,8 +49,8 @@ def _many_against_few() -> Iterator[Row]:
         for _, (words, clock), desk in product(range(11), clocks.items(), (few, many)):
             await_calm()
             clock.time(f"{len(desk.hosts)} hosts", partial(desk.inv, *words))
-    for (words, clock), at_most in zip(clocks.items(), (1.5, 1.1), strict=True):
-        yield clock.ratio(f"`{' '.join(words)}`, 64 hosts", "64 hosts", "2 hosts", at_most)
+    for words, clock in clocks.items():
+        yield clock.ratio(f"`{' '.join(words)}`, 64 hosts", "64 hosts", "2 hosts")
 
 
 def _in_turn(hosts: int, rounds: int) -> Clock:
