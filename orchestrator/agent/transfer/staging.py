@@ -12,7 +12,7 @@ from orchestrator.agent.transfer.ledger import PARTIAL, Entry, Tree, lock_path
 
 def folder_for(tree: Tree) -> str:
     """Return a folder on the tree's own disk, so that a file is put in place by a rename."""
-    if os.stat(tree.records).st_dev == os.stat(tree.root).st_dev:
+    if _is_on_one_disk(tree):
         return _beside_ledger(tree.records, tree.host)
     if not os.path.exists(_root_note(tree.records)):
         store.write(_root_note(tree.records), os.fsencode(tree.root))
@@ -74,6 +74,10 @@ def spare(records: str, host: str, to_delete: bool) -> int:
             with suppress(OSError):
                 os.rmdir(f"{os.fsdecode(root)}/{PARTIAL}")
     return size
+
+
+def _is_on_one_disk(tree: Tree) -> bool:
+    return os.stat(tree.records).st_dev == os.stat(tree.root).st_dev
 
 
 def _size(folders: List[str]) -> int:

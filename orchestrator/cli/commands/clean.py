@@ -109,7 +109,7 @@ def _amount(plan: CleanPlan) -> str:
         total = sum(item.size for item in plan.deletable)
         parts.append(f"{plural(len(plan.deletable), 'run')} ({size(total)})")
     if plan.cache_bytes:
-        parts.append(f"{size(plan.cache_bytes)} of cached code and packages")
+        parts.append(f"{size(plan.cache_bytes)} of cached code, packages and unfinished transfers")
     return " and ".join(parts) or "nothing"
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator.agent.rpc import give_up as give_up_rpc
 from orchestrator.agent.rpc import locks
-from orchestrator.agent.rpc.clean import run_folders
+from orchestrator.agent.rpc.clean import partial_files, run_folders
 from orchestrator.agent.session import Session
 from orchestrator.client import run_index
 from orchestrator.client.connection import Connection
@@ -113,6 +113,14 @@ class Cleaner:
         return failed
 
     def _clean_cache(self, leaving: list[str], to_delete: bool) -> int:
+        """Count or delete all that lies outside the runs' folders and is of no more use."""
+        partial = self._hosts.ask(
+            self._hosts.answering(self._hosts.connections),
+            lambda connection: connection.call(partial_files.spare, to_delete),
+        )
+        return sum(partial.values()) + self._clean_objects(leaving, to_delete)
+
+    def _clean_objects(self, leaving: list[str], to_delete: bool) -> int:
         """Count or delete the cached files that only `leaving` runs, or none, need."""
         seen = self._hosts.ask(
             self._hosts.answering(self._hosts.connections),
