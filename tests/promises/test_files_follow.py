@@ -49,6 +49,11 @@ def test_a_kept_logdir_follows_to_a_host_that_never_had_it(desk):
         status = run(desk, "--hosts", host)
         assert [process["host"] for process in status["processes"]] == [host]
         assert (desk.hosts[host].home / "kept/steps").read_text() == "step\n" * number
+    (records,) = desk.hosts["gpu2"].home.glob(".orchestrator/logdirs/*/carry")
+    (records / "partial-gpu2").mkdir()
+    (records / "partial-gpu2/cut-short").write_text("st")
+    desk.orch("clean", "--yes")
+    assert not (records / "partial-gpu2").exists() and (records / "ledger.json").exists()
 
 
 @pytest.mark.slow
@@ -83,6 +88,19 @@ def test_files_reach_a_disk_inside_the_logdir_past_a_read_only_workdir(lab):
     run(desk, "--hosts", "gpu1")
     run(desk, "--hosts", "gpu2")
     assert gpu2.run("ls -A kept/disk; cat kept/disk/steps").stdout == "steps\ngpu1\ngpu2\n"
+
+
+@pytest.mark.slow
+def test_a_start_waits_and_says_why_while_the_source_cannot_read_its_logdir(lab):
+    desk = lab(2)
+    desk.inventory(job(COUNT, workers=1, logdir="~/kept"))
+    run(desk, "--hosts", "gpu1")
+    desk.hosts["gpu1"].run("chmod 0 kept")
+    desk.orch("resume", "--hosts", "gpu2")
+    until(lambda: "it may not read /home/dev/kept" in " ".join(desk.status()["notes"]))
+    desk.hosts["gpu1"].run("chmod 700 kept")
+    desk.orch("wait")
+    assert (desk.hosts["gpu2"].home / "kept/steps").read_text() == "step\n" * 2
 
 
 @pytest.mark.slow

@@ -10,12 +10,14 @@ import socket
 import ssl
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Callable, List, Optional
 
 from orchestrator.agent.state import earlier_run, outputs
 from orchestrator.agent.supervisor import tls
 from orchestrator.agent.system import control_socket
 from orchestrator.agent.transfer.channel import Channel
+from orchestrator.agent.transfer.ledger import is_unreadable
 from orchestrator.agent.transfer.receive import NoRoom, Outcome, receive_tree
 from orchestrator.agent.transfer.send import send_tree
 from orchestrator.core.model.plan import EarlierRun, Plan
@@ -29,6 +31,12 @@ _RETRY_INTERVAL = 2.0
 _PROGRESS_INTERVAL = 1.0
 _END_POLL = 0.5
 _MOST_PASSES = 3  # A file that a live process keeps writing to is given up after these.
+
+
+@dataclass(frozen=True)
+class _Offer:
+    names: List[str]
+    problem: str = ""
 
 
 class Fetcher:
@@ -111,11 +119,11 @@ class Fetcher:
             channel = Channel(connection)
             if order.process == FETCH_FILES:
                 folders = self._plan.folders(self._host)
-                wanted = (earlier_run.destination(folders, name) for name in channel.receive(list))
+                wanted = (earlier_run.destination(folders, name) for name in _read_names(channel))
             else:
                 trees = outputs.trees(self._plan, self._host, order.trial, order.process)
                 channel.send(list(trees))
-                wanted = (trees[name] for name in channel.receive(list))
+                wanted = (trees[name] for name in _read_names(channel))
             return [
                 receive_tree(channel, tree, order.writers, self._on_progress) for tree in wanted
             ]
@@ -124,6 +132,14 @@ class Fetcher:
         if time.monotonic() - self._told_at > _PROGRESS_INTERVAL:
             self._told_at = time.monotonic()
             self._tell(messages.Fetching(self._order, done, total))
+
+
+def _read_names(channel: Channel) -> List[str]:
+    """Return the trees that the source will send. Nothing starts while it cannot send them."""
+    offer: _Offer = channel.receive(_Offer)
+    if offer.problem:
+        raise OSError(offer.problem)
+    return offer.names
 
 
 def _explain(error: Exception, source: str) -> str:
@@ -150,16 +166,24 @@ def _serve(plan: Plan, host: str, request: messages.OpenChannel, connection: soc
     channel = Channel(connection)
     if plan.after and request.process == FETCH_FILES:
         earlier = earlier_run.read_plan(plan.after, host)
-        if earlier is None:  # The receiver says so, and does not start without the files.
-            raise ConnectionError(f"{plan.after.run} is gone")
+        if earlier is None:
+            return _refuse(channel, f"its run.json of {plan.after.run} is gone or damaged")
         trees = earlier_run.trees(earlier, host)
         names = list(trees)
     else:
         trees = outputs.trees(plan, host, request.trial, request.process)
         names = [name for name in channel.receive(list) if name in trees]
-    channel.send(names)
+    if unreadable := [trees[name].root for name in names if is_unreadable(trees[name].root)]:
+        return _refuse(channel, f"it may not read {unreadable[0]}")
+    channel.send(_Offer(names))
+    channel.flush()
     for name in names:
         send_tree(channel, trees[name])
+
+
+def _refuse(channel: Channel, problem: str) -> None:
+    channel.send(_Offer([], problem))
+    channel.flush()
 
 
 def relay(first: socket.socket, second: socket.socket) -> None:

@@ -227,7 +227,7 @@ def _scan(tree: Tree) -> Iterator[Entry]:
     def enters(folder: str) -> bool:
         return os.path.basename(folder) != PARTIAL and tree.enters(folder)
 
-    if _is_unreadable(tree.root):  # It would pass for empty, and the job would start from nothing.
+    if is_unreadable(tree.root):  # It would pass for empty, and the job would start from nothing.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), tree.root)
     for path, status in walk(tree.root, enters):
         if tree.includes(path, status) and (entry := _describe(tree, path, status)):
@@ -250,11 +250,11 @@ def _describe(tree: Tree, path: str, status: os.stat_result) -> Optional[Entry]:
         writer=tree.host,
         written=status.st_mtime_ns,
         inode=status.st_ino,
-        is_unreadable=kind is Kind.FOLDER and _is_unreadable(f"{tree.root}/{path}"),
+        is_unreadable=kind is Kind.FOLDER and is_unreadable(f"{tree.root}/{path}"),
     )
 
 
-def _is_unreadable(folder: str) -> bool:
+def is_unreadable(folder: str) -> bool:
     try:
         os.close(os.open(f"{folder}/.", os.O_RDONLY))  # The dot needs the right to enter it.
     except OSError as error:
