@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Dict, Optional
 
 from orchestrator.agent.state import kept_files, locks, outputs, shared_code
-from orchestrator.agent.system import store
+from orchestrator.agent.system import control_socket, store
 from orchestrator.agent.transfer.ledger import Tree
 from orchestrator.core.command import experiments
 from orchestrator.core.command.process import own_workdir
@@ -42,6 +42,8 @@ def _recorded_ending(folders: Folders) -> Optional[str]:
     if os.path.exists(folders.given_up):
         return "has gone on with another head"
     progress = store.load(Progress, folders.progress)
+    if progress is None and os.path.exists(folders.progress) and not _is_supervised(folders):
+        return f"has a damaged progress.json on {folders.host}, so its outcome is not known"
     if not (progress and progress.ended):
         was_killed = os.path.exists(folders.killed) or (progress and progress.killed)
         return "was stopped before it had succeeded" if was_killed else None
@@ -49,6 +51,14 @@ def _recorded_ending(folders: Folders) -> Optional[str]:
     if trials and not progress.cancelled and all(trial.has_succeeded for trial in trials):
         return ""
     return "did not succeed"
+
+
+def _is_supervised(folders: Folders) -> bool:
+    """A supervisor writes its record anew, so a damaged one is no reason to stop waiting."""
+    connections = control_socket.connect_all(folders, control_socket.SUPERVISOR)
+    for connection in connections.values():
+        connection.close()
+    return bool(connections)
 
 
 def trees(plan: Plan, host: str) -> Dict[str, Tree]:
