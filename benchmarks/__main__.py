@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME...]: prints a Markdown table of each figure beside its target."""
+"""python -m benchmarks [NAME...]: prints the figures as a Markdown table."""
 
 import sys
 
@@ -11,6 +11,8 @@ from benchmarks import (
     large_logdir,
     logs,
     packages,
+    project_copy,
+    pull,
     restart,
     results,
     scale,
@@ -31,6 +33,8 @@ BENCHMARKS = {
         restart,
         start_up,
         transfer,
+        project_copy,
+        pull,
         carry,
         logs,
         footprint,
@@ -52,7 +56,7 @@ def main(names: list[str]) -> None:
         sys.exit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.")
     if reason := why_no_lab():
         sys.exit(f"Cannot run the benchmarks: {reason}.")
-    print("| What | Measured | Figure | Target | |\n|---|---|---|---|---|")
+    print("| What | Measured | Figure |\n|---|---|---|")
     for name in names or BENCHMARKS:
         for row in BENCHMARKS[name]():
             print(row, flush=True)

@@ -27,11 +27,11 @@ def measure() -> Iterator[Row]:
         time.sleep(_SECONDS)
         cpu = [100 * (cpu_seconds(pids) - before[name]) / _SECONDS for name, pids in ours.items()]
         memory = [sum(map(_pss, pids)) for pids in ours.values()]
-    for what, (head, other), unit, at_most in (("CPU", cpu, "%", 0.5), ("PSS", memory, " MB", 100)):
+    for what, (head, other), unit in (("CPU", cpu, "%"), ("PSS", memory, " MB")):
         measured = (
             f"the head {head:.2f}{unit} without TensorBoard itself; another host {other:.2f}{unit}"
         )
-        yield Row(f"{what} with 8 idle processes", measured, max(head, other), unit, at_most)
+        yield Row(f"{what} with 8 idle processes", measured, max(head, other), unit)
 
 
 def cpu_seconds(pids: list[int]) -> float:
