@@ -62,10 +62,10 @@ def dial(session: Session, key: str, host: str, port: int) -> None:
     context = _context(session, key, is_server=False)
     try:
         with socket.create_connection((address, port), _CONNECT_TIMEOUT) as plain:
+            plain.settimeout(_SILENCE_TIMEOUT)  # A busy peer may be slow to shake hands.
             connection = context.wrap_socket(_without_delay(plain))
     except OSError:
         return
-    connection.settimeout(_SILENCE_TIMEOUT)
     source = session.state(_Source)
     source.connection = connection
     source.channel = Channel(connection)
