@@ -43,7 +43,6 @@ class HostTransfer:
         self._folders = folders
         self._partials = local_files.partial_names(base)
         self._lacking: list[tuple[LocalFolder, list[File]]] = []
-        self._unchanged: list[tuple[Folder, list[File]]] = []
         # A part of these may be here already. The others get their Download only when it begins.
         self._begun: list[Download] = []
 
@@ -68,21 +67,24 @@ class HostTransfer:
             result.files += [_path(each.folder.listed, each.file) for each in self._downloads()]
             result.bytes = total
             return
-        for folder, files in self._unchanged:
-            stamps = {folder.source_of(file): [file.size, file.modified] for file in files}
-            connection.send(receipts.note, stamps)
+        for folder in self._folders:
+            if folder.is_at_desk and not folder.has_receipts:
+                stamps = {folder.source_of(f): [f.size, f.modified] for f in folder.files}
+                connection.send(receipts.note, stamps)
         if self._begun or self._lacking:
             self._copy_contents(connection, total)
         connection.call(receipts.record, self._run)
 
     def _compare_folder(self, listed: Folder) -> None:
+        if listed.is_at_desk:
+            self._result.unchanged += len(listed.files)
+            return
         try:
             folder = LocalFolder(self._base, self.host.name, listed)
         except OSError as error:
             for file in listed.files:
                 self._note_problem(listed, file, error)
             return
-        unchanged = []
         lacking = []
         for file in listed.files:
             try:
@@ -90,15 +92,10 @@ class HostTransfer:
             except OSError as error:
                 self._note_problem(listed, file, error)
                 continue
-            if local_files.is_up_to_date(status, file):
-                unchanged.append(file)
-            elif status or (self._partials and self._has_partial(folder, file)):
+            if status or (self._partials and self._has_partial(folder, file)):
                 self._begun.append(Download(folder, file))
             else:
                 lacking.append(file)
-        self._result.unchanged += len(unchanged)
-        if unchanged:
-            self._unchanged.append((listed, unchanged))
         if lacking:
             self._lacking.append((folder, lacking))
 

@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -44,11 +45,31 @@ class LocalFolder:
         return _status(path) if self.is_there else None
 
 
-def is_up_to_date(status: os.stat_result | None, file: File) -> bool:
-    """Compare size and time. A disk that rounds times never matches, so contents are compared."""
-    if status is None or not stat.S_ISREG(status.st_mode):
-        return False
-    return status.st_size == file.size and status.st_mtime_ns == file.modified
+def split_off_pulled(base: Path, host: str, listed: Folder) -> list[Folder]:
+    """Return the folder in two parts: the files that are here as they are listed, and the rest.
+
+    Size and time are compared. A disk that rounds times never matches, so contents are compared.
+    """
+    try:
+        folder = LocalFolder(base, host, listed)
+    except OSError:  # The transfer says what is wrong.
+        return [listed]
+    if not folder.is_there:
+        return [listed]
+    pulled = []
+    rest = []
+    for file in listed.files:
+        try:
+            status = os.lstat(_join(folder.path, file.name))
+        except OSError:
+            rest.append(file)
+            continue
+        is_same = status.st_size == file.size and status.st_mtime_ns == file.modified
+        if is_same and stat.S_ISREG(status.st_mode):
+            pulled.append(file)
+        else:
+            rest.append(file)
+    return [replace(listed, files=pulled, is_at_desk=True), replace(listed, files=rest)]
 
 
 def partial_names(base: Path) -> set[str]:

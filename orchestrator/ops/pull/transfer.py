@@ -61,7 +61,7 @@ def pull(
 
         def list_on(connection: Connection) -> Listing:
             run_locks.take(connection)
-            return _list(connection, plan, wanted, prefixes)
+            return _list(connection, plan, wanted, prefixes, folder)
 
         def is_new(listed: Folder, file: File) -> bool:
             # The identities themselves would take more memory than the listings.
@@ -100,9 +100,9 @@ def pull(
 
 
 def _list(
-    connection: Connection, plan: Plan, wanted: str | None, prefixes: tuple[str, ...]
+    connection: Connection, plan: Plan, wanted: str | None, prefixes: tuple[str, ...], base: Path
 ) -> Listing:
-    """Return all that a host has under these prefixes. It lists a page as we read the last."""
+    """Return all that a host has under these prefixes. It lists on while we compare."""
     await_beginning = connection.send(outputs.begin_listing, plan, wanted)
     await_page = connection.send(outputs.next_page)
     await_beginning()
@@ -110,12 +110,14 @@ def _list(
     while True:
         await_next = connection.send(outputs.next_page)
         page = await_page()
-        folders += page.folders
+        for folder in page.folders:
+            folders += local_files.split_off_pulled(base, connection.host.name, folder)
         if page.is_last:
             break
         await_page = await_next
     if prefixes != ("",):
         folders = _select(folders, lambda at, file: f"{at.path}/{file.name}".startswith(prefixes))
+    folders = [folder for folder in folders if folder.files]
     links = [path for path in page.links if path.startswith(prefixes)]
     return Listing(folders, links, page.problems)
 

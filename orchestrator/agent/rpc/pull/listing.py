@@ -2,9 +2,10 @@
 
 import os
 import stat
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Callable, Container, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Callable, Container, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from orchestrator.agent.session import Session
 from orchestrator.agent.state import objects, working_copies
@@ -28,10 +29,10 @@ class File(NamedTuple):
     size: int
     modified: int  # This is in nanoseconds.
     is_program: bool = False
+    # Outside the run's folder this is the inode, and for a carried copy the original's time.
+    mark: int = 0
     source: str = ""  # This is given if the contents lie elsewhere than under the file's name.
     writer: str = ""  # If this is a copy that was carried here, that host wrote the original.
-    # For such a copy this is the original's time, and outside the run's folder it is the inode.
-    mark: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Folder:
     source: str
     disk: str  # It is equal on hosts that share the run's folder.
     files: List[File]
+    has_receipts: bool = False  # The host knows that all of them have been pulled as they are.
+    is_at_desk: bool = False  # The desk sets this if it has all of them as they are.
 
     def source_of(self, file: File) -> str:
         return file.source or f"{self.source}/{file.name}"
@@ -131,8 +134,9 @@ class Lister:
 
     def _lone_file(self, source: str, path: str, inner: str) -> Iterator[Folder]:
         folder, _, name = path.rpartition("/")
-        if self._is_wanted(path, inner) and (file := self._describe(name, source, "")):
-            yield Folder(folder, "", self._disk, [file._replace(source=source)])
+        if self._is_wanted(path, inner):
+            for file in self._describe(*os.path.split(source)):
+                yield Folder(folder, "", self._disk, [file._replace(name=name, source=source)])
 
     def _tree(
         self,
@@ -146,41 +150,56 @@ class Lister:
             yield from self._lone_file(root, area, "")
             return
         is_copy = root.startswith(f"{self._shared}/") and area.startswith("workdir")
-        for folder, entries in self._walk(root, is_copy):
+        for folder, names, links in self._walk(root, is_copy):
             below = folder[len(root.rstrip("/")) :].rstrip("/")
-            has_copies = bool(self._originals and self._originals.may_know(given + below))
-            files = []
-            for entry in entries:
-                inner = f"{below}/{entry.name}"[1:]
-                if inner in left_out or not self._is_wanted(f"{area}/{inner}", inner):
-                    continue
-                is_link = entry.is_symlink()
-                source = os.path.realpath(entry.path) if is_link else entry.path
-                if is_link and not (source.startswith(f"{root}/") and os.path.isfile(source)):
-                    self.links.append(f"{area}/{inner}")
-                elif is_output is None or is_output(inner, entry.path):
-                    in_tree = given + source[len(root) :] if has_copies or is_link else ""
-                    if file := self._describe(entry.name, source, in_tree):
-                        files.append(file._replace(source=source) if is_link else file)
+            inner = f"{below}/"[1:]
+            if left_out or self._pattern != ".":
+                names = [
+                    name
+                    for name in names
+                    if inner + name not in left_out
+                    and self._is_wanted(f"{area}/{inner}{name}", inner + name)
+                ]
+            targets = {name: os.path.realpath(f"{folder}/{name}") for name in links & set(names)}
+            for name, target in sorted(targets.items()):
+                if not (target.startswith(f"{root}/") and os.path.isfile(target)):
+                    self.links.append(f"{area}/{inner}{name}")
+                    names.remove(name)
+            if is_output:
+                names = [name for name in names if is_output(inner + name, f"{folder}/{name}")]
+            files = self._describe(folder, *names)
+            if targets:
+                files = [file._replace(source=targets.get(file.name, "")) for file in files]
+            listed = Folder(area + below, folder, self._disk, files)
+            if self._originals and (targets or self._originals.may_know(given + below)):
+                for number, file in enumerate(files):
+                    in_tree = given + listed.source_of(file)[len(root) :]
+                    files[number] = self._with_writer(self._originals, file, in_tree)
             if files:
-                yield Folder(area + below, folder, self._disk, files)
+                yield listed
 
-    def _describe(self, name: str, source: str, path_in_tree: str) -> Optional[File]:
-        try:
-            status = os.stat(source)
-        except FileNotFoundError:
-            return None
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        writer = ""
-        mark = 0 if source.startswith(f"{self._shared}/") else status.st_ino
-        if path_in_tree and self._originals:
-            original = self._originals.of(path_in_tree, status)
+    def _describe(self, folder: str, *names: str) -> List[File]:
+        """Return those of them that are regular files, or links to such."""
+        is_ours = f"{folder}/".startswith(f"{self._shared}/")
+        files = []
+        for name in names:
+            try:
+                status = os.stat(f"{folder}/{name}")
+            except FileNotFoundError:
+                continue
+            mode = status.st_mode
+            if stat.S_ISREG(mode):
+                mark = 0 if is_ours else status.st_ino
+                size = status.st_size
+                files.append(File(name, size, status.st_mtime_ns, mode & stat.S_IXUSR != 0, mark))
+        return files
+
+    def _with_writer(self, originals: Originals, file: File, path: str) -> File:
+        with suppress(FileNotFoundError):
+            original = originals.of(path, os.stat(path))
             if original and original.writer != self._host:
-                writer = original.writer
-                mark = original.written
-        is_program = bool(status.st_mode & stat.S_IXUSR)
-        return File(name, status.st_size, status.st_mtime_ns, is_program, "", writer, mark)
+                return file._replace(writer=original.writer, mark=original.written)
+        return file
 
     def _is_wanted(self, path: str, inner: str) -> bool:
         if self._pattern == ".":
@@ -189,29 +208,26 @@ class Lister:
         names = (path, inner, os.path.basename(path))
         return self._pattern in names or any(fnmatchcase(n, p) for n in names for p in patterns)
 
-    def _walk(self, root: str, is_copy: bool) -> "Iterator[Tuple[str, List[os.DirEntry[str]]]]":
-        """Yield each folder with its entries that are no folders. Environments are left out."""
+    def _walk(self, root: str, is_copy: bool) -> Iterator[Tuple[str, List[str], Set[str]]]:
+        """Yield each folder with the names in it that are no folders, and which are links."""
         unread = [root]
         while unread:
             folder = unread.pop()
             try:
                 with os.scandir(folder) as scan:
-                    entries = {entry.name: entry for entry in scan}
+                    entries = list(scan)
             except OSError as error:
                 if not isinstance(error, FileNotFoundError):
                     self.problems.append(f"{folder}: {error.strerror}")
                 continue
-            if folder != root and ("pyvenv.cfg" in entries or "conda-meta" in entries):
+            inside = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
+            links = {entry.name for entry in entries if entry.is_symlink()}
+            names = sorted(entry.name for entry in entries if entry.name not in inside)
+            if folder != root and ("pyvenv.cfg" in names or "conda-meta" in inside):
                 continue
-            # In a copy, .git is the project's small repository, and no output.
-            left_out = (*_LEFT_OUT, ".git") if folder == root and is_copy else _LEFT_OUT
-            files = []
-            inside = []
-            for name in sorted(entries):
-                if not entries[name].is_dir(follow_symlinks=False):
-                    files.append(entries.pop(name))
-                elif name not in left_out:
-                    inside.append(entries[name].path)
-            unread += reversed(inside)
-            for start in range(0, len(files), _MOST_FILES):
-                yield folder, files[start : start + _MOST_FILES]
+            inside.difference_update(_LEFT_OUT)
+            if folder == root and is_copy:
+                inside.discard(".git")  # It is the project's small repository, and no output.
+            unread += [os.path.join(folder, name) for name in sorted(inside, reverse=True)]
+            for start in range(0, len(names), _MOST_FILES):
+                yield folder, names[start : start + _MOST_FILES], links

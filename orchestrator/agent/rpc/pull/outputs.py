@@ -1,10 +1,12 @@
 """Give the desk the list and the contents of what a run has written on this host."""
 
 import io
+from dataclasses import replace
 from functools import partial
 from typing import Dict, Iterator, List, Optional
 
 from orchestrator.agent.rpc.pull.listing import Folder, Lister, Listing
+from orchestrator.agent.rpc.pull.receipts import Receipts
 from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.state.log_file import LogFile, LogText
 from orchestrator.agent.transfer import batches
@@ -25,7 +27,7 @@ class _Listed(SessionState):
 def begin_listing(session: Session, plan: Plan, wanted: Optional[str]) -> None:
     lister = Lister(session, plan, wanted)
     listed = session.state(_Listed)
-    listed.pages = _pages(lister)
+    listed.pages = _pages(lister, Receipts(session, plan.run))
     listed.split_logs = lister.split_logs
 
 
@@ -45,11 +47,11 @@ def digests(session: Session, spans: List[Span]) -> List[str]:
     return [batches.digest(span, reader) for span in spans]
 
 
-def _pages(lister: Lister) -> Iterator[Listing]:
+def _pages(lister: Lister, receipts: Receipts) -> Iterator[Listing]:
     folders: List[Folder] = []
     count = 0
     for folder in lister.folders():
-        folders.append(folder)
+        folders.append(replace(folder, has_receipts=receipts.cover(folder)))
         count += len(folder.files)
         if count >= _FILES_PER_PAGE:
             yield Listing(folders)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Dict, List
 
-from orchestrator.agent.rpc.pull.listing import Lister
+from orchestrator.agent.rpc.pull.listing import Folder, Lister
 from orchestrator.agent.session import Session, SessionState, read_only
 from orchestrator.agent.system import store
 from orchestrator.core.model.plan import Plan
@@ -26,6 +26,21 @@ class Unpulled:
     is_known: bool = True  # It is False if the outputs could not all be listed.
 
 
+class Receipts:
+    def __init__(self, session: Session, run: str) -> None:
+        self._shared = f"{os.path.realpath(session.folders(run).shared)}/"
+        self._known = _read_receipts(session, run)
+
+    def cover(self, folder: Folder) -> bool:
+        """Say whether every file of the folder has a receipt as it is now."""
+        start = len(self._shared)
+        return all(
+            source.startswith(self._shared)
+            and self._known.get(source[start:]) == [file.size, file.modified]
+            for source, file in zip(map(folder.source_of, folder.files), folder.files)
+        )
+
+
 class _Pulled(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -40,6 +55,8 @@ def note(session: Session, pulled: Stamps) -> None:
 def record(session: Session, run: str) -> None:
     pulled = session.state(_Pulled).stamps
     session.remove(_Pulled)
+    if not pulled:
+        return
     folders = session.folders(run)
     shared = f"{os.path.realpath(folders.shared)}/"
     inside = {path[len(shared) :]: s for path, s in pulled.items() if path.startswith(shared)}
