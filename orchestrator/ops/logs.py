@@ -143,9 +143,9 @@ def _query(target: Target, lines: int | None, grep: str | None, follow: bool) ->
     entry = target.run.entry
     # With no supervisor whose exit ends the logs, `follow` ends them by the run's status.
     follow_forever = not choose.for_run(entry).has_supervisors and target.selection.is_of_job
-    return Query(
-        entry.run, target.selection.pattern, lines, grep, follow, follow_forever=follow_forever
-    )
+    trials = list(target.brief.trials) if target.brief else []
+    pattern = target.selection.pattern
+    return Query(entry.run, pattern, lines, grep, follow, {}, follow_forever, trials)
 
 
 def _hosts(target: Target) -> list[Host]:

@@ -33,8 +33,9 @@ class RunList:
 
 def every_host(desk: Desk, expression: str | None) -> list[Host]:
     """Return the hosts to ask. By default those of this desk's live runs join the inventory's."""
-    entries = run_index.entries()
-    noted = {host.name: host for e in entries if _adds_hosts(desk, e) for host in e.hosts}
+    # With no inventory, the hosts of ended runs count too.
+    entries = run_index.entries(only_unended=bool(desk.inventory.hosts))
+    noted = {host.name: host for entry in entries if entry.made_here for host in entry.hosts}
     if expression is not None or not noted:
         return desk.inventory.select(expression)
     return list((noted | {host.name: host for host in desk.inventory.hosts}).values())
@@ -120,11 +121,6 @@ def _read_state(desk: Desk, entry: run_index.Entry, found: Found, away: set[str]
         # Its head knows nothing of it, or not yet.
         return State.PENDING if entry.run in found.live else State.LOST
     return state
-
-
-def _adds_hosts(desk: Desk, entry: run_index.Entry) -> bool:
-    """Tell whether to ask this run's hosts. With no inventory, ended runs count too."""
-    return entry.made_here and not (entry.has_ended and desk.inventory.hosts)
 
 
 def _is_on(entry: run_index.Entry, hosts: Collection[str]) -> bool:

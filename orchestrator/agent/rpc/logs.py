@@ -28,6 +28,7 @@ class Query:
     offsets: Dict[str, int] = field(default_factory=dict)  # A new connection goes on from here.
     # No control socket here shows that the run is live, so the desk says when it ends.
     follow_forever: bool = False
+    trials: List[int] = field(default_factory=list)  # If any are given, no others are looked at.
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class Reader(SessionState):
     def rescan(self) -> None:
         """Of thousands of logs, only those that have grown are polled."""
         began = time.monotonic()
-        names = process_names(self.folders.process(""))
+        trials = set(self.query.trials)
+        names = process_names(self.folders.process(""), lambda n: n in trials or not trials)
         for name in sorted(
             filter(re.compile(self.query.pattern).fullmatch, names), key=natural_key
         ):

@@ -105,7 +105,8 @@ def own_attempts(session: Session, run: str, skipped: List[int], detail: bool) -
     """Return the latest attempt of each process on this host, but for the `skipped` trials."""
     folders = session.folders(run)
     live = control_socket.connect_all(folders)
-    names = process_names(folders.process(""), set(skipped))
+    skip = set(skipped)
+    names = process_names(folders.process(""), lambda trial: trial not in skip)
     found = (attempts.latest(folders, name) for name in names if is_of_job(name))
     reports = [r if r.process in live else _judge_without_wrapper(folders, r) for r in found if r]
     trials = list({trial_of(report.process) for report in reports})

@@ -1,7 +1,7 @@
 """Read the files in a run's folder that tell of its supervisor and its processes."""
 
 from dataclasses import dataclass
-from typing import Container, List
+from typing import Callable, List
 
 from orchestrator.agent.system import store
 from orchestrator.core.model.folders import Folders
@@ -22,12 +22,12 @@ def supervisor_info(folders: Folders) -> SupervisorInfo:
     return store.load(SupervisorInfo, folders.supervisor) or SupervisorInfo()
 
 
-def process_names(folder: str, skipped_trials: Container[int] = ()) -> List[str]:
+def process_names(folder: str, wants_trial: Callable[[int], bool] = lambda _: True) -> List[str]:
     names = []
     for name in store.listing(folder):
         if not (name[0] == "t" and name[1:].isdecimal()):
             names.append(name)
-        elif int(name[1:]) not in skipped_trials:
+        elif wants_trial(int(name[1:])):
             names += [qualified(int(name[1:]), each) for each in store.listing(f"{folder}/{name}")]
     return [name for name in names if "slots.json" not in name]
 

@@ -95,8 +95,11 @@ class Canvas:
         return capture.get()
 
     def _cell(self, cell: Cell) -> _DrawnCell:
-        if isinstance(cell, str) and cell.isprintable():  # Most are, and this is far quicker.
-            return _DrawnCell(cell, cell_len(cell), [])
+        if isinstance(cell, str):
+            cell = Styled(cell)
+        if isinstance(cell, Styled) and cell.text.isprintable():  # Most are, which saves time.
+            spans = [Span(0, len(cell.text), cell.style)] if cell.text and cell.style else []
+            return _DrawnCell(cell.text, cell_len(cell.text), spans)
         text = self.line([cell])
         return _DrawnCell(text.plain, text.cell_len, text.spans)
 
