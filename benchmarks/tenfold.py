@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 
 from benchmarks.common import IDLE, PATIENCE, PER_HOST, Clock, Row, await_calm, lab
 from tests.support.jobs import job
@@ -11,7 +10,7 @@ from tests.support.lab import Lab
 
 _HOSTS = 2
 _ROUNDS = 3
-# These leave the run as they found it. `{ports}` and `{hosts}` grow with the run.
+# Each is timed once, in this order. `{ports}` and `{hosts}` grow with the run.
 _LINES = [
     "hosts",
     "doctor",
@@ -26,6 +25,9 @@ _LINES = [
     "free-ports -n {ports}",
     "init -n --hosts {hosts}",
     "restart w-1",
+    "kill",
+    "wait",
+    "resume",
 ]
 _API_CALLS = {"status": "status()", "logs w-1": "logs('w-1')", "results": "results()"}
 
@@ -35,17 +37,15 @@ def measure() -> Iterator[Row]:
     with lab(_HOSTS, files=200) as small, lab(10 * _HOSTS, files=2000) as large:
         desks = {f"{len(desk.hosts)} hosts": desk for desk in (small, large)}
         few, many = desks
-        clocks = {line: Clock() for line in [*_LINES, "kill", "wait", "resume"]}
         for desk in desks.values():
             desk.inventory(job(f"echo loss=1; {IDLE}", workers=len(desk.hosts) * PER_HOST))
             desk.orch("deploy", timeout=PATIENCE)
-        await_calm()
-        for line, (name, desk) in product(clocks, desks.items()):
-            rounds = _ROUNDS if line in _LINES else 1
-            for _ in range(rounds):
-                clocks[line].time(name, partial(_orch, desk, line))
-        for line, clock in clocks.items():
-            yield clock.ratio(f"`{line}`, {many}", many, few)
+        for line in _LINES:
+            clock = Clock()
+            for name, desk in desks.items():
+                await_calm()
+                clock.time(name, partial(_orch, desk, line))
+            yield clock.ratio(f"`{line.partition(' {')[0]}`, {many}", many, few)
         yield from _front_ends(small)
 
 
@@ -53,7 +53,9 @@ def _orch(desk: Lab, line: str) -> None:
     count = len(desk.hosts)
     words = line.format(ports=f"20000-{20000 + 50 * count}", hosts=f"gpu[1-{count}]").split()
     # `wait` comes after the kill, and so says that the run did not succeed.
-    desk.orch(*words, check=int(line == "wait"), timeout=PATIENCE)
+    code = 1 if line == "wait" else 0
+    folder = desk.home if words[0] == "init" else desk.project  # The project has a hosts.yaml.
+    desk.orch(*words, check=code, cwd=folder, timeout=PATIENCE)
 
 
 def _front_ends(desk: Lab) -> Iterator[Row]:

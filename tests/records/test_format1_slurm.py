@@ -28,6 +28,8 @@ def test_stored_slurm_runs_open_whole_and_the_sweep_goes_on(cluster):
     assert desk.orch("logs", "w-1", "--run", "plain").stdout == "training 1\ndiverged\n"
     sweep = desk.status("--run", "sweep")
     assert [t["state"] for t in sweep["trials"]] == ["succeeded", "failed", "killed", "killed"]
+    listed = {run["run"]: run["state"] for run in desk.json("runs")["runs"]}
+    assert listed == {plain["run"]: "failed", sweep["run"]: sweep["state"]}
 
     desk.login.write("go", "")
     assert "error" not in desk.orch("resume", sweep["run"], check=None).stderr
