@@ -70,7 +70,7 @@ def test_in_a_kept_logdir_the_jobs_deletions_spread_and_a_persons_do_not(desk):
 
 @pytest.mark.slow
 def test_hosts_with_one_home_carry_a_logdir_between_their_own_disks(lab):
-    desk = lab(2, shared_home=True, home_mb=20)  # With a size, the home is a disk of its own.
+    desk = lab(2, shared_home=True)
     desk.inventory(job(COUNT, workers=1, logdir="/var/tmp/kept"))
     for number, host in enumerate(["gpu1", "gpu2", "gpu1"], 1):
         run(desk, "--hosts", host)

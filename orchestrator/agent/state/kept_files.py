@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Tuple
 
 from orchestrator.agent.system import store
 from orchestrator.agent.system.disk import nearest_existing
@@ -32,9 +32,7 @@ def neighbours(plan: Plan, host: str) -> List[str]:
     """Return the run's other hosts whose logdirs and working folders this one sees too."""
     planned_host = plan.planned_host(host)
     folders = _outputs(plan, planned_host)
-    if folders is None or any(
-        device_of(folder) != device_of(planned_host.root) for folder in folders
-    ):
+    if folders is None or any(disk_of(folder) != disk_of(planned_host.root) for folder in folders):
         return []
     here = set(store.listing(f"{plan.folders(host).shared}/hosts")) - {host}
     others = [other for other in plan.sites if other.host.name in here]
@@ -53,8 +51,15 @@ def _outputs(plan: Plan, planned_host: PlannedHost) -> Optional[List[str]]:
     return folders
 
 
-def device_of(path: str) -> int:
-    return os.stat(nearest_existing(path)).st_dev
+def disk_of(path: str) -> Tuple[int, List[bytes]]:
+    """The mount counts too, since a host's own scratch folder may be bound from the same device."""
+    descriptor = os.open(nearest_existing(path), os.O_PATH)
+    try:
+        info = store.read(f"/proc/self/fdinfo/{descriptor}") or b""
+        mount = [line for line in info.splitlines() if line.startswith(b"mnt_id")]
+        return os.fstat(descriptor).st_dev, mount
+    finally:
+        os.close(descriptor)
 
 
 def _notes(root: str, folder: str) -> str:
@@ -72,7 +77,7 @@ def ledger_folder(folders: Folders, folder: str) -> str:
     if folder.startswith(runs):
         run = folder[len(runs) :].partition("/")[0]
         return f"{runs}{run}/carry/{digest(folder)}"
-    if device_of(folder) == device_of(root):
+    if disk_of(folder) == disk_of(root):
         return f"{_notes(root, folder)}/carry"
     return f"{_notes(root, folder)}/carry-{folders.host}"
 

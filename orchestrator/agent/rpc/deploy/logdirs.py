@@ -29,7 +29,7 @@ def look(session: Session, plan: Plan) -> kept_logdir.Findings:
         uses = kept_files.read_uses(session.root, folder)
         if uses:
             findings.uses[key] = max(uses.values(), key=lambda use: use.at)
-            if kept_files.device_of(folder) == kept_files.device_of(session.root):
+            if kept_files.disk_of(folder) == kept_files.disk_of(session.root):
                 findings.neighbours.extend(set(uses).difference(findings.neighbours))
         elif files and not key and (use := _use_by_plans(session, folder)):
             findings.uses[key] = use
