@@ -1,10 +1,13 @@
 """Answer the desk: each request names a function in agent/rpc/, and gives its arguments."""
 
+import fcntl
 import os
 import select
 import signal
 import time
 from collections import deque
+from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, Callable, Deque
 
@@ -15,6 +18,8 @@ from orchestrator.core.wire import codec, frames
 BEAT = frames.pack(None)
 BEATS = 5  # This many heartbeats are sent within the desk's timeout.
 _TIMEOUT_FACTOR = 1.5  # We wait longer than the desk does, so that it gives up first.
+_USUAL_PIPE = 1 << 16
+_SET_PIPE_SIZE = 1031  # Python has a name for this only from 3.10 on.
 _RPC_PACKAGE = "orchestrator.agent.rpc."
 
 
@@ -43,6 +48,8 @@ class Channel:
 
     def send(self, frame: bytes) -> None:
         self.writing = True
+        if len(frame) >= _USUAL_PIPE:
+            _widen(1)
         rest = memoryview(frame)
         try:
             while rest:
@@ -62,10 +69,19 @@ class Channel:
             data = os.read(0, 1 << 20)
             if not data:
                 raise DeskGone
+            if len(data) >= _USUAL_PIPE:
+                _widen(0)
             self.heard_at = time.monotonic()
             self.requests.extend(frame for frame in self.unpacker.feed(data) if frame)
         elif time.monotonic() - self.heard_at > self.timeout:
             raise DeskGone
+
+
+@lru_cache(maxsize=None)
+def _widen(descriptor: int) -> None:
+    """With room for a whole batch in the pipe, sshd and we seldom wait for each other."""
+    with suppress(OSError):  # It may be a socket, or the user's pipes may be at their limit.
+        fcntl.fcntl(descriptor, _SET_PIPE_SIZE, 1 << 20)
 
 
 def serve(root: str, host: str, timeout: float) -> None:

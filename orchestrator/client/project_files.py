@@ -107,7 +107,7 @@ def _list_by_git(project: Path, prefix: str, excluded: Matcher) -> Iterator[str]
             continue
         if is_behind_link(os.path.dirname(full)):  # A link has replaced its tracked folder.
             continue
-        if os.path.islink(full) or os.path.isfile(full):
+        if os.path.isfile(full) or os.path.islink(full):
             yield prefix + path
         elif os.path.exists(f"{full}/.git"):  # This is a submodule or a nested repository.
             yield from _list_by_git(project, f"{prefix}{path.rstrip('/')}/", excluded)

@@ -56,7 +56,7 @@ class ChannelPipe:
     def recv(self) -> bytes:
         chunk = b""
         with suppress(*_BROKEN):
-            chunk = self._channel.recv(_WINDOW)
+            chunk = self._channel.recv(1 << 18)
         self._ended = not chunk
         return b"" if self._closed else chunk
 

@@ -8,7 +8,6 @@ import json
 import os
 from contextlib import suppress
 from hashlib import sha256
-from io import FileIO
 from typing import Dict, List, NamedTuple, Optional
 
 from orchestrator.agent.state import locks
@@ -60,13 +59,11 @@ def list_files(root: str, parts: List[str]) -> Dict[str, ProjectFile]:
     }
 
 
-def missing(root: str, parts: List[str]) -> List[str]:
-    """Return those of the parts that are missing or, with none, the contents that are."""
+def missing(root: str, parts: List[str], files: Dict[str, ProjectFile]) -> List[str]:
+    """Return the parts that are missing or, if none is, the contents of their files that are."""
     lacking = [name for name in parts if read_part(root, name) is None]
-    if lacking:
-        return lacking
-    names = {file.name for file in list_files(root, parts).values()}
-    return sorted(name for name in names if not os.access(path_of(root, name), os.F_OK))
+    names = {file.name for file in files.values()}
+    return lacking or sorted(name for name in names if not os.access(path_of(root, name), os.F_OK))
 
 
 def is_as_sent(root: str, path: str, name: str) -> bool:
@@ -89,11 +86,17 @@ def place(root: str, file: ProjectFile, target: str) -> bool:
         return True
     digest = sha256()
     mode = 0o777 if file.kind == PROGRAM else 0o666
-    created = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    # A buffer would cost more than a small file does.
-    with FileIO(created, "w") as out, FileIO(source) as stored:
-        while block := stored.read(1 << 16):
-            digest.update(block)
-            while block:
-                block = block[out.write(block) :]
+    # File objects would cost more than a small file does.
+    stored = os.open(source, os.O_RDONLY)
+    try:
+        created = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            while block := os.read(stored, 1 << 16):
+                digest.update(block)
+                while block:
+                    block = block[os.write(created, block) :]
+        finally:
+            os.close(created)
+    finally:
+        os.close(stored)
     return digest.hexdigest().startswith(file.name)

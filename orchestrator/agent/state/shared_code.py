@@ -29,7 +29,6 @@ _GIT_PACKS = ".git/objects/pack"
 
 def share(folders: Folders, is_awaited: bool = False) -> None:
     """Note that this host has left the copy. The last one to leave makes the links."""
-    deadline = time.monotonic() + (_SECONDS_IF_AWAITED if is_awaited else _SECONDS)
     with suppress(OSError):  # Saving room must not fail a run.
         names = _worth_linking(folders)
         if not names:
@@ -42,6 +41,7 @@ def share(folders: Folders, is_awaited: bool = False) -> None:
             paths = sorted({*_read_linked(folders), *names})
             listed = b"".join(os.fsencode(path) + b"\0" for path in paths)
             store.write(folders.linked_files, listed, durable=True)
+            deadline = time.monotonic() + (_SECONDS_IF_AWAITED if is_awaited else _SECONDS)
             linked = []
             for path, name in names.items():
                 with suppress(OSError):  # The disk may have no hard links, or no more for this one.

@@ -31,18 +31,18 @@ def run(desk: Desk, console: Console, options: Options) -> int:
 
 
 def _show(console: Console, pulled: Pulled, dry: bool) -> None:
-    paths = [f"{host}/{path}" for host, result in pulled.hosts.items() for path in result.files]
-    paths += pulled.origin
-    if paths and (dry or console.is_verbose):
-        console.out("\n".join(paths))
+    count = sum(len(result.files) for result in pulled.hosts.values()) + len(pulled.origin)
+    if count and (dry or console.is_verbose):
+        paths = [f"{host}/{path}" for host, result in pulled.hosts.items() for path in result.files]
+        console.out("\n".join(paths + pulled.origin))
     links = [f"{host}/{path}" for host, result in pulled.hosts.items() for path in result.links]
     if links:
         console.note(f"Links that were not followed: {first_few(links)}")
     relative = os.path.relpath(pulled.folder)
     folder = pulled.folder if relative.startswith("..") else relative
-    if paths:
+    if count:
         total = sum(result.bytes for result in pulled.hosts.values())
-        amount = f"{plural(len(paths), 'file')}, {size(total)}"
+        amount = f"{plural(count, 'file')}, {size(total)}"
         console.out(f"{'Would pull' if dry else 'Pulled'} {amount}, to {folder}")
     elif pulled.is_complete:
         console.out(f"{folder} is up to date")

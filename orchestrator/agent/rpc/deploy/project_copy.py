@@ -76,15 +76,15 @@ def build(session: Session, run: str, parts: List[str], links: Dict[str, str]) -
 
 def _build(folders: Folders, parts: List[str], links: Dict[str, str], lock: CopyLock) -> List[str]:
     store.private_folder(folders.root, "objects")
-    missing = objects.missing(folders.root, parts)
+    files = objects.list_files(folders.root, parts)
+    missing = objects.missing(folders.root, parts, files)
     if missing:
         return missing
-    files = objects.list_files(folders.root, parts)
     staging = f"{folders.own}/code.tmp"
     try:
         for parent in {"", *map(os.path.dirname, [*files, *links])}:
             os.makedirs(f"{staging}/{parent}", exist_ok=True)
-        for path, file in files.items():
+        for path, file in sorted(files.items()):
             lock.show_progress()
             if not objects.place(folders.root, file, f"{staging}/{path}"):
                 missing.append(file.name)

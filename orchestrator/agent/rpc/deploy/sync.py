@@ -95,12 +95,12 @@ def finish_update(session: Session) -> None:
 
 def _change_files(folders: Folders, old: Code, new: Code, links: Dict[str, str]) -> Updated:
     store.private_folder(folders.root, "objects")
+    new_files = objects.list_files(folders.root, new.parts)
     # All contents are kept here, since this host may have to give the code to another.
-    missing = objects.missing(folders.root, new.parts)
+    missing = objects.missing(folders.root, new.parts, new_files)
     if missing:
         return Updated(missing)
     old_files = objects.list_files(folders.root, old.parts)
-    new_files = objects.list_files(folders.root, new.parts)
     had_git = bool(_take_git_files(old_files))
     git_files = _take_git_files(new_files)
     is_known = all(objects.read_part(folders.root, name) is not None for name in old.parts)
