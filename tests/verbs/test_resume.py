@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.jobs import trial_states
+from tests.support.jobs import events_of, trial_states
 from tests.support.verbs import folder, second_desk
 from tests.support.wait import until
 
@@ -83,6 +83,7 @@ def test_without_its_last_host_a_process_goes_on_from_the_files_of_the_one_befor
     (steps,) = folder(desk.hosts["gpu3"], status["run"]).glob("logdir/**/steps")
     assert steps.read_text() == "gpu1 1\ngpu3 1\n"
     assert desk.orch("logs", status["processes"][0]["name"]).stdout.endswith("gpu3 1\n")
+    assert ("run_resumed", "without gpu2") in events_of(desk, status, "")
 
 
 @pytest.mark.slow
@@ -104,6 +105,7 @@ def test_a_sweep_goes_on_without_its_head_which_is_ended_when_it_comes_back(lab)
 
     assert "gives up gpu1. Only that host has the logs and outputs of t0" in said
     assert trial_states(desk.status())[:3] == ["succeeded"] * 3
+    assert "without gpu1" in desk.orch("show").stdout
     assert not is_empty(head)
     head.mend()
     until(lambda: is_empty(head), 60)  # No desk has contacted it.

@@ -16,6 +16,7 @@ from orchestrator.agent.tensorboard import mirror
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.event import Event, EventKind
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.ranges import fold
 from orchestrator.core.scheduling import decisions
 from orchestrator.core.scheduling.progress import Progress
 from orchestrator.core.scheduling.scheduler import BINDING, Scheduler
@@ -213,7 +214,8 @@ class Head:
         if not self._storage.save():
             return messages.Refused(self.progress.waiting_for, "Free some space there.")
         is_resumed = self.is_committed or self._plan.resumes
-        self._record(EventKind.RUN_RESUMED if is_resumed else EventKind.RUN_COMMITTED)
+        cause = f"without {fold(self._plan.given_up)}" if self._plan.given_up else ""
+        self._record(EventKind.RUN_RESUMED if is_resumed else EventKind.RUN_COMMITTED, cause)
         if not self.is_committed:
             for host in linked:
                 self._orders += self._scheduler.link(host)
