@@ -45,7 +45,6 @@ __all__ = [
 ]
 
 Location = str | os.PathLike[str]
-_ALL_LINES = 10**9
 
 
 class _WarningReporter(Reporter):
@@ -100,7 +99,7 @@ class Run:
     ) -> Iterator[tuple[str, str]]:
         """Yield each line with the name of its process, from the first until the processes end."""
         buffers: dict[str, LineBuffer] = defaultdict(LineBuffer)
-        for piece in filter(None, logs.follow(self._target(what), _ALL_LINES, grep)):
+        for piece in filter(None, logs.follow(self._target(what), logs.ALL_LINES, grep)):
             for line in buffers[piece.process].feed(piece.data):
                 yield piece.process, line
         for process, buffer in buffers.items():

@@ -13,8 +13,6 @@ from orchestrator.lookup.find import Target
 from orchestrator.ops import logs
 from orchestrator.ops.wait import wait
 
-_ALL_LINES = 10**9
-
 
 def follow(console: Console, run: Run, up_since: float | None, from_start: bool) -> int:
     """Print the run's logs until it ends. With `up_since`, keep its uptime below them."""
@@ -27,7 +25,7 @@ def follow(console: Console, run: Run, up_since: float | None, from_start: bool)
 def _show_logs(console: Console, run: Run, up_since: float | None, from_start: bool) -> None:
     view = LogView(console, named=True)
     shown_uptime = ""
-    for chunk in logs.follow(Target(run), _ALL_LINES if from_start else None, None):
+    for chunk in logs.follow(Target(run), logs.ALL_LINES if from_start else None, None):
         if chunk:
             view.write(chunk)
         view.show_progress_bars()

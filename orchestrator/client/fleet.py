@@ -11,9 +11,9 @@ from typing import Generic, TypeVar
 from orchestrator.agent.rpc import clock as clock_rpc
 from orchestrator.client import bundle
 from orchestrator.client.connection import Connection
-from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.model.job import Host
+from orchestrator.core.ranges import fold
 from orchestrator.core.wire.timeout import silence_timeout
 from orchestrator.transport.connector import Connector
 from orchestrator.transport.failures import LoginRejected

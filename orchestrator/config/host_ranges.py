@@ -1,4 +1,4 @@
-"""Expand and fold host ranges such as `gpu[1-8,11]`. Expanding keeps the order given."""
+"""Expand host ranges such as `gpu[1-8,11]`, keeping the order given."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,6 @@ from orchestrator.config import limits
 from orchestrator.config.problems import quote
 from orchestrator.config.values import Numbers
 from orchestrator.core.errors import BadInput
-from orchestrator.core.ranges import fold as fold  # Hosts need it too, so it is in core.
 
 _LONGEST_NAME = 200  # A name becomes part of folder names, so this counts bytes.
 _BRACKETS = re.compile(r"\[([^\[\]:]*)\]")  # With a colon inside, it is an IPv6 address.

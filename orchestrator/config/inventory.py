@@ -8,13 +8,13 @@ from pathlib import Path
 
 from orchestrator.config import host_ranges, limits
 from orchestrator.config.document import Node, Pairs, Scalar, is_null, list_items, read_document
-from orchestrator.config.host_ranges import fold
 from orchestrator.config.problems import Place, Problems, quote, suggest
 from orchestrator.config.project import find_inventory
 from orchestrator.config.schema.keys import HOST, INVENTORY
 from orchestrator.config.schema.shapes import Section
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.job import Host
+from orchestrator.core.ranges import fold
 
 _MOST_UNKNOWN_LISTED = 3  # More unknown hosts than this are reported as one problem.
 _MERGED = ("env", "slurm")  # A host adds to the defaults of these keys, and replaces all others.

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from orchestrator.backends import planning
 from orchestrator.client.desk import Desk
-from orchestrator.config.host_ranges import fold
 from orchestrator.config.job.request import Request
 from orchestrator.core.command import placeholders
 from orchestrator.core.errors import BadInput, Unavailable
 from orchestrator.core.model.host_info import FIRST_PORT, Card, FreeResources
 from orchestrator.core.model.job import PER_GPU, Host, Job, Role
 from orchestrator.core.model.plan import Plan, PlannedHost
+from orchestrator.core.ranges import fold
 from orchestrator.core.scheduling import placer, stages
 from orchestrator.core.scheduling.addresses import LOOPBACK
 from orchestrator.core.standalone import start_order

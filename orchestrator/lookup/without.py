@@ -7,10 +7,10 @@ from orchestrator.backends import choose
 from orchestrator.backends.base import Run
 from orchestrator.client import run_index
 from orchestrator.client.desk import Desk
-from orchestrator.config.host_ranges import fold
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.problems import Place, Problems
 from orchestrator.core.errors import BadInput
+from orchestrator.core.ranges import fold
 
 
 def leave_out(desk: Desk, expression: str | None) -> None:

@@ -20,6 +20,7 @@ from orchestrator.ops.wait import warn_of_questions
 from orchestrator.transport.failures import LoginRejected
 
 LINES_EACH = 20
+ALL_LINES = 10**9
 _POLL_SECONDS = 2.0
 
 

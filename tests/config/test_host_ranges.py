@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.config.host_ranges import expand, fold, split
+from orchestrator.config.host_ranges import expand, split
 from orchestrator.core.errors import BadInput
+from orchestrator.core.ranges import fold
 
 
 @pytest.mark.parametrize(

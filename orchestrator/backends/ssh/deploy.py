@@ -20,13 +20,13 @@ from orchestrator.backends.status import preview
 from orchestrator.client.connection import Connection, await_any_login
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import combine_errors, each, gather
-from orchestrator.config.host_ranges import fold
 from orchestrator.config.job.request import Request
 from orchestrator.core.errors import OrchestratorError, Unavailable, Unreachable
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.status import RunStatus
+from orchestrator.core.ranges import fold
 from orchestrator.core.scheduling.progress import begin
 from orchestrator.core.wire import codec
 

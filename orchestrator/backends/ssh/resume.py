@@ -25,13 +25,13 @@ from orchestrator.backends.ssh.status import observe
 from orchestrator.backends.staging import send_plan
 from orchestrator.client.connection import Connection
 from orchestrator.client.fleet import each, gather
-from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import Unavailable
 from orchestrator.core.model.host_info import HostInfo
 from orchestrator.core.model.job import Host
 from orchestrator.core.model.names import qualified
 from orchestrator.core.model.plan import Plan
 from orchestrator.core.model.report import State
+from orchestrator.core.ranges import fold
 from orchestrator.core.scheduling import carry, moving, recovery
 from orchestrator.core.wire import codec
 from orchestrator.core.wire.messages import StopOptions

@@ -2,9 +2,9 @@
 
 from orchestrator.backends.base import ResumeOptions
 from orchestrator.backends.ssh.records import RunRecords
-from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import BadInput, OrchestratorError
 from orchestrator.core.model.report import State
+from orchestrator.core.ranges import fold
 
 
 def is_live(records: RunRecords) -> bool:

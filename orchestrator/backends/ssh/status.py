@@ -11,7 +11,6 @@ from orchestrator.backends.status import (
     RunObservation,
     TrialObservation,
 )
-from orchestrator.config.host_ranges import fold
 from orchestrator.core.command.process import Group
 from orchestrator.core.model.names import qualified, trial_name, trial_of
 from orchestrator.core.model.report import Report, ResourceUsage, State
@@ -23,6 +22,7 @@ from orchestrator.core.model.status import (
     Board,
     Omitted,
 )
+from orchestrator.core.ranges import fold
 from orchestrator.core.scheduling import carry, policy
 from orchestrator.core.scheduling.trial import Member, Trial
 

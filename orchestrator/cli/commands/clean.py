@@ -7,7 +7,7 @@ from orchestrator.cli.ui.prompts import require_consent
 from orchestrator.cli.ui.status_view import state_cell
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import combine_errors
-from orchestrator.config.host_ranges import fold
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import duration, first_few, plural, size
 from orchestrator.lookup.without import leave_out
 from orchestrator.ops.clean.cleaner import Cleaner
@@ -61,7 +61,7 @@ def _as_json(plan: CleanPlan, dry: bool) -> dict[str, object]:
 def _show(console: Console, plan: CleanPlan, scope: Scope) -> None:
     if plan.deletable and not console.is_json:
         header = ("RUN", "STATE", "UNCHANGED", "SIZE", "PULLED", "HOSTS")
-        console.table(header, [_row(item) for item in plan.deletable])
+        console.table(header, [_row(item) for item in plan.deletable], wraps=True)
     elif plan.deletable:
         for item in plan.deletable:
             console.say(f"{item.run}  {size(item.size)}  pulled: {_pulled_text(item)}")

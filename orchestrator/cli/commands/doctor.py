@@ -12,8 +12,8 @@ from orchestrator.cli.ui.cells import Styled
 from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Desk
 from orchestrator.config.document import Pairs
-from orchestrator.config.host_ranges import fold
 from orchestrator.config.job.request import Request
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import plural
 from orchestrator.ops.doctor import notify_test
 from orchestrator.ops.doctor.checks import Doctor

@@ -13,12 +13,12 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import Answers, combine_errors
-from orchestrator.config.host_ranges import fold
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.job.flags import JobFlags
 from orchestrator.config.job.request import load_request
 from orchestrator.core.errors import BadInput
 from orchestrator.core.model.plan import Plan
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import LineBuffer, last_state, screen_lines, size
 from orchestrator.lookup.find import find
 from orchestrator.ops.exec import MOST_KEPT, ExecRequest, ExecResult, execute

@@ -8,8 +8,8 @@ from orchestrator.cli.ui.console import Console
 from orchestrator.cli.ui.progress import show_awaited_hosts
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import combine_errors
-from orchestrator.config.host_ranges import fold
 from orchestrator.core.errors import Unreachable
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import size
 from orchestrator.ops.hosts import Gpu, HostState, read_states
 

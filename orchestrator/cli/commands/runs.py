@@ -10,7 +10,7 @@ from orchestrator.cli.ui.status_view import state_cell
 from orchestrator.client.desk import Desk
 from orchestrator.client.fleet import combine_errors
 from orchestrator.client.ownership import deployed_by, is_own
-from orchestrator.config.host_ranges import fold
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import duration
 from orchestrator.ops.runs import RunEntry, every_host, list_runs, merge_listings
 

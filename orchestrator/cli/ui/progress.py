@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from orchestrator.cli.ui.cells import Bar, Styled
 from orchestrator.cli.ui.console import Console
 from orchestrator.client.desk import Reporter
-from orchestrator.config.host_ranges import fold
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import LineBuffer, duration, last_state, size
 
 _PLAIN_LINE_INTERVAL = 10.0

@@ -4,9 +4,9 @@ import time
 
 from orchestrator.cli.ui.cells import Line, Styled
 from orchestrator.cli.ui.console import Console
-from orchestrator.config.host_ranges import fold
 from orchestrator.core.model.event import Event, EventKind
 from orchestrator.core.model.names import trial_of
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import plural
 
 _FOLDED_WITHIN = 2.0  # Events are folded only if they are at most this many seconds apart.

@@ -9,9 +9,9 @@ from rich.text import Text
 from orchestrator.cli.ui import log_bars, status_view
 from orchestrator.cli.ui.cells import Cell, Line, Styled
 from orchestrator.cli.ui.drawing import Canvas
-from orchestrator.config.host_ranges import fold
 from orchestrator.core.model.report import State
 from orchestrator.core.model.status import ProcessStatus, RunStatus
+from orchestrator.core.ranges import fold
 from orchestrator.core.text import duration, size
 
 _IDLE_GPU_PERCENT = 5

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from orchestrator.config import limits
-from orchestrator.config.host_ranges import fold
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.job.counts import expand_rows, read_count
 from orchestrator.config.job.sweep import swept_keys
@@ -11,6 +10,7 @@ from orchestrator.config.problems import Problems, quote, suggest
 from orchestrator.config.schema.keys import ROLE
 from orchestrator.config.schema.shapes import Section
 from orchestrator.core.model.job import PER_HOST, Framework, Host, Role
+from orchestrator.core.ranges import fold
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from orchestrator.agent.rpc.clean.run_folders import FolderInfo
 from orchestrator.agent.rpc.pull.receipts import Unpulled
 from orchestrator.client.connection import Connection
 from orchestrator.client.desk import Desk
-from orchestrator.config.host_ranges import fold
+from orchestrator.core.ranges import fold
 from orchestrator.ops.clean.hosts import Hosts
 from orchestrator.ops.clean.plan import CleanPlan, PullState, RunFolder, Scope
 
