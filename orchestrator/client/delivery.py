@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from orchestrator.agent.rpc.deploy import contents
+from orchestrator.agent.transfer import batches
 from orchestrator.agent.transfer.batches import Batch, Span
 from orchestrator.client.connection import Connection
 from orchestrator.client.pipeline import pipeline
@@ -15,6 +16,7 @@ Progress = Callable[[int, int], None]
 Sender = Callable[[list[Span], Progress], bool]
 
 _ROUNDS = 5  # The lists go first, then the files, and then any that the host finds damaged.
+_SMALL = 1 << 16  # This many bytes need no progress line, and share the next build's round trip.
 
 
 class CodeSource(Protocol):
@@ -53,11 +55,16 @@ def deliver(
         if not missing:
             return
         spans = source.spans(missing)
-        if missing[0] in source.parts:
+        unanswered = []
+        if sum(span.length for span in spans) <= _SMALL:
+            unanswered = [start(batch, True) for batch in batches.divide(spans)]
+        elif missing[0] in source.parts:
             send_all(spans, start, lambda done, total: None)
         elif not send_by_peer(spans, progress):
             send_all(spans, start, progress)
         missing = build()
+        for await_answer in unanswered:
+            await_answer()
     if missing:
         raise source.explain_damage(connection.host.name, missing)
 

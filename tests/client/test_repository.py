@@ -62,7 +62,8 @@ class Host:
 
     def send(self, function, spans, batch):
         self.received += len(batch.data)
-        return lambda: function(self.session, spans, batch)
+        answer = function(self.session, spans, batch)
+        return lambda: answer
 
 
 @pytest.fixture
