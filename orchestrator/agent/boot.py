@@ -71,7 +71,8 @@ def fetch() -> "dict[str, bytes]":
     for path, source in json.loads(text).items():
         if path.endswith(".py"):
             name = path[: -len(".py")].replace("/__init__", "").replace("/", ".")
-            code = compile(source, name, "exec", dont_inherit=True, optimize=2)
+            # Docstrings stay, since a dataclass that has none is slow to make one for itself.
+            code = compile(source, name, "exec", dont_inherit=True, optimize=1)
             modules[name] = marshal.dumps(code)
         else:
             modules[path] = source.encode()

@@ -49,7 +49,7 @@ class Channel:
     def send(self, frame: bytes) -> None:
         self.writing = True
         if len(frame) >= _USUAL_PIPE:
-            _widen(1)
+            _prepare_for_batches(1)
         rest = memoryview(frame)
         try:
             while rest:
@@ -70,7 +70,7 @@ class Channel:
             if not data:
                 raise DeskGone
             if len(data) >= _USUAL_PIPE:
-                _widen(0)
+                _prepare_for_batches(0)
             self.heard_at = time.monotonic()
             self.requests.extend(frame for frame in self.unpacker.feed(data) if frame)
         elif time.monotonic() - self.heard_at > self.timeout:
@@ -78,10 +78,13 @@ class Channel:
 
 
 @lru_cache(maxsize=None)
-def _widen(descriptor: int) -> None:
-    """With room for a whole batch in the pipe, sshd and we seldom wait for each other."""
+def _prepare_for_batches(descriptor: int) -> None:
+    # With room for a whole batch in the pipe, sshd and we seldom wait for each other.
     with suppress(OSError):  # It may be a socket, or the user's pipes may be at their limit.
         fcntl.fcntl(descriptor, _SET_PIPE_SIZE, 1 << 20)
+    # glibc keeps twice the largest block that was freed, and gives the rest back to the kernel.
+    # After this one, the memory of each batch serves for the next, which halves a batch's cost.
+    bytes(4 << 20)
 
 
 def serve(root: str, host: str, timeout: float) -> None:

@@ -13,7 +13,7 @@ from typing import Callable, Iterable, Iterator, List, NamedTuple, Tuple, Union
 from orchestrator.agent.system import store
 
 _BATCH_SIZE = 1 << 20
-_MOST_SPANS = 1000
+_MOST_SPANS = 500
 _SAMPLE_SIZE = 1 << 14
 
 
