@@ -2,8 +2,8 @@
 
 import platform
 import sys
+import threading
 import zlib
-from functools import cache
 from pathlib import Path
 
 from orchestrator.agent.rpc.deploy import packages
@@ -13,6 +13,8 @@ from orchestrator.client.desk import Desk
 from orchestrator.core.errors import OrchestratorError
 
 _PIECE = 1 << 20
+_packed: dict[str, list[bytes]] = {}
+_packing = threading.Lock()
 
 
 def send(desk: Desk, connection: Connection, what: str) -> None:
@@ -25,13 +27,20 @@ def send(desk: Desk, connection: Connection, what: str) -> None:
                 "Put uv on its PATH, or uv's wheel into its wheelhouse or index.",
             )
         desk.reporter.output(name, b"taking uv from the desk\n")
-    pieces = _pieces(what)
+    pieces = pieces_of(what)
     for number, piece in enumerate(pieces, 1):
         connection.call(packages.receive, what, piece, number == len(pieces))
 
 
-@cache
-def _pieces(what: str) -> list[bytes]:
+def pieces_of(what: str) -> list[bytes]:
+    # Each host has a thread, and before Python 3.12 two cannot safely look for uv at once.
+    with _packing:
+        if what not in _packed:
+            _packed[what] = _pack(what)
+        return _packed[what]
+
+
+def _pack(what: str) -> list[bytes]:
     if what == packages.RunEnvironment.UV:
         from uv import find_uv_bin
 
