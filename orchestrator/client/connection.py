@@ -78,7 +78,7 @@ class Connection:
         return self._connecting.done() and not self._connecting.exception()
 
     def give_up(self) -> None:
-        """Fail now, if the login has not failed yet, and for the rest of the command."""
+        """Fail for the rest of the command, even the calls whose answers have just come."""
         self.is_given_up = True
         self._fail(self._unreachable("it has not answered yet"))
 
@@ -99,6 +99,8 @@ class Connection:
         while not wait([answer], timeout=0.5 if is_main else self._timeout / 20).done:
             if self._heard_at and time.monotonic() - self._heard_at > self._timeout:
                 self._fail(self._unreachable(f"no answer for {self._timeout:.0f} s"))
+        if self.is_given_up and self.failure:
+            raise self.failure
         reply = answer.result()
         if "error" in reply:
             name, message, hint = reply["error"]

@@ -133,7 +133,8 @@ class SshDeployment(BaseDeployment):
         answers = gather({name: probe for name, probe in probes.items() if name not in absent})
         if absent and not answers.errors and self._fits_on(answers.results):
             for name in absent:
-                self.connections[name].give_up()
+                if not self.connections[name].is_logged_in:  # It may have come meanwhile.
+                    self.connections[name].give_up()
         late = gather({name: probe for name, probe in probes.items() if name in absent})
         errors = answers.errors | late.errors
         results = answers.results | late.results

@@ -33,14 +33,35 @@ def test_a_silent_host_is_not_waited_for(desk):
         desk.orch("kill")
 
 
+def delay_login_of_gpu1(desk, seconds):
+    gpu1 = desk.hosts["gpu1"]
+    proxy = f"sh -c 'sleep {seconds}; exec ssh -W {gpu1.address}:{gpu1.sshd.port} gpu2'"
+    slow = f"Host gpu1\n  ConnectTimeout 60\n  ProxyCommand {proxy}\nHost *\n"
+    desk.ssh.config.write_text(slow + desk.ssh.config.read_text())
+
+
+@pytest.mark.slow
+def test_a_late_host_that_comes_while_the_others_are_probed_is_used(desk):
+    delay_login_of_gpu1(desk, 4)
+    came = desk.folder / "came"
+    first_steps = {
+        "gpu1": f"touch {came}",
+        "gpu2": f"until [ -e {came} ]; do sleep 1; done; sleep 3",
+    }
+    hosts = {}
+    for name, step in first_steps.items():
+        python = desk.hosts[name].write("slow-python", f'#!/bin/sh\n{step}\nexec python3 "$@"\n')
+        python.chmod(0o755)
+        hosts[name] = {"python": str(python)}
+    desk.inventory(job(workers=2), hosts=hosts)
+    assert hosts_of(desk.json("deploy")) == ["gpu1", "gpu2"]
+
+
 @pytest.mark.slow
 def test_a_local_host_does_not_make_a_slow_login_late(desk):
     here = desk.add_local_host("here")
-    gpu1 = desk.hosts["gpu1"]
-    dial = f"ssh -W {gpu1.address}:{gpu1.sshd.port} gpu2"
-    slow = f"Host gpu1\n  ConnectTimeout 60\n  ProxyCommand sh -c 'sleep 2; exec {dial}'\nHost *\n"
-    desk.ssh.config.write_text(slow + desk.ssh.config.read_text())
-    hosts = {"here": here.settings, "gpu1": gpu1.settings}
+    delay_login_of_gpu1(desk, 2)
+    hosts = {"here": here.settings, "gpu1": desk.hosts["gpu1"].settings}
     desk.write("hosts.yaml", json.dumps({"hosts": hosts, "job": job(workers=2)}))
     assert hosts_of(desk.json("deploy", "--dry-run")) == ["here", "gpu1"]
 
