@@ -36,7 +36,8 @@ os.makedirs("out", exist_ok=True)
 trainer = Trainer(model, args, train_dataset=rows, callbacks=[Pause()])
 trainer.train(resume_from_checkpoint=get_last_checkpoint("out"))
 weights = torch.cat([each.detach().flatten() for each in model.parameters()])
-print("weights", hashlib.sha256(weights.numpy().tobytes()).hexdigest())
+print("weights", hashlib.sha256(weights.numpy().tobytes()).hexdigest(), flush=True)
+os._exit(0)  # gloo's threads sometimes abort while Python shuts down, which would cause a restart.
 """
 
 
