@@ -187,6 +187,7 @@ class Head:
             self._orders += self._scheduler.receive(host, message, time.monotonic())
             self._has_news = True
             if isinstance(message, messages.Reported) and not self._last_order:
+                self._first_trials.note_report(message.report)
                 self._kill_if_unrunnable(message)
 
     def _kill_if_unrunnable(self, message: messages.Reported) -> None:

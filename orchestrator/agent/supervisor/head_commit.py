@@ -1,7 +1,7 @@
 """Decide when a deploy can be committed, and when its first processes have started."""
 
 from dataclasses import dataclass
-from typing import Collection, Container, List, Optional, Set
+from typing import Collection, Container, Dict, Optional, Set
 
 from orchestrator.agent.system.loop import Peer
 from orchestrator.core.model.names import trial_of
@@ -42,10 +42,16 @@ class FirstTrials:
         self._plan = plan
         self._progress = progress
         self._numbers: Set[Optional[int]] = set()
+        # For each process, these attempts became ready and then failed.
+        self._crashes: Dict[str, Set[int]] = {}
 
     def note_placed(self) -> None:
         if not self._numbers:
             self._numbers = {trial.number for trial in self._progress.trials}
+
+    def note_report(self, report: Report) -> None:
+        if report.ready and report.state.is_failure and trial_of(report.process) in self._numbers:
+            self._crashes.setdefault(report.process, set()).add(report.attempt)
 
     def fails_the_deploy(self, report: Report) -> bool:
         """A missing program is not worth retries or further trials, and the desk may have left."""
@@ -54,7 +60,8 @@ class FirstTrials:
         return report.unrunnable and report.state.is_failure
 
     def have_started(self, linked: Container[str], has_unsent_orders: bool) -> bool:
-        members = self._members()
+        members_by_name = self._members()
+        members = members_by_name.values()
         if any(member.slot.host not in linked for member in members):
             return True
         if not self._numbers or has_unsent_orders:
@@ -63,20 +70,31 @@ class FirstTrials:
             return True
         is_blocked = bool(self._progress.waiting_for and self._plan.slots)
         return all(
-            _has_settled(member) or member.is_over or (is_blocked and not member.ordered)
-            for member in members
+            _has_settled(member)
+            or member.is_over
+            or self._keeps_crashing(name)
+            or (is_blocked and not member.ordered)
+            for name, member in members_by_name.items()
         )
+
+    def _keeps_crashing(self, process: str) -> bool:
+        """Such a process may never be up at the same instant as all the others."""
+        return len(self._crashes.get(process, ())) > 1
 
     def _has_slow_transfer(self) -> bool:
         """The status that ends the deploy then says how far the files are, or what stops them."""
         return any(map(carry.describe, self._progress.trials))
 
-    def _members(self) -> List[Member]:
+    def _members(self) -> Dict[str, Member]:
         trials = [trial for trial in self._progress.trials if trial.number in self._numbers]
         job = self._plan.job
         later = {role.name for role in job.roles if stages.earlier_roles(job.roles, role)}
-        members = [member for trial in trials for member in trial.members.values()]
-        return [member for member in members if member.ordered or member.slot.role not in later]
+        return {
+            name: member
+            for trial in trials
+            for name, member in trial.members.items()
+            if member.ordered or member.slot.role not in later
+        }
 
 
 def _cannot_become_ready(member: Member) -> bool:
